@@ -1,0 +1,1 @@
+"""Memory-system presets and example studies, installed as `npusim.configs`."""

@@ -1,0 +1,1 @@
+"""npusim runs Arm Ethos-U command streams: outputs, cycles and hazards."""

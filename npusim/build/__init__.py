@@ -1,0 +1,1 @@
+"""Write command streams from Python."""

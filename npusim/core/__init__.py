@@ -1,0 +1,1 @@
+"""The compute core: what a stream outputs."""

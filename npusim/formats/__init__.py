@@ -1,0 +1,1 @@
+"""Containers: each gives a Program."""

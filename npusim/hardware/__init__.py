@@ -1,0 +1,1 @@
+"""NPUs and the memory systems around them."""

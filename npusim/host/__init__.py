@@ -1,0 +1,1 @@
+"""What is not the NPU: Vela, CPU operators and reference interpreters."""

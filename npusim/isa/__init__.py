@@ -1,0 +1,1 @@
+"""Commands: declared once per family, then decoded, encoded and disassembled."""

@@ -1,0 +1,1 @@
+"""What a stream does to memory: bounds, overlap, hazards and lifetimes."""

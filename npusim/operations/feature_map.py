@@ -1,0 +1,113 @@
+"""Where an operation's operands live: in memory, in a register, or in a chain buffer."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npusim.geometry import Box, Shape4D
+from npusim.operations.ranges import Ranges
+
+BRICK = 16  # channels
+
+DType = np.dtype[Any]
+Coordinate = TypeVar("Coordinate", int, NDArray[np.int64])
+
+
+class Layout(Enum):
+    NHWC = "NHWC"
+    NHCWB16 = "NHCWB16"
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """A rectangle of pixels with its own base address, at which coordinates restart from 0."""
+
+    rows: tuple[int, int]
+    columns: tuple[int, int]
+    base: int
+
+
+@dataclass(frozen=True, slots=True)
+class FeatureMap:
+    """A tensor in memory. Its tiles are not empty, and cover its pixels exactly once.
+
+    Strides are signed bytes, and hold what the hardware uses, whatever the registers say:
+    in NHWC `stride_c` is 16 elements, and in NHCWB16 `stride_x` is.
+    """
+
+    region: int
+    shape: Shape4D
+    dtype: DType
+    layout: Layout
+    tiles: tuple[Tile, ...]
+    stride_y: int
+    stride_x: int
+    stride_c: int  # from one brick of 16 channels to the next
+
+    def pixel_address(self, y: Coordinate, x: Coordinate) -> Coordinate:
+        """The address of channel 0. Coordinates may be arrays, which broadcast."""
+        origin: Any = 0
+        for tile in self.tiles:
+            (top, bottom), (left, right) = tile.rows, tile.columns
+            inside = len(self.tiles) == 1 or (top <= y) & (y < bottom) & (left <= x) & (x < right)
+            origin = origin + inside * (tile.base - top * self.stride_y - left * self.stride_x)
+        address: Coordinate = origin + y * self.stride_y + x * self.stride_x
+        return address
+
+    def channel_offset(self, c: Coordinate) -> Coordinate:
+        return c // BRICK * self.stride_c + c % BRICK * self.dtype.itemsize
+
+    def address(self, y: Coordinate, x: Coordinate, c: Coordinate) -> Coordinate:
+        return self.pixel_address(y, x) + self.channel_offset(c)
+
+    def ranges(self, box: Box | None = None) -> list[Ranges]:
+        """Exactly the bytes of a box, or of the whole map: channels innermost, then x, bricks and y."""
+        box = box or Box.of(self.shape)
+        found = []
+        for tile in self.tiles:
+            top, bottom = max(box.start.h, tile.rows[0]), min(box.end.h, tile.rows[1])
+            left, right = max(box.start.w, tile.columns[0]), min(box.end.w, tile.columns[1])
+            if top >= bottom or left >= right:
+                continue
+            corner = self.pixel_address(top, left)
+            for first, channels, bricks in self._channel_runs(*box.c):
+                repeats = (
+                    (right - left, self.stride_x),
+                    (bricks, self.stride_c),
+                    (bottom - top, self.stride_y),
+                )
+                address = corner + self.channel_offset(first)
+                found.append(Ranges(self.region, address, channels * self.dtype.itemsize, repeats))
+        return found
+
+    def _channel_runs(self, start: int, end: int) -> list[tuple[int, int, int]]:
+        """Contiguous channels, as (first, count, how many bricks alike)."""
+        if self.layout is Layout.NHWC:
+            runs = [(start, end - start, 1)]
+        else:
+            head = min(-start % BRICK, end - start)
+            whole, tail = divmod(end - start - head, BRICK)
+            runs = [(start, head, 1), (start + head, BRICK, whole), (end - tail, tail, 1)]
+        return [run for run in runs if run[1] > 0 and run[2] > 0]
+
+
+@dataclass(frozen=True, slots=True)
+class ChainBuffer:
+    """One of the U85's internal buffers, which hands an OFM to a later operation of the same chain."""
+
+    index: int
+    shape: Shape4D
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    value: int
+    dtype: DType
+
+    @property
+    def shape(self) -> Shape4D:
+        return Shape4D(1, 1, 1, 1)

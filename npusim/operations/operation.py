@@ -1,0 +1,235 @@
+"""The decoded operation: one frozen form for all three families, with every register quirk settled."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from npusim.geometry import Box, Resize, Shape4D, Window, input_box
+from npusim.operations.feature_map import ChainBuffer, FeatureMap, Scalar
+from npusim.operations.output import OutputStage, Scaler
+from npusim.operations.ranges import Ranges
+
+
+class Function(Enum):
+    """What an operation accumulates for each output element, from IFM (a) and IFM2 (b)."""
+
+    CONV = auto()
+    DEPTHWISE = auto()
+    MATMUL = auto()  # IFM2 is (height, OFM depth, IFM depth): a matrix for each row
+
+    MAX_POOL = auto()
+    MIN_POOL = auto()
+    SUM_POOL = auto()
+    AVERAGE_POOL = auto()  # divides by the taps that are not padding, with ties away from zero
+    REDUCE_SUM = auto()  # over depth
+    ARGMAX_X = auto()  # the first maximum's index, shifted up by 16
+    ARGMAX_Y = auto()
+    NOTHING = auto()  # passes on the accumulator's starting value; has no IFM
+
+    RESIZE_BILINEAR = auto()  # weighted without dividing
+    RESIZE_NEAREST = auto()
+
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()  # toward zero
+    MIN = auto()
+    MAX = auto()
+    SELECT_SIGN = auto()  # a where the IFM is not negative, else b: leaky ReLU, with the IFM as both operands
+    ABS = auto()
+    CLZ = auto()
+    SHL = auto()
+    SHR = auto()  # arithmetic, rounded as the output stage's scaler rounds
+    LSR = auto()
+    AND = auto()
+    AND_NOT = auto()
+    OR = auto()
+    XOR = auto()
+    NOT = auto()
+    EQUAL = auto()  # compares give -1 for true
+    NOT_EQUAL = auto()
+    GREATER = auto()
+    GREATER_EQUAL = auto()
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.value >= Function.ADD.value
+
+    @property
+    def reduces_depth(self) -> bool:
+        return self in (Function.CONV, Function.MATMUL, Function.REDUCE_SUM)
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """An input, less its zero point, then scaled. An elementwise one broadcasts along its axes of size 1."""
+
+    source: FeatureMap | ChainBuffer | Scalar
+    zero_point: int = 0
+    scaler: Scaler | None = None
+
+
+class Traversal(Enum):
+    DEPTH_FIRST = auto()
+    PART_KERNEL = auto()
+    DEPTHWISE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Weights:
+    streams: tuple[Ranges, ...]  # one for each core or decoder that has work
+    traversal: Traversal
+    fast: bool = False  # the U85's fast decoder
+    sparse: bool = False  # 2:4
+
+
+class Start(Enum):
+    """What the accumulators hold when an operation begins."""
+
+    ZERO = auto()
+    KEEP = auto()  # what the previous operation left
+    IFM2 = auto()
+
+
+class Access(NamedTuple):
+    """Bytes that an operation reads or writes, under the field's name for them."""
+
+    role: str  # IFM, IFM2, OFM, weights, scales, table, source, destination or indices
+    ranges: Ranges
+    writes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """A kernel operation. It computes `shape` one `block` at a time."""
+
+    offset: int  # of its NPU_OP command, in bytes from the start of the stream
+    function: Function
+    shape: Shape4D  # of the result, before any transposition on store
+    ifm: Operand | None
+    output: OutputStage | None  # None leaves the result in the accumulators
+    block: Shape4D
+    microblock: Shape4D
+    ifm2: Operand | None = None
+    window: Window = Window()
+    resize: Resize | None = None
+    weights: Weights | None = None
+    ifm_block_depth: int = 0  # IFM channels held at once, where depth is reduced
+    accumulator_bits: int = 32
+    start: Start = Start.ZERO
+    blockdep: int = 0
+
+    @property
+    def box(self) -> Box:
+        return Box.of(self.shape)
+
+    @property
+    def macs(self) -> int:
+        """Useful multiply-accumulates."""
+        if self.ifm is None or self.function not in (Function.CONV, Function.MATMUL, Function.DEPTHWISE):
+            return 0
+        depth = self.ifm.source.shape.c if self.function.reduces_depth else 1
+        return self.shape.size * self.window.taps * depth
+
+    def blocks(self) -> Iterator[Box]:
+        """Boxes of the result, in the order that the hardware computes them."""
+        return self.box.split(self.block)
+
+    def ifm_box(self, box: Box) -> Box:
+        """The part of the IFM that a box of the result reads."""
+        assert self.ifm is not None
+        shape = self.ifm.source.shape
+        if self.function.is_elementwise:
+            return _broadcast_box(box, shape)
+        channels = (0, shape.c) if self.function.reduces_depth else box.c
+        return input_box(self.resize or self.window, box, shape, channels)
+
+    def ifm2_box(self, box: Box) -> Box:
+        assert self.ifm2 is not None
+        shape = self.ifm2.source.shape
+        if self.function is Function.MATMUL:
+            box = Box.spanning(box.h, box.c, (0, shape.c))
+        return _broadcast_box(box, shape)
+
+    def maps(self, box: Box | None = None) -> Iterator[tuple[str, FeatureMap, Box]]:
+        """Each feature map in memory that a box of the result touches, with its role and the part touched."""
+        box = box or self.box
+        if self.ifm and isinstance(self.ifm.source, FeatureMap):
+            yield "IFM", self.ifm.source, self.ifm_box(box)
+        if (
+            self.ifm2
+            and isinstance(self.ifm2.source, FeatureMap)
+            and self.function is not Function.SELECT_SIGN
+        ):
+            yield "IFM2", self.ifm2.source, self.ifm2_box(box)
+        if self.output and isinstance(self.output.ofm, FeatureMap):
+            yield "OFM", self.output.ofm, self.output.ofm_box(box)
+
+    def parameters(self) -> Iterator[Access]:
+        """The weights, scales and table that the operation reads."""
+        for stream in self.weights.streams if self.weights else ():
+            yield Access("weights", stream)
+        if self.output:
+            for stream in self.output.records.streams if self.output.records else ():
+                yield Access("scales", stream)
+            if self.output.table and isinstance(self.output.table.entries, Ranges):
+                yield Access("table", self.output.table.entries)
+
+    def accesses(self) -> Iterator[Access]:
+        yield from self.parameters()
+        for role, feature_map, box in self.maps():
+            for ranges in feature_map.ranges(box):
+                yield Access(role, ranges, writes=role == "OFM")
+
+
+def _broadcast_box(box: Box, shape: Shape4D) -> Box:
+    spans = zip((box.h, box.w, box.c), shape[1:], strict=True)
+    return Box.spanning(*((0, 1) if size == 1 else span for span, size in spans))
+
+
+@dataclass(frozen=True, slots=True)
+class Indices:
+    """An int32 for each range of a DMA, which replaces the innermost counter on one side."""
+
+    ranges: Ranges  # four bytes each, repeated as the DMA's own ranges are
+    limit: int  # the highest index allowed
+    scatter: bool  # they select the destination, rather than the source
+
+
+@dataclass(frozen=True, slots=True)
+class Dma:
+    """A copy. Both sides have the same length and counts."""
+
+    offset: int
+    source: Ranges
+    destination: Ranges
+    indices: Indices | None = None
+
+    def accesses(self) -> Iterator[Access]:
+        """On an indexed side, every range that an index up to the limit could select."""
+        sides = [self.source, self.destination]
+        if self.indices:
+            yield Access("indices", self.indices.ranges)
+            side = sides[self.indices.scatter]
+            (_, stride), *outer = side.repeats
+            sides[self.indices.scatter] = side._replace(repeats=((self.indices.limit + 1, stride), *outer))
+        yield Access("source", sides[0])
+        yield Access("destination", sides[1], writes=True)
+
+
+class Queue(Enum):
+    KERNEL = auto()
+    DMA = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Holds the command parser until at most `outstanding` operations of a queue are unfinished."""
+
+    offset: int
+    queue: Queue
+    outstanding: int
+
+
+Operation = Kernel | Dma | Wait

@@ -1,0 +1,113 @@
+"""A Program: what every container gives, and all that the simulator needs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import NamedTuple
+
+from npusim import isa
+from npusim.hardware.npu import Npu
+from npusim.operations import DType, Operation
+
+
+class Purpose(Enum):
+    CONSTANTS = "constants"
+    ARENA = "arena"
+    FAST_SCRATCH = "fast scratch"
+    TENSOR = "tensor"  # one tensor outside the arena: a separate input or output, or a CPU operator's
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A stretch of memory that shares no byte with another. It is known by its identity."""
+
+    purpose: Purpose
+    size: int
+    content: bytes = field(default=b"", repr=False)  # its first bytes after a reset; the rest are zero
+
+
+class Extent(NamedTuple):
+    """Part of a buffer: a region of a stream, or the home of a tensor."""
+
+    buffer: Buffer
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A dense tensor that the host can see."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    buffer: Buffer
+    offset: int = 0
+    scale: float | None = None
+    zero_point: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The source operator that some operations were compiled from."""
+
+    index: int  # tells layers of one program apart, even where their names are alike
+    name: str  # of its output tensor
+    operator: str
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """One job for the NPU."""
+
+    npu: Npu
+    commands: bytes = field(repr=False)  # without the driver's header
+    regions: Mapping[int, Extent]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    layers: Mapping[int, Layer] = field(default_factory=dict, repr=False)  # by operation offset, where known
+
+    @cached_property
+    def operations(self) -> tuple[Operation, ...]:
+        return isa.decode(self.commands, self.npu)
+
+
+@dataclass(frozen=True, eq=False)
+class CpuOperator:
+    """An operator that the compiler left for the CPU."""
+
+    operator: str
+    name: str
+    inputs: tuple[Tensor, ...]  # without its constants
+    outputs: tuple[Tensor, ...]
+
+
+Node = Stream | CpuOperator
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    name: str
+    npu: Npu
+    nodes: tuple[Node, ...]  # in the order that they run
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    variables: tuple[Tensor, ...] = ()  # state, which lasts from one run to the next
+    memory_mode: str | None = None  # Vela's name for it, where the file or the compilation says
+
+    @property
+    def streams(self) -> tuple[Stream, ...]:
+        return tuple(node for node in self.nodes if isinstance(node, Stream))
+
+    @cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        tensors = [*self.inputs, *self.outputs, *self.variables]
+        tensors += (tensor for node in self.nodes for tensor in (*node.inputs, *node.outputs))
+        regions = (extent.buffer for stream in self.streams for extent in stream.regions.values())
+        return tuple(dict.fromkeys([*regions, *(tensor.buffer for tensor in tensors)]))

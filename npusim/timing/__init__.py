@@ -1,0 +1,1 @@
+"""The cycle model: how long a stream takes, and why."""

@@ -1,0 +1,1 @@
+"""Weight bitstreams, weight order and scale records."""
