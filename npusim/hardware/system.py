@@ -1,0 +1,98 @@
+"""Finding a System: a preset, a TOML file or a vela.ini, with the user's changes on top."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from npusim.errors import FormatError, UsageError
+from npusim.hardware.npu import Family, Npu, find_npu
+from npusim.hardware.schema import PORTS, Memory, MemoryMode, PortName, System, flattened
+from npusim.hardware.vela_ini import from_vela_ini
+from npusim.storage import StrPath
+
+__all__ = [
+    "PORTS",
+    "Memory",
+    "MemoryMode",
+    "PortName",
+    "System",
+    "default_preset",
+    "presets",
+    "resolve_system",
+]
+
+
+@cache
+def presets() -> Mapping[str, System]:
+    found = (file for file in files("npusim.configs").iterdir() if file.name.endswith(".toml"))
+    texts = {file.name.removesuffix(".toml"): file.read_text("utf-8") for file in found}
+    return {name: _from_toml(texts[name], System(name=name)) for name in sorted(texts)}
+
+
+def default_preset(npu: Npu) -> str:
+    """The memory system that Arm's ML Embedded Evaluation Kit gives this NPU."""
+    if npu.family is Family.U85:
+        return "u85-low" if npu.macs <= 256 else "u85-high"
+    return f"{npu.family.name.lower()}-high-end"
+
+
+def resolve_system(
+    npu: Npu | str,
+    system: System | StrPath | None = None,
+    memory_mode: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> System:
+    """A System with a memory mode, whose `assumed` tells what was left to defaults.
+
+    `system` is a preset's name, a TOML file, or `vela.ini:SYSTEM_CONFIG`. `overrides` have the last word.
+    """
+    npu = find_npu(npu)
+    if not isinstance(system, System):
+        system = _default(npu) if system is None else _read(npu, str(system))
+    changes = ({"memory_mode": memory_mode} if memory_mode else {}) | dict(overrides or {})
+    system = system.replace(changes) if changes else system
+    if system.memory_mode:
+        return system
+    mode = MemoryMode.usual(npu)
+    return _assuming(system, f"memory mode {mode}, the usual one for {npu}", memory_mode=mode)
+
+
+def _default(npu: Npu) -> System:
+    name = default_preset(npu)
+    return _assuming(presets()[name], f"system {name}, which Arm's evaluation kit gives {npu}")
+
+
+def _assuming(system: System, assumption: str, **changes: Any) -> System:
+    return system.model_copy(update={"assumed": (*system.assumed, assumption), **changes})
+
+
+def _read(npu: Npu, name: str) -> System:
+    if preset := presets().get(name.strip().lower()):
+        return preset
+    ini = re.fullmatch(r"(.*\.ini)(?::(.*))?", name, re.IGNORECASE)
+    path = Path(ini[1] if ini else name)
+    try:
+        text = path.read_text("utf-8-sig", errors="replace")
+    except (OSError, ValueError):
+        raise UsageError(
+            f"system {str(path)!r} is neither a readable file nor a preset ({', '.join(presets())})"
+        ) from None
+    try:
+        if ini:
+            return from_vela_ini(text, ini[2], npu)
+        return _from_toml(text, System(name=path.stem))
+    except (UsageError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise FormatError(f"{path}: {error}") from None
+
+
+def _from_toml(text: str, blank: System) -> System:
+    settings = flattened(tomllib.loads(text))
+    if (base := settings.pop("base", None)) is not None:
+        if (preset := presets().get(str(base).lower())) is None:
+            raise UsageError(f"base {base!r} is not a preset; choose one of {', '.join(presets())}")
+        blank = preset.replace({"name": blank.name})
+    return blank.replace(settings)

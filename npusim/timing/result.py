@@ -1,0 +1,201 @@
+"""What the cycle model found: the one object behind the terminal, JSON, plots and traces."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
+
+from npusim.geometry import Box
+from npusim.hardware.npu import Npu
+from npusim.hardware.system import PortName, System
+from npusim.program import CpuOperator
+
+T = TypeVar("T")
+
+
+class Cause(StrEnum):
+    """What a cycle was spent on, or what held it up. Every cycle has exactly one."""
+
+    MAC = "MAC"
+    OUTPUT = "output stage"
+    WEIGHT_DECODE = "weight decode"
+    SRAM_BANDWIDTH = "SRAM bandwidth"
+    SRAM_LATENCY = "SRAM latency"
+    EXT_BANDWIDTH = "external bandwidth"
+    EXT_LATENCY = "external latency"
+    DMA_WAIT = "DMA wait"
+    DEPENDENCY = "dependency"
+    COMMAND_ISSUE = "command issue"
+
+
+class Channel(StrEnum):
+    """Who uses a port."""
+
+    IFM = "IFM"
+    OFM = "OFM"
+    WEIGHTS = "weights"
+    SCALES = "scales"
+    DMA = "DMA"
+    COMMANDS = "commands"
+
+
+class Unit(StrEnum):
+    DMA = "DMA"
+    WEIGHT_DECODER = "weight decoder"
+    MAC = "MAC array"
+    OUTPUT = "output stage"
+
+
+@dataclass(frozen=True)
+class Ports(Generic[T]):
+    """Something for each memory. `sram` is AXI0 and `ext` is AXI1 on U55 and U65."""
+
+    sram: T
+    ext: T
+
+    def __getitem__(self, port: PortName) -> T:
+        return self.sram if port == "sram" else self.ext
+
+    def items(self) -> tuple[tuple[PortName, T], ...]:
+        return ("sram", self.sram), ("ext", self.ext)
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Bus beats to and from one memory, by channel. A channel that moved nothing is left out."""
+
+    beat_bytes: int
+    reads: Mapping[Channel, int]
+    writes: Mapping[Channel, int]
+
+    @property
+    def read_beats(self) -> int:
+        return sum(self.reads.values())
+
+    @property
+    def write_beats(self) -> int:
+        return sum(self.writes.values())
+
+    @property
+    def read_bytes(self) -> int:
+        return self.read_beats * self.beat_bytes
+
+    @property
+    def write_bytes(self) -> int:
+        return self.write_beats * self.beat_bytes
+
+
+@dataclass(frozen=True)
+class PortTiming(Traffic):
+    """A whole run's traffic, with the bytes per cycle that all the memory's AXI ports together allow."""
+
+    limit: float  # in one direction
+    shared: bool  # whether reads and writes draw on that limit together
+
+
+@dataclass(frozen=True)
+class LayerTiming:
+    """Operations overlap, so a layer's cycles run from the end of the operation before to its own end."""
+
+    name: str
+    operator: str
+    start: int  # its first cycle; a layer in a cascade takes turns with others from there on
+    cycles: int
+    causes: Mapping[Cause, int]  # they sum to `cycles`; those that took none are left out
+    macs: int  # useful multiply-accumulates
+    padding_macs: int  # those that the array spent on filling out microblocks, channels and kernels
+    utilisation: float  # `macs` as a share of the NPU's peak over `cycles`
+    ports: Ports[Traffic]
+    operations: tuple[tuple[int, int], ...]  # (index in Program.streams, stream offset) of each
+
+
+class Activity(NamedTuple):
+    """A unit at work on one block job, or on one DMA."""
+
+    unit: Unit
+    start: int
+    end: int
+    layer: int  # index in Timing.layers
+    box: Box | None  # the block of the operation's result
+
+
+class Transfer(NamedTuple):
+    """Beats that crossed a port, spread over a span of cycles."""
+
+    port: PortName
+    channel: Channel
+    writes: bool
+    start: int
+    end: int
+    beats: int
+    layer: int
+
+
+class OperationSpan(NamedTuple):
+    """When a kernel operation or DMA was under way."""
+
+    stream: int  # index in Program.streams
+    offset: int
+    start: int
+    end: int
+    layer: int
+
+
+class Trace(NamedTuple):
+    """Each list is in order of starting."""
+
+    activities: list[Activity]
+    transfers: list[Transfer]
+    operations: list[OperationSpan]
+
+
+@dataclass(frozen=True)
+class Timing:
+    npu: Npu
+    system: System
+    cycles: int  # NPU_ACTIVE: the sum of the layers' cycles
+    layers: tuple[LayerTiming, ...] = field(repr=False)
+    ports: Ports[PortTiming] = field(repr=False)
+    counters: Mapping[str, int] = field(repr=False)  # under the names of the NPU's PMU events
+    untimed: tuple[CpuOperator, ...] = field(repr=False)  # CPU operators, whose time is in no figure here
+    tracer: Callable[[], Trace] = field(repr=False, compare=False)
+
+    @cached_property
+    def trace(self) -> Trace:
+        """Worked out when first asked for, since most results are never drawn."""
+        return self.tracer()
+
+    @property
+    def seconds(self) -> float:
+        return self.cycles / self.system.clock_mhz / 1e6
+
+    @property
+    def latency_ms(self) -> float:
+        return self.seconds * 1e3
+
+    @property
+    def macs(self) -> int:
+        return sum(layer.macs for layer in self.layers)
+
+    @property
+    def padding_macs(self) -> int:
+        return sum(layer.padding_macs for layer in self.layers)
+
+    @property
+    def utilisation(self) -> float:
+        return utilisation(self.macs, self.cycles, self.npu)
+
+    @property
+    def causes(self) -> dict[Cause, int]:
+        """The layers' causes added up, costliest first."""
+        total: Counter[Cause] = Counter()
+        for layer in self.layers:
+            total.update(layer.causes)
+        return dict(total.most_common())
+
+
+def utilisation(macs: int, cycles: int, npu: Npu) -> float:
+    """Above 1 only where the U85 skips the zeros of 2:4 sparse weights."""
+    return macs / (cycles * npu.macs) if cycles else 0.0
