@@ -1,0 +1,209 @@
+"""The order in which an operation's weights reach the MAC array.
+
+Every family nests the same loops, outermost first: OFM block, IFM block, sub-kernel, slice of the IFM block,
+microblock of output channels, tap, run of input channels, output channel. Only their sizes and the way that
+the taps are walked differ. A loop always runs whole, and zeros fill the places that the weights lack.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npusim.geometry import Slide, ceil_div, round_up
+from npusim.hardware.npu import Family, Npu
+from npusim.operations import Kernel, Traversal
+
+SUB_KERNEL = 8  # the widest and tallest dilated kernel that the MAC array takes in one pass
+
+Index = NDArray[np.intp]
+
+
+@dataclass(frozen=True, slots=True)
+class Taps:
+    """How one kernel's taps are walked. Pairs are (y, x)."""
+
+    size: tuple[int, int]
+    sub_kernel: tuple[int, int]
+    group: int  # each sub-kernel is filled up to a multiple of this many taps
+    gap: int = 0  # more filler, after every group
+    phases: tuple[int, int] | None = None  # the U85's walk: stride phase by phase, snaking along the rows
+
+    def slots(self, taps: int) -> int:
+        """The places that a sub-kernel of this many taps takes."""
+        return ceil_div(taps, self.group) * (self.group + self.gap)
+
+    @property
+    def total_slots(self) -> int:
+        rows, columns = (
+            ((size // step, step), (1, size % step))
+            for size, step in zip(self.size, self.sub_kernel, strict=True)
+        )
+        return sum(m * n * self.slots(h * w) for (m, h), (n, w) in product(rows, columns))
+
+    def walk(self, rows: range, columns: range) -> list[tuple[int, int]]:
+        """One sub-kernel's taps, in order."""
+        if self.phases is None:
+            return list(product(rows, columns))
+        step_y, step_x = self.phases
+        return [
+            (y, x)
+            for phase_y, phase_x in product(range(step_y), range(step_x))
+            for line, y in enumerate(rows[phase_y::step_y])
+            for x in columns[phase_x::step_x][:: -1 if line % 2 else 1]
+        ]
+
+
+@lru_cache(maxsize=64)
+def _tap_places(taps: Taps) -> Index:
+    """For each tap: the slots of earlier sub-kernels, the slots of its own, and its slot among those."""
+    rows, columns = (
+        [range(at, min(at + step, size)) for at in range(0, size, step)]
+        for size, step in zip(taps.size, taps.sub_kernel, strict=True)
+    )
+    sub_kernels = [(y, x) for x in columns for y in rows] if taps.phases else list(product(rows, columns))
+    places, earlier = np.empty((3, *taps.size, 1), np.intp), 0
+    for sub_kernel in sub_kernels:
+        walk = taps.walk(*sub_kernel)
+        slots = taps.slots(len(walk))
+        for i, (y, x) in enumerate(walk):
+            places[:, y, x, 0] = earlier, slots, i + i // taps.group * taps.gap
+        earlier += slots
+    return places
+
+
+@dataclass(frozen=True, slots=True)
+class WeightOrder:
+    """The sizes of the loops, in channels."""
+
+    ofm_depth: int
+    ifm_depth: int  # 1 for depthwise
+    taps: Taps
+    ofm_block: int
+    ifm_block: int
+    ifm_slice: int
+    run: int  # input channels that lie side by side in a stream
+    lanes: int  # output channels of one microblock that one stream carries
+    streams: int
+    deal: int  # the streams take this many output channels each, in turn
+    lockstep: bool = False  # the U85: streams are of one length, and odd OFM blocks take the IFM backwards
+    merged: bool = False  # the fast format, whose one stream takes a group of taps from each order in turn
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return self.ofm_depth, *self.taps.size, self.ifm_depth
+
+    def block_size(self, depth: int, stream: int = 0) -> int:
+        """The weights, filler included, that a stream holds for an OFM block of `depth` channels."""
+        size = self._microblocks(depth, stream) * self._microblock_size
+        return size * self.streams if self.merged else size
+
+    def stream_sizes(self) -> list[int]:
+        """The weights, filler included, of each stream that has any."""
+        blocks, rest = divmod(self.ofm_depth, self.ofm_block)
+        sizes = (
+            blocks * self.block_size(self.ofm_block, stream) + self.block_size(rest, stream)
+            for stream in range(1 if self.merged else self.streams)
+        )
+        return [size for size in sizes if size]
+
+    def gather(self, ordered: NDArray[np.int16]) -> NDArray[np.int16]:
+        """The OHWI weights that these streams, joined end to end, hold."""
+        runs = ordered.reshape(-1, self.run).take(_places(self), axis=0)
+        return np.ascontiguousarray(runs.reshape(*self.shape[:3], -1)[..., : self.ifm_depth])
+
+    def scatter(self, weights: NDArray[np.integer]) -> list[NDArray[np.int16]]:
+        """The streams that hold these OHWI weights."""
+        sizes, places = self.stream_sizes(), _places(self)
+        runs = np.pad(weights, [(0, 0)] * 3 + [(0, -self.ifm_depth % self.run)])
+        ordered = np.zeros(sum(sizes), np.int16)
+        ordered.reshape(-1, self.run)[places] = runs.reshape(*places.shape, self.run)
+        return np.split(ordered, np.cumsum(sizes[:-1], dtype=int))
+
+    def _microblocks(self, depth: int, stream: int) -> int:
+        return ceil_div(depth - (0 if self.lockstep else stream), self.lanes * self.streams)
+
+    @property
+    def _microblock_size(self) -> int:
+        return self.lanes * self.taps.total_slots * round_up(self.ifm_depth, self.ifm_slice)
+
+
+@lru_cache(maxsize=128)
+def _places(order: WeightOrder) -> Index:
+    """Which run of the joined streams holds each (output channel, y, x, run of input channels)."""
+    block, channel = np.divmod(np.arange(order.ofm_depth).reshape(-1, 1, 1, 1), order.ofm_block)
+    turn, dealt = np.divmod(channel, order.deal)
+    turn, stream = np.divmod(turn, order.streams)
+    microblock, lane = np.divmod(turn * order.deal + dealt, order.lanes)
+    depth = np.minimum(order.ofm_block, order.ofm_depth - block * order.ofm_block)
+    microblocks = order._microblocks(depth, stream)  # type: ignore[arg-type]
+
+    runs_per_slice, slices_per_block = order.ifm_slice // order.run, order.ifm_block // order.ifm_slice
+    all_slices = ceil_div(order.ifm_depth, order.ifm_slice)
+    ifm_slice, run = np.divmod(np.arange(ceil_div(order.ifm_depth, order.run)), runs_per_slice)
+    earlier_slices = ifm_slice - ifm_slice % slices_per_block
+    slices = np.minimum(slices_per_block, all_slices - earlier_slices)
+    if order.lockstep:
+        earlier_slices = np.where(block % 2, all_slices - slices - earlier_slices, earlier_slices)
+
+    earlier_slots, slots, slot = _tap_places(order.taps)
+    tap = (
+        earlier_slices * order.taps.total_slots
+        + slices * earlier_slots
+        + ifm_slice % slices_per_block * slots
+    )
+    tap = tap * microblocks + (microblock * slots + slot)
+    tap += block * order._microblocks(order.ofm_block, stream) * all_slices * order.taps.total_slots  # type: ignore[arg-type]
+    if order.merged:
+        group, tap = np.divmod(tap, order.taps.group)
+        tap += (group * order.streams + stream) * order.taps.group
+        start = 0
+    else:
+        start = (np.cumsum([0, *order.stream_sizes()]) // order.run)[stream]
+    places: Index = tap * (runs_per_slice * order.lanes) + run * order.lanes + (start + lane)
+    return places
+
+
+def weight_order(kernel: Kernel, npu: Npu) -> WeightOrder:
+    """The order of a convolution's or a depthwise convolution's weights."""
+    assert kernel.weights and kernel.ifm
+    traversal, sparse = kernel.weights.traversal, kernel.weights.sparse
+    wide, u85 = kernel.ifm.source.dtype.itemsize > 1, npu.family is Family.U85
+    gap, run = 0, 16 if sparse else 8
+    match traversal:
+        case Traversal.DEPTHWISE:
+            ifm_block = ifm_slice = run = 1
+            group = 10 if u85 else 4
+            if u85 and (wide or npu.macs > 256):
+                gap = 2 if npu.macs <= 512 else 6
+        case Traversal.PART_KERNEL if u85:
+            ifm_block, ifm_slice = 16, 8 if wide and not sparse else 16
+            group = 10 if wide or sparse else 5
+        case Traversal.PART_KERNEL:
+            ifm_block, ifm_slice, group = 16, 8, 2 if wide else 4
+        case Traversal.DEPTH_FIRST:
+            ifm_block = ifm_slice = kernel.ifm_block_depth if u85 else 16 if wide else 32
+            group = 1
+    y, x = kernel.window.y, kernel.window.x
+    phases = (1, 1) if traversal is Traversal.DEPTH_FIRST else (y.stride, x.stride)
+    taps = Taps((y.taps, x.taps), (_sub_kernel(y), _sub_kernel(x)), group, gap, phases if u85 else None)
+    return WeightOrder(
+        ofm_depth=kernel.shape.c,
+        ifm_depth=1 if traversal is Traversal.DEPTHWISE else kernel.ifm.source.shape.c,
+        taps=taps,
+        ofm_block=kernel.block.c,
+        ifm_block=ifm_block,
+        ifm_slice=ifm_slice,
+        run=run,
+        lanes=kernel.microblock.c // npu.weight_decoders if u85 else 4 if npu.macs == 32 else 8,
+        streams=npu.weight_decoders,
+        deal=4 if u85 else 1,
+        lockstep=u85,
+        merged=kernel.weights.fast,
+    )
+
+
+def _sub_kernel(slide: Slide) -> int:
+    return SUB_KERNEL // slide.dilation
