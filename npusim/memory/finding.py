@@ -1,0 +1,66 @@
+"""What a check reports."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from npusim.geometry import Box
+
+
+class Kind(StrEnum):
+    READ_AFTER_WRITE = "read-after-write"
+    WRITE_AFTER_READ = "write-after-read"
+    WRITE_AFTER_WRITE = "write-after-write"
+    OVERRUN = "in-place overrun"
+    OVERWRITTEN = "overwritten while needed"
+    NEVER_WRITTEN = "never written"
+    OUT_OF_BOUNDS = "out of bounds"
+    READ_ONLY = "write to read-only memory"
+    MISALIGNED = "misaligned"
+    REGISTER_UNSET = "register never set"
+    BLOCK_FIT = "block does not fit"
+    DRIVER = "driver refuses"
+    MEMORY_MODE = "memory mode"
+    TOO_BIG = "does not fit"
+
+
+@dataclass(frozen=True)
+class Site:
+    """An operation's part in a finding."""
+
+    node: int  # index into Program.nodes
+    offset: int | None  # in the node's stream; None for the host
+    operation: str
+    layer: str | None = None
+    role: str | None = None  # IFM, weights, destination...
+    box: Box | None = None  # of that role's feature map
+
+    def __str__(self) -> str:
+        part = " ".join(str(detail) for detail in (self.role, self.box) if detail)
+        return (
+            (f"{part} of " if part else "")
+            + self.operation
+            + ("" if self.offset is None else f" at {self.offset:#x}")
+            + (f" ({self.layer})" if self.layer else "")
+        )
+
+
+class Bytes(NamedTuple):
+    """`size` bytes of a region, which lie from `start` up to `end`."""
+
+    region: int
+    start: int
+    end: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    message: str
+    fix: str
+    sites: tuple[Site, ...] = ()  # in stream order
+    bytes: Bytes | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}; {self.fix}"
