@@ -2,7 +2,7 @@
 
     python examples/network.py example.tflite
 
-The weights are seeded noise, not trained. The layers, their sizes and the spread of their values are realistic.
+The weights are seeded noise, not trained. The layers and the spread of their values are realistic.
 """
 
 import argparse

@@ -26,7 +26,7 @@ CLAMPS = {"NONE": (None, None), "RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_
 
 
 class Quantisation(NamedTuple):
-    """real = scale * (stored - zero_point), with one scale, or one for each index of `axis`."""
+    """real = scale * (stored - zero_point), with a scale for all, for each index of `axis`, or none."""
 
     dtype: DTypeLike
     scale: float | Array | None = None
@@ -47,10 +47,15 @@ class Quantisation(NamedTuple):
         return cls(dtype, scale, round(limits.min - low / scale))
 
     def store(self, values: Array) -> Array:
-        scale = np.reshape(self.scale, (-1,) + (1,) * (values.ndim - 1 - self.axis))  # type: ignore[arg-type]
+        if self.scale is None:
+            return values.astype(self.dtype)
+        scale = np.reshape(self.scale, (-1,) + (1,) * (values.ndim - 1 - self.axis))
         limits = np.iinfo(self.dtype)
         stored = np.clip(np.rint(values / scale) + self.zero_point, limits.min, limits.max)
         return stored.astype(self.dtype).reshape(values.shape)
+
+
+PARAMETER = Quantisation("int32")  # of axes, shapes and indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,14 +104,14 @@ def pair(value: Pair) -> Array:
 
 
 class Graph:
-    """Tensors and operators, and their file. `samples` calibration inputs are stacked along the batch axis."""
+    """Tensors and operators. `samples` calibration inputs are stacked along the batch axis."""
 
     def __init__(self, seed: int = 0, samples: int = 1) -> None:
         self.random = np.random.default_rng(seed)
         self.samples = samples
         self.inputs: list[Tensor] = []
         self.subgraph = schema.SubGraphT(name="main", tensors=[], operators=[])
-        self._codes: dict[int, int] = {}
+        self.codes: dict[str, int] = {}  # the kinds of operator in use, and their numbers in the file
         self._buffers = [schema.BufferT()]  # the first is empty, for tensors that have no content
 
     def tensor(self, name: str, sample: Array, to: Quantisation, content: Array | None = None) -> Tensor:
@@ -143,17 +148,19 @@ class Graph:
         """By default it spans about -4 to 4, and is calibrated for noise that fills its type."""
         to = to or Quantisation.covering(self.random.uniform(3, 5, 2) * (-1, 1), dtype)
         if sample is None:
-            limits = np.iinfo(to.dtype)
-            noise = self.random.uniform(limits.min, limits.max, (shape[0] * self.samples, *shape[1:]))
-            sample = (noise - to.zero_point) * (to.scale or 1)
+            sample = self.noise((shape[0] * self.samples, *shape[1:]), to)
         self.inputs.append(self.tensor(name, sample, to))
         return self.inputs[-1]
 
-    def constant(self, values: ArrayLike, to: Quantisation | None = None, name: str = "constant") -> Tensor:
-        """Real values to be quantised or, without `to`, an operator's int32 parameter."""
+    def noise(self, shape: tuple[int, ...], to: Quantisation) -> Array:
+        """Real values that `to` stores exactly, spread evenly over its type."""
+        limits = np.iinfo(to.dtype)
+        stored = self.random.integers(limits.min, limits.max, shape, endpoint=True)
+        return (stored - to.zero_point) * (to.scale or 1)
+
+    def constant(self, values: ArrayLike, to: Quantisation = PARAMETER, name: str = "constant") -> Tensor:
         sample = np.asarray(values)
-        content = to.store(sample) if to else sample.astype("int32")
-        return self.tensor(name, sample, to or Quantisation("int32"), content)
+        return self.tensor(name, sample, to, to.store(sample))
 
     def connect(
         self, code: str, inputs: list[Tensor | None], outputs: list[Tensor], options: Any = None
@@ -161,7 +168,7 @@ class Graph:
         """Append the builtin operator `code`. None stands for an optional input that is left out."""
         self.subgraph.operators.append(
             schema.OperatorT(
-                opcodeIndex=self._codes.setdefault(getattr(schema.BuiltinOperator, code), len(self._codes)),
+                opcodeIndex=self.codes.setdefault(code, len(self.codes)),
                 inputs=[tensor.index if tensor else -1 for tensor in inputs],
                 outputs=[tensor.index for tensor in outputs],
                 builtinOptionsType=getattr(schema.BuiltinOptions, type(options).__name__[:-1], 0),
@@ -193,7 +200,8 @@ class Graph:
     def save(self, path: str | Path, *outputs: Tensor) -> Path:
         self.subgraph.inputs = [tensor.index for tensor in self.inputs]
         self.subgraph.outputs = [tensor.index for tensor in outputs]
-        codes = [schema.OperatorCodeT(builtinCode=c, deprecatedBuiltinCode=min(c, 127)) for c in self._codes]
+        builtins = [getattr(schema.BuiltinOperator, code) for code in self.codes]
+        codes = [schema.OperatorCodeT(builtinCode=c, deprecatedBuiltinCode=min(c, 127)) for c in builtins]
         model = schema.ModelT(
             version=3, operatorCodes=codes, subgraphs=[self.subgraph], buffers=self._buffers
         )
@@ -280,7 +288,7 @@ class Model(Graph):
         axis: int | None = 0,
         **output: Any,
     ) -> Tensor:
-        """Append a layer whose `weights` give `sums`, centred and scaled as by a folded batch normalisation."""
+        """Append a layer whose `weights` give `sums`, with a batch normalisation folded in."""
         rows = sums.reshape(-1, sums.shape[-1])
         centre = rows.mean(0) if len(rows) > 1 else np.zeros(rows.size)
         gain = 1.5 / (rows - centre).std()
@@ -289,7 +297,7 @@ class Model(Graph):
         return self.operator(code, [x, *constants], gain * sums + bias, options, **output)
 
     def parameters(self, x: Tensor, weights: Array, bias: Array, axis: int | None, name: str) -> list[Tensor]:
-        """Quantise weights and bias as TensorFlow Lite does for `x`'s type: per channel if `axis` is given."""
+        """Quantise weights and bias as TensorFlow Lite does for `x`'s type, per channel along `axis`."""
         if x.dtype == np.uint8:
             to = Quantisation.covering(weights, "uint8")
         else:
