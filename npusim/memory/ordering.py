@@ -1,0 +1,138 @@
+"""What an operation needs of the waits and BLOCKDEP before it, whichever way the hardware is timed.
+
+Kernels and DMAs form two queues, which run freely against each other. Within a queue, reads start in order
+and writes land in order, each after its own reads; so there, only a read can overtake a write.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice, product
+from typing import NamedTuple
+
+from npusim.geometry import Box, Shape4D
+from npusim.hardware.npu import Family, Npu
+from npusim.memory.footprint import WORKSPACE, Use, footprint
+from npusim.memory.overlap import Regions, boxes_overlap
+from npusim.operations import ChainBuffer, Dma, Function, Kernel, Operation, Queue, Start, Wait
+
+
+class Need(NamedTuple):
+    """The highest setting that keeps `later` behind `earlier`, with which it shares bytes."""
+
+    queue: Queue | None  # the queue to wait for; None means BLOCKDEP
+    limit: int
+    earlier: Use
+    later: Use
+    boxes: tuple[Box, Box] | None = None  # the parts of their feature maps that come too close
+
+
+class Scoreboard:
+    """The operations that may be unfinished, as the command parser moves along a stream."""
+
+    def __init__(self, npu: Npu) -> None:
+        self.max_blockdep = 7 if npu.family is Family.U85 else 3
+        self._depth = {Queue.KERNEL: 2, Queue.DMA: 2**npu.family.value}
+        self._queues: dict[Queue, deque[list[Use]]] = {queue: deque() for queue in Queue}
+        self._chain: list[Use] = []  # a chain takes one place in the queue, once its last member is known
+
+    def wait(self, queue: Queue, outstanding: int) -> None:
+        while len(self._queues[queue]) > outstanding:
+            self._queues[queue].popleft()
+
+    def issue(self, operation: Kernel | Dma, uses: list[Use]) -> list[Need]:
+        """Add an operation, and give what it needs: the waits are taken as made."""
+        own, other = (Queue.DMA, Queue.KERNEL) if isinstance(operation, Dma) else (Queue.KERNEL, Queue.DMA)
+        self.wait(own, self._depth[own] - 1)
+        needs = self._wait_for(other, uses, any_write=True)
+        if isinstance(operation, Dma):
+            needs += self._wait_for(own, uses, any_write=False)
+        else:
+            if self._queues[own] and (need := self._blockdep(self._queues[own][-1], uses)):
+                needs.append(need)
+            if continues_chain(operation):
+                self._chain += uses
+                return needs
+            uses, self._chain = self._chain + uses, []
+        self._queues[own].append(uses)
+        return needs
+
+    def _wait_for(self, queue: Queue, uses: list[Use], any_write: bool) -> list[Need]:
+        for newer, entry in enumerate(reversed(self._queues[queue])):
+            for earlier, later in product(entry, uses):
+                racy = (earlier.writes or later.writes) if any_write else earlier.writes > later.writes
+                if racy and earlier.meets(later):
+                    self.wait(queue, newer)
+                    return [Need(queue, newer, earlier, later)]
+        return []
+
+    def _blockdep(self, previous: list[Use], uses: list[Use]) -> Need | None:
+        tightest = None
+        for earlier in previous:
+            for later in uses:
+                if earlier.role == "OFM" and not later.writes and earlier.meets(later):
+                    limit = tightest.limit if tightest else self.max_blockdep
+                    tightest = _closest_jobs(earlier, later, limit) or tightest
+                elif earlier.role == "table" and later.role == WORKSPACE and earlier.meets(later):
+                    return Need(None, 0, earlier, later)
+        return tightest
+
+
+def continues_chain(kernel: Kernel) -> bool:
+    return kernel.output is not None and isinstance(kernel.output.ofm, ChainBuffer)
+
+
+def _closest_jobs(earlier: Use, later: Use, below: int) -> Need | None:
+    """With BLOCKDEP k, job n may read while the last k - n blocks of the previous kernel are unwritten."""
+    producer, ofm, source = earlier.operation, earlier.feature_map, later.feature_map
+    assert isinstance(producer, Kernel) and isinstance(later.operation, Kernel) and producer.output and ofm
+    if source is None:  # weights and scales are fetched ahead of the jobs
+        return Need(None, 0, earlier, later)
+    tail = [producer.output.ofm_box(block) for block in islice(_backwards(producer), below)]
+    need = None
+    for job, read in enumerate(input_jobs(later.operation, later.role)):
+        if job >= below:
+            break
+        for behind, written in enumerate(tail[: below - job]):
+            if boxes_overlap(ofm, written, source, read, later.regions):
+                below = job + behind
+                need = Need(None, below, earlier, later, (written, read))
+                break
+    return need
+
+
+def _backwards(kernel: Kernel) -> Iterator[Box]:
+    axes = (range(0, size, step)[::-1] for size, step in zip(kernel.shape, kernel.block, strict=True))
+    for start in product(*axes):
+        yield Box(Shape4D(*start), Shape4D(*map(sum, zip(start, kernel.block, strict=True)))) & kernel.box
+
+
+def input_jobs(kernel: Kernel, role: str) -> Iterator[Box]:
+    """What each job reads of an input. A block that reduces depth has a job for each slice of the IFM's."""
+    depth = kernel.ifm.source.shape.c if kernel.ifm and kernel.function.reduces_depth else 1
+    step = kernel.ifm_block_depth or depth
+    sliced = depth > step and (
+        role == "IFM" or (kernel.function is Function.MATMUL and kernel.start is not Start.IFM2)
+    )
+    for block in kernel.blocks():
+        box = kernel.ifm_box(block) if role == "IFM" else kernel.ifm2_box(block)
+        for first in range(0, depth, step):
+            yield Box.spanning(box.h, box.w, (first, min(first + step, depth))) if sliced else box
+
+
+def synchronise(
+    operations: Iterable[Kernel | Dma], npu: Npu, regions: Regions | None = None
+) -> list[Operation]:
+    """Put the weakest safe waits between operations, and give each kernel its highest safe BLOCKDEP."""
+    board = Scoreboard(npu)
+    ordered: list[Operation] = []
+    for operation in operations:
+        limits = {
+            need.queue: need.limit
+            for need in board.issue(operation, footprint(operation, npu, regions or {}))
+        }
+        if isinstance(operation, Kernel):
+            operation = replace(operation, blockdep=limits.get(None, board.max_blockdep))
+        ordered += (Wait(operation.offset, queue, limit) for queue, limit in limits.items() if queue)
+        ordered.append(operation)
+    return ordered
