@@ -1,0 +1,66 @@
+"""The application: which commands there are, and how a run ends."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import wraps
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+from npusim.cli.groups import with_option_groups
+from npusim.errors import HazardError, NpusimError
+
+COMMANDS = ("info",)
+
+FINDING, BAD_INPUT, BROKEN_PIPE = 1, 2, 141  # exit statuses; typer gives Ctrl-C its 130
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run one command and exit with its status."""
+    args = sys.argv[1:] if args is None else args
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_npusim)
+    # Start-up is most of a short run, so a command does not pay for the others' imports.
+    for name in args[:1] if args and args[0] in COMMANDS else COMMANDS:
+        command = getattr(import_module(f"npusim.cli.{name}"), name)
+        app.command(name)(_ending_cleanly(with_option_groups(command)))
+    app(args, prog_name="npusim")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"npusim {version('npusim')}")
+        raise typer.Exit
+
+
+def _npusim(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run Arm Ethos-U command streams with no board: outputs, cycles and hazards.
+
+    Exit status: 0 fine, 1 a finding (mismatch, hazard, does not fit, goal not met), 2 bad input or usage.
+    """
+
+
+def _ending_cleanly(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def guarded(**options: Any) -> None:
+        try:
+            command(**options)
+        except NpusimError as error:
+            from npusim.report.terminal import complain
+
+            complain(str(error))
+            raise typer.Exit(FINDING if isinstance(error, HazardError) else BAD_INPUT) from None
+        except BrokenPipeError:
+            # Python flushes stdout once more as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(BROKEN_PIPE) from None
+
+    return guarded

@@ -1,0 +1,127 @@
+"""The arguments and options that commands share. A parameter of a dataclass's type stands for its fields."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from npusim.errors import UsageError
+from npusim.program import Program
+
+Model = Annotated[
+    Path, Argument(metavar="MODEL", help="A compiled model, or a source .tflite to compile for --npu.")
+]
+InputFiles = Annotated[
+    list[Path] | None,
+    Option(
+        "--input",
+        "-i",
+        metavar="FILE",
+        help="A .npy or raw .bin file, once per input, in order. One more leading axis makes a data set.",
+    ),
+]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of the random inputs used without -i.")]
+JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the result as JSON.")]
+CsvFile = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the table as CSV.")]
+ReportFile = Annotated[
+    Path | None, Option("--report", metavar="FILE.html", help="Write a self-contained page of plots.")
+]
+TraceFile = Annotated[
+    Path | None, Option("--trace", metavar="FILE", help="Write a Chrome trace, which Perfetto opens.")
+]
+
+
+def _option(panel: str, name: str, metavar: str, text: str) -> Any:
+    return Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How to open a model."""
+
+    npu: Annotated[
+        str | None, _option("Model", "--npu", "NAME", "Such as ethos-u55-128. A source model needs it.")
+    ] = None
+    memory_mode: Annotated[
+        str | None, _option("Model", "--memory-mode", "MODE", "Shared_Sram, Dedicated_Sram or Sram_Only.")
+    ] = None
+    vela: Annotated[
+        list[str] | None,
+        _option("Model", "--vela", "FLAGS", "More flags for Vela, such as --vela='--optimise Size'."),
+    ] = None
+
+    @property
+    def vela_flags(self) -> tuple[str, ...]:
+        import shlex
+
+        try:
+            return tuple(flag for flags in self.vela or () for flag in shlex.split(flags))
+        except ValueError as error:
+            raise UsageError(f"--vela: {error}") from None
+
+    def load(self, model: Path) -> Program:
+        from npusim.loading import load
+
+        return load(model, self.npu, memory_mode=self.memory_mode, vela_flags=self.vela_flags)
+
+
+@dataclass(frozen=True)
+class Target(Loading):
+    """How to open a model, and the system to put it in."""
+
+    system: Annotated[
+        str | None,
+        _option(
+            "System",
+            "--system",
+            "NAME|FILE",
+            "A preset, a TOML file or vela.ini:NAME. By default, what Arm's evaluation kit gives the NPU.",
+        ),
+    ] = None
+    changes: Annotated[
+        list[str] | None,
+        _option("System", "--set", "KEY=VALUE", "Change the system, such as ext.read_latency=250."),
+    ] = None
+
+    @property
+    def overrides(self) -> dict[str, str]:
+        return assignments("--set", self.changes)
+
+    def open(self, model: Path) -> "tuple[Program, Any]":
+        from npusim.hardware.system import resolve_system
+
+        program = self.load(model)
+        return program, resolve_system(
+            program.npu, self.system, self.memory_mode or program.memory_mode, self.overrides
+        )
+
+
+def assignments(option: str, texts: Sequence[str] | None) -> dict[str, str]:
+    """Split each `KEY=VALUE`."""
+    pairs = {}
+    for text in texts or ():
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (key and equals and value):
+            raise UsageError(f"{option} takes KEY=VALUE, not {text!r}")
+        if key in pairs:
+            raise UsageError(f"{option} gives {key} twice")
+        pairs[key] = value
+    return pairs
+
+
+def check_destinations(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:
+    """Refuse, before any work, an output that could not be written or would replace another file in use."""
+    sources = [Path(name) for name in inputs if name and Path(name).exists()]
+    taken = set()
+    for path in filter(None, outputs):
+        if path.is_dir():
+            raise UsageError(f"cannot write {path}: it is a folder")
+        if not path.parent.is_dir():
+            raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+        if path.exists() and any(path.samefile(source) for source in sources):
+            raise UsageError(f"{path} is an input; choose another name for the output")
+        if path.resolve() in taken:
+            raise UsageError(f"two outputs would both be written to {path}")
+        taken.add(path.resolve())

@@ -1,0 +1,89 @@
+"""Printing: at most 100 columns, and text from a model is never markup or a control sequence."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from npusim.report.text import printable
+
+WIDTH = 100
+
+Cell = str | Text
+
+
+class _Console(Console):
+    def __init__(self, *, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
+        self.width = min(self.width, WIDTH) if self.is_terminal else WIDTH
+
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, which here means a finding
+
+
+def show(*parts: RenderableType | None) -> None:
+    """Print the parts with a blank line between them, leaving out those that are None."""
+    console = _Console()
+    for index, part in enumerate(part for part in parts if part is not None):
+        if index:
+            console.print()
+        console.print(_safe(part) if isinstance(part, str) else part)
+
+
+def complain(message: str) -> None:
+    _Console(stderr=True).print(Text.assemble(("error: ", "bold red"), _safe(message)), soft_wrap=True)
+
+
+def heading(text: str, style: str = "bold") -> Text:
+    return Text(printable(text), style)
+
+
+def facts(rows: Mapping[str, Cell | Sequence[str] | None]) -> Table:
+    """Labels beside their values. A sequence takes a line for each item; an empty value is left out."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in rows.items():
+        if value:
+            grid.add_row(label, _safe(value if isinstance(value, Cell) else "\n".join(map(printable, value))))
+    return grid
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]], title: str | None = None) -> Table:
+    """A column whose name starts with `>` holds figures: it is set to the right and never wraps."""
+    result = Table(
+        title=title and heading(title),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        header_style="dim",
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    for name in columns:
+        if name.startswith(">"):
+            result.add_column(_safe(name[1:]), justify="right", no_wrap=True)
+        else:
+            result.add_column(_safe(name), overflow="fold")
+    for row in rows:
+        result.add_row(*map(_safe, row))
+    return result
+
+
+@contextmanager
+def progress(description: str, total: int) -> Iterator[Callable[..., None]]:
+    """A bar on stderr, if that is a terminal. Call what this gives with how many more are done."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = _Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda done=1: bar.advance(task, done)
+
+
+def _safe(cell: Cell) -> Text:
+    return cell if isinstance(cell, Text) else Text("\n".join(map(printable, cell.split("\n"))))
