@@ -1,15 +1,19 @@
 """A Program: what every container gives, and all that the simulator needs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from npusim import isa
 from npusim.hardware.npu import Npu
 from npusim.operations import DType, Operation
+
+Arrays = list[NDArray[Any]]
 
 
 class Purpose(Enum):
@@ -62,6 +66,16 @@ class Layer:
     operator: str
 
 
+@dataclass(frozen=True)
+class DriverHeader:
+    """What a payload asks of the core driver. One without a config action asks for no particular NPU."""
+
+    format: str = "COP1"
+    config: int | None = None  # the config word
+    architecture: tuple[int, int, int] | None = None  # major, minor, patch
+    separate_io: bool = False  # inputs are in region 3 and outputs in region 4
+
+
 @dataclass(frozen=True, eq=False)
 class Stream:
     """One job for the NPU."""
@@ -72,6 +86,7 @@ class Stream:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     layers: Mapping[int, Layer] = field(default_factory=dict, repr=False)  # by operation offset, where known
+    header: DriverHeader = DriverHeader()
 
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
@@ -79,16 +94,36 @@ class Stream:
 
 
 @dataclass(frozen=True, eq=False)
+class TfliteOperator:
+    """One operator of a .tflite file, for an interpreter to run."""
+
+    model: bytes = field(repr=False)
+    subgraph: int
+    index: int
+    inputs: tuple[int, ...]  # the file's numbers for the tensors of the CpuOperator
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class CpuOperator:
-    """An operator that the compiler left for the CPU."""
+    """An operator left for the CPU. A variable that it updates is both an input and an output."""
 
     operator: str
     name: str
     inputs: tuple[Tensor, ...]  # without its constants
     outputs: tuple[Tensor, ...]
+    kernel: TfliteOperator | Callable[[Arrays], Arrays] | None = None  # None if npusim cannot run it
 
 
 Node = Stream | CpuOperator
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """How Vela was run, as far as that is known."""
+
+    version: str | None = None
+    flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +135,9 @@ class Program:
     outputs: tuple[Tensor, ...]
     variables: tuple[Tensor, ...] = ()  # state, which lasts from one run to the next
     memory_mode: str | None = None  # Vela's name for it, where the file or the compilation says
+    setup: tuple[Node, ...] = ()  # runs once after each reset, to give the variables their first values
+    container: str = "built"  # the kind of file that it was read from
+    compilation: Compilation = Compilation()
 
     @property
     def streams(self) -> tuple[Stream, ...]:
@@ -107,7 +145,9 @@ class Program:
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:
+        nodes = (*self.nodes, *self.setup)
         tensors = [*self.inputs, *self.outputs, *self.variables]
-        tensors += (tensor for node in self.nodes for tensor in (*node.inputs, *node.outputs))
-        regions = (extent.buffer for stream in self.streams for extent in stream.regions.values())
+        tensors += (tensor for node in nodes for tensor in (*node.inputs, *node.outputs))
+        streams = (node for node in nodes if isinstance(node, Stream))
+        regions = (extent.buffer for stream in streams for extent in stream.regions.values())
         return tuple(dict.fromkeys([*regions, *(tensor.buffer for tensor in tensors)]))

@@ -1,0 +1,59 @@
+"""Vela's debug database, which says what source operator each command came from."""
+
+import csv
+import io
+import warnings
+from collections import defaultdict
+from dataclasses import replace
+from xml.etree import ElementTree
+
+from npusim.formats.limits import parsing
+from npusim.program import Layer, Node, Program, Stream
+
+_OPERATION_CODES = range(0x2, 0x11)  # NPU_OP_CONV to NPU_OP_DMA_START, in every family
+
+Layers = dict[int, Layer]
+
+
+def with_layers(program: Program, database: bytes) -> Program:
+    """The program with its streams' layers named, unless the database is that of another build."""
+    unclaimed = _read_layers(database)
+
+    def named(node: Node) -> Node:
+        if isinstance(node, Stream):
+            for i, layers in enumerate(unclaimed):
+                if _describes(layers, node):
+                    return replace(node, layers=unclaimed.pop(i))
+        return node
+
+    result = replace(program, nodes=tuple(map(named, program.nodes)), setup=tuple(map(named, program.setup)))
+    if unclaimed:
+        warnings.warn(f"the debug database beside {program.name} is of another build; ignored", stacklevel=3)
+        return program
+    return result
+
+
+def _describes(layers: Layers, stream: Stream) -> bool:
+    return all(int.from_bytes(stream.commands[at : at + 2], "little") in _OPERATION_CODES for at in layers)
+
+
+def _read_layers(database: bytes) -> list[Layers]:
+    """For each stream, the layer at each offset."""
+    with parsing("the debug database", ElementTree.ParseError, csv.Error):
+        tables = {table.get("name"): table.text or "" for table in ElementTree.fromstring(database)}
+
+        def rows(table: str) -> "csv.DictReader[str]":
+            return csv.DictReader(io.StringIO(tables.get(table, "").strip()))
+
+        # A source operator may become several; the last of them writes its output.
+        names = {row["source_id"]: row["name"] for row in rows("perf") if row["name"] != "<unnamed>"}
+        sources = {}
+        for row in rows("source"):
+            name = names.get(row["id"]) or f"{row['operator']}_{row['ext_key']}"
+            sources[row["id"]] = Layer(int(row["id"]), name, row["operator"])
+        origins = {row["id"]: sources.get(row["source_id"]) for row in rows("optimised")}
+        streams: dict[str, Layers] = defaultdict(dict)
+        for row in rows("queue"):
+            if layer := origins.get(row["optimised_id"]):
+                streams[row["cmdstream_id"]][int(row["offset"])] = layer
+        return list(streams.values())

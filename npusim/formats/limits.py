@@ -1,0 +1,64 @@
+"""How much a file may ask for, and what becomes of one that is damaged."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from npusim.errors import FormatError, NpusimError
+from npusim.program import Program, Stream
+
+MAX_FILE_BYTES = 1 << 30
+MAX_MEMORY_BYTES = 1 << 30  # all regions and tensors of a program together
+MAX_STREAM_BYTES = 1 << 24  # the hardware's own limit
+MAX_ENTRIES = 100_000  # tensors or operators in a container
+MAX_RANK = 8
+
+
+def require_within(what: str, amount: int, limit: int) -> int:
+    if not 0 <= amount <= limit:
+        raise FormatError(f"{what} is {amount:,}, and npusim takes 0 to {limit:,}; is the file damaged?")
+    return amount
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise FormatError(f"cannot read {path}: it is not a regular file")
+        require_within(f"the size of {path}", path.stat().st_size, MAX_FILE_BYTES)
+        return path.read_bytes()
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror}") from error
+
+
+@contextmanager
+def parsing(what: str, *also: type[Exception]) -> Iterator[None]:
+    """Report the errors that come of following a bad offset, length or index as what they are."""
+    try:
+        yield
+    except NpusimError:
+        raise
+    except (struct.error, LookupError, TypeError, ValueError, OverflowError, RecursionError, *also) as error:
+        raise FormatError(f"{what} is cut short or damaged ({error})") from error
+
+
+def require_sound(program: Program) -> Program:
+    """Refuse a program that is too large, or that has a tensor outside its memory. Nothing is allocated."""
+    for buffer in program.buffers:
+        require_within(f"the size of the {buffer.purpose.value}", buffer.size, MAX_MEMORY_BYTES)
+    require_within("the memory needed", sum(buffer.size for buffer in program.buffers), MAX_MEMORY_BYTES)
+    tensors = [*program.inputs, *program.outputs, *program.variables]
+    for node in (*program.setup, *program.nodes):
+        tensors += (*node.inputs, *node.outputs)
+        if isinstance(node, Stream) and node.npu != program.npu:
+            raise FormatError(f"it has streams for both {program.npu} and {node.npu}")
+    for tensor in tensors:
+        require_within(f"the rank of {tensor.name!r}", len(tensor.shape), MAX_RANK)
+        for size in tensor.shape:
+            require_within(f"a dimension of {tensor.name!r}", size, MAX_MEMORY_BYTES)
+        if tensor.offset < 0 or tensor.offset + tensor.nbytes > tensor.buffer.size:
+            raise FormatError(
+                f"tensor {tensor.name!r} takes {tensor.nbytes} bytes at offset {tensor.offset},"
+                f" in a region of {tensor.buffer.size}"
+            )
+    return program

@@ -1,0 +1,114 @@
+"""The driver payload: a command stream behind a COP1 or COP2 header. Every container holds these."""
+
+import struct
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+from npusim import isa
+from npusim.errors import FormatError, StreamError, UsageError
+from npusim.formats.limits import MAX_STREAM_BYTES, parsing, require_within
+from npusim.hardware.npu import NPUS, Npu
+from npusim.operations import Wait
+from npusim.program import DriverHeader
+
+CONSTANTS, ARENA, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)  # the regions, as Vela numbers them
+REGIONS = 8
+ALIGNMENT = 16
+
+_COP2_STREAM = 1
+_COP2_LOCAL_ADDRESSING = 2
+
+
+class _Action(IntEnum):
+    CONFIG = 1
+    STREAM = 2
+    PADDING = 5
+
+
+class Payload(NamedTuple):
+    header: DriverHeader
+    commands: bytes
+    npu: Npu
+
+    def reach(self, region: int) -> int:
+        """How many bytes of a region the stream uses, for containers that do not say."""
+        try:
+            operations = isa.decode(self.commands, self.npu)
+        except StreamError:
+            return 0  # it is reported when the stream is used, and can still be disassembled
+        accesses = (access for op in operations if not isinstance(op, Wait) for access in op.accesses())
+        return max(
+            (access.ranges.hull[1] for access in accesses if access.ranges.region == region), default=0
+        )
+
+
+def is_payload(data: bytes) -> bool:
+    return data[:4] in (b"COP1", b"COP2")
+
+
+def read_payload(data: bytes, npu: Npu | None) -> Payload:
+    """`npu` is used only if the payload does not name one."""
+    if not is_payload(data):
+        raise FormatError(f"the driver payload starts with {data[:4]!r}, not with COP1 or COP2")
+    with parsing("the driver payload"):
+        streams = list(_cop1_streams(data) if data.startswith(b"COP1") else _cop2_streams(data))
+    if len(streams) != 1:
+        raise FormatError(f"the driver payload holds {len(streams)} command streams, and should hold one")
+    header, commands = streams[0]
+    if header.config is not None:
+        npu = _configured_npu(header.config)
+    if npu is None:
+        raise UsageError("the payload does not say which NPU it is for; name one with --npu")
+    return Payload(header, commands, npu)
+
+
+def _cop1_streams(data: bytes) -> Iterator[tuple[DriverHeader, bytes]]:
+    header, at = DriverHeader(), 4
+    while at < len(data):
+        action, extra, parameter = struct.unpack_from("<BBH", data, at)
+        at += 4
+        if action == _Action.CONFIG:
+            config, architecture = struct.unpack_from("<II", data, at)
+            header = DriverHeader("COP1", config, _version(architecture))
+            at += 8
+        elif action == _Action.STREAM:
+            length = 4 * (extra << 16 | parameter)
+            yield header, _commands(data, at, length)
+            at += length
+        elif action != _Action.PADDING:
+            raise FormatError(f"the driver payload has the unknown action {action} at byte {at - 4}")
+
+
+def _cop2_streams(data: bytes) -> Iterator[tuple[DriverHeader, bytes]]:
+    major, minor, length = struct.unpack_from("<HHQ", data, 4)
+    if major != 1:
+        raise FormatError(f"the driver payload is COP2 version {major}.{minor}; npusim reads version 1")
+    at, end = 16, 16 + length
+    while at < end:
+        kind, size, metadata, config, architecture, addressing = struct.unpack_from("<III12xIII", data, at)
+        if kind != _COP2_STREAM:
+            raise FormatError(f"the driver payload has the unknown entry type {kind} at byte {at}")
+        header = DriverHeader("COP2", config, _version(architecture), addressing == _COP2_LOCAL_ADDRESSING)
+        yield header, _commands(data, at + 12 + metadata, size - 4 - metadata)
+        at += 8 + size
+
+
+def _commands(data: bytes, start: int, length: int) -> bytes:
+    require_within("the command stream's size", length, MAX_STREAM_BYTES)
+    commands = data[start : start + length]
+    if len(commands) < length:
+        raise FormatError(f"the driver payload is cut short: {len(commands)} of {length} bytes of commands")
+    return commands
+
+
+def _version(word: int) -> tuple[int, int, int]:
+    return word >> 28, word >> 20 & 0xFF, word >> 16 & 0xF
+
+
+def _configured_npu(config: int) -> Npu:
+    product, macs = config >> 28, 1 << (config & 0xF)
+    for npu in NPUS.values():
+        if (npu.family.value, npu.macs) == (product, macs):
+            return npu
+    raise FormatError(f"the config word {config:#010x} names no known NPU (product {product}, {macs} MACs)")

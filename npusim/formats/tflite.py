@@ -1,0 +1,157 @@
+"""The .tflite flatbuffer, through LiteRT's schema."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
+
+from npusim.errors import FormatError
+from npusim.formats.limits import MAX_ENTRIES, parsing, require_within
+from npusim.operations import DType
+
+NPU_OPERATOR = "ethos-u"
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {code: name for name, code in vars(enumeration).items() if name.isupper()}
+
+
+_OPERATORS = _names(schema.BuiltinOperator)
+_TYPES = _names(schema.TensorType)
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    shape: tuple[int, ...]
+    type: str
+    scale: float | None  # None unless one scale holds for the whole tensor
+    zero_point: int
+    content: bytes  # empty unless it is a constant
+    is_variable: bool
+
+    @property
+    def dtype(self) -> DType:
+        if not self.type.endswith(("8", "16", "32", "64", "BOOL")) or self.type == "BFLOAT16":
+            raise FormatError(f"tensor {self.name!r} has the type {self.type}, which npusim cannot hold")
+        return np.dtype(self.type.lower())
+
+
+@dataclass(frozen=True)
+class OperatorInfo:
+    name: str
+    inputs: tuple[int, ...]  # -1 for one that is left out
+    outputs: tuple[int, ...]
+    options: Any
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    tensors: tuple[TensorInfo, ...]
+    operators: tuple[OperatorInfo, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    subgraphs: tuple[Subgraph, ...]
+    metadata: dict[str, bytes]
+
+
+def is_tflite(data: bytes) -> bool:
+    return data[4:8] == b"TFL3"
+
+
+def is_compiled(data: bytes) -> bool:
+    """Whether Vela wrote this file, even if it left every operator on the CPU."""
+    with parsing("the .tflite file"):
+        model = schema.Model.GetRootAs(data)
+        codes = (model.OperatorCodes(i).CustomCode() for i in range(model.OperatorCodesLength()))
+        return NPU_OPERATOR.encode() in codes or _text(model.Description()).startswith("Vela ")
+
+
+def unpack(data: bytes) -> Any:
+    """The file as the schema's objects, which can be edited and packed again."""
+    root = schema.Model.GetRootAs(data)
+    graphs = map(
+        root.Subgraphs, range(require_within("the subgraph count", root.SubgraphsLength(), MAX_ENTRIES))
+    )
+    entries = sum(graph.TensorsLength() + graph.OperatorsLength() for graph in graphs)
+    require_within("the count of tensors and operators", entries, MAX_ENTRIES)
+    model = schema.ModelT.InitFromObj(root)
+    for buffer in model.buffers:
+        if buffer.offset > 1:  # the data lies after the flatbuffer
+            buffer.data = np.frombuffer(data, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    for graph in model.subgraphs:
+        for operator in graph.operators or ():
+            if model.operatorCodes[operator.opcodeIndex].customCode == b"TFLite_Detection_PostProcess":
+                _shape_detections(operator, graph.tensors)
+    return model
+
+
+def read_model(data: bytes) -> Model:
+    with parsing("the .tflite file", AttributeError):
+        model = unpack(data)
+        contents = [b"" if buffer.data is None else buffer.data.tobytes() for buffer in model.buffers]
+        names = [_operator_name(code) for code in model.operatorCodes or ()]
+        subgraphs = tuple(
+            Subgraph(
+                tuple(_tensor(i, tensor, contents) for i, tensor in enumerate(graph.tensors or ())),
+                tuple(
+                    OperatorInfo(
+                        names[op.opcodeIndex], _ints(op.inputs), _ints(op.outputs), op.builtinOptions
+                    )
+                    for op in graph.operators or ()
+                ),
+                _ints(graph.inputs),
+                _ints(graph.outputs),
+            )
+            for graph in model.subgraphs
+        )
+        if not subgraphs:
+            raise FormatError("the .tflite file has no graph")
+        return Model(subgraphs, {_text(entry.name): contents[entry.buffer] for entry in model.metadata or ()})
+
+
+def _tensor(index: int, tensor: Any, contents: list[bytes]) -> TensorInfo:
+    scales = zero_points = None
+    if tensor.quantization:
+        scales, zero_points = tensor.quantization.scale, tensor.quantization.zeroPoint
+    uniform = scales is not None and len(scales) == 1
+    name = _text(tensor.name)
+    return TensorInfo(
+        name if name not in ("", "<unnamed>") else f"tensor_{index}",
+        _ints(tensor.shape),
+        _TYPES[tensor.type],
+        float(scales[0]) if scales is not None and uniform else None,
+        int(zero_points[0]) if zero_points is not None and len(zero_points) and uniform else 0,
+        contents[tensor.buffer],
+        bool(tensor.isVariable),
+    )
+
+
+def _operator_name(code: Any) -> str:
+    builtin = max(code.builtinCode, code.deprecatedBuiltinCode)
+    if builtin == schema.BuiltinOperator.CUSTOM:
+        return _text(code.customCode)
+    return _OPERATORS.get(builtin, f"BUILTIN_{builtin}")
+
+
+def _shape_detections(operator: Any, tensors: list[Any]) -> None:
+    """Converters leave these outputs without shapes, which follow from the operator's options."""
+    options = flexbuffers.GetRoot(operator.customOptions.tobytes()).AsMap
+    count = options["max_detections"].AsInt * options["max_classes_per_detection"].AsInt
+    for index, shape in zip(operator.outputs, ([1, count, 4], [1, count], [1, count], [1]), strict=True):
+        tensors[index].shape = np.array(shape, np.int32)
+
+
+def _ints(vector: Any) -> tuple[int, ...]:
+    return () if vector is None else tuple(vector.tolist())
+
+
+def _text(string: bytes | None) -> str:
+    return (string or b"").decode(errors="replace")
