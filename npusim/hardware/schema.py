@@ -28,6 +28,12 @@ class MemoryMode(StrEnum):
     def _missing_(cls, value: object) -> "MemoryMode | None":
         return {mode.lower(): mode for mode in cls}.get(str(value).strip().lower())
 
+    def port(self, purpose: str) -> PortName:
+        """Where a buffer lives, given the value of its `Purpose`. Commands are constants."""
+        if self is MemoryMode.SRAM_ONLY or purpose == "fast scratch":
+            return "sram"
+        return "ext" if purpose == "constants" or self is MemoryMode.DEDICATED_SRAM else "sram"
+
     @staticmethod
     def usual(npu: Npu) -> "MemoryMode":
         """What Vela and the evaluation kit choose."""

@@ -20,6 +20,7 @@ __all__ = [
     "MemoryMode",
     "PortName",
     "System",
+    "choose_system",
     "default_preset",
     "presets",
     "resolve_system",
@@ -40,13 +41,13 @@ def default_preset(npu: Npu) -> str:
     return f"{npu.family.name.lower()}-high-end"
 
 
-def resolve_system(
+def choose_system(
     npu: Npu | str,
     system: System | StrPath | None = None,
     memory_mode: str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> System:
-    """A System with a memory mode, whose `assumed` tells what was left to defaults.
+    """The system as the user chose it, which may leave the memory mode open.
 
     `system` is a preset's name, a TOML file, or `vela.ini:SYSTEM_CONFIG`. `overrides` have the last word.
     """
@@ -54,10 +55,24 @@ def resolve_system(
     if not isinstance(system, System):
         system = _default(npu) if system is None else _read(npu, str(system))
     changes = ({"memory_mode": memory_mode} if memory_mode else {}) | dict(overrides or {})
-    system = system.replace(changes) if changes else system
+    return system.replace(changes) if changes else system
+
+
+def resolve_system(
+    npu: Npu | str,
+    system: System | StrPath | None = None,
+    memory_mode: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    compiled_for: str | None = None,
+) -> System:
+    """As `choose_system`, but an open memory mode becomes the model's, or else the NPU's usual one."""
+    system = choose_system(npu, system, memory_mode, overrides)
     if system.memory_mode:
         return system
-    mode = MemoryMode.usual(npu)
+    if compiled_for:
+        return system.replace({"memory_mode": compiled_for})
+    mode = MemoryMode.usual(find_npu(npu))
     return _assuming(system, f"memory mode {mode}, the usual one for {npu}", memory_mode=mode)
 
 
