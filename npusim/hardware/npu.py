@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from npusim.errors import UsageError
+from npusim.geometry import Shape4D
 
 
 class Family(Enum):
@@ -19,6 +20,7 @@ class Npu:
     family: Family
     macs: int  # 8-bit multiply-accumulates per cycle
     internal_bytes: int  # what a DMA can reach inside the NPU: one core's SHRAM, or U85's table memory
+    microblocks: tuple[Shape4D, ...]  # the OFM shapes that one core's MAC array can work on at once
     cores: int = 1
     weight_decoders: int = 1
 
@@ -34,21 +36,25 @@ class Npu:
         return self.name
 
 
+def _shapes(*shapes: tuple[int, int, int]) -> tuple[Shape4D, ...]:
+    return tuple(Shape4D(1, *shape) for shape in shapes)
+
+
 KIB = 1024
 NPUS = {
     npu.name: npu
     for npu in (
-        Npu(Family.U55, 32, 16 * KIB),
-        Npu(Family.U55, 64, 16 * KIB),
-        Npu(Family.U55, 128, 24 * KIB),
-        Npu(Family.U55, 256, 48 * KIB),
-        Npu(Family.U65, 256, 48 * KIB),
-        Npu(Family.U65, 512, 48 * KIB, cores=2, weight_decoders=2),
-        Npu(Family.U85, 128, 2 * KIB),
-        Npu(Family.U85, 256, 2 * KIB),
-        Npu(Family.U85, 512, 2 * KIB, weight_decoders=2),
-        Npu(Family.U85, 1024, 2 * KIB, weight_decoders=4),
-        Npu(Family.U85, 2048, 2 * KIB, weight_decoders=4),
+        Npu(Family.U55, 32, 16 * KIB, _shapes((1, 1, 4))),
+        Npu(Family.U55, 64, 16 * KIB, _shapes((1, 1, 8))),
+        Npu(Family.U55, 128, 24 * KIB, _shapes((1, 2, 8))),
+        Npu(Family.U55, 256, 48 * KIB, _shapes((2, 2, 8))),
+        Npu(Family.U65, 256, 48 * KIB, _shapes((2, 2, 8))),
+        Npu(Family.U65, 512, 48 * KIB, _shapes((2, 2, 8)), cores=2, weight_decoders=2),
+        Npu(Family.U85, 128, 2 * KIB, _shapes((1, 2, 8), (1, 1, 16))),
+        Npu(Family.U85, 256, 2 * KIB, _shapes((1, 2, 16), (1, 4, 8), (2, 2, 8))),
+        Npu(Family.U85, 512, 2 * KIB, _shapes((2, 2, 16), (1, 4, 16)), weight_decoders=2),
+        Npu(Family.U85, 1024, 2 * KIB, _shapes((2, 2, 32), (1, 4, 32), (2, 4, 16)), weight_decoders=4),
+        Npu(Family.U85, 2048, 2 * KIB, _shapes((2, 2, 64), (1, 4, 64), (4, 4, 16)), weight_decoders=4),
     )
 }
 

@@ -100,6 +100,14 @@ class Access(NamedTuple):
     writes: bool = False
 
 
+class Shram(NamedTuple):
+    """How a U55 or U65 operation divides the shared buffer, in 1 KiB banks. A part it lacks is None."""
+
+    ifm_end: int
+    ifm2_start: int | None = None
+    accumulator_start: int | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Kernel:
     """A kernel operation. It computes `shape` one `block` at a time."""
@@ -119,6 +127,8 @@ class Kernel:
     accumulator_bits: int = 32
     start: Start = Start.ZERO
     blockdep: int = 0
+    shram: Shram | None = None
+    unset: tuple[str, ...] = ()  # registers that it needs and the stream never wrote; they read as 0
 
     @property
     def box(self) -> Box:
@@ -205,6 +215,7 @@ class Dma:
     source: Ranges
     destination: Ranges
     indices: Indices | None = None
+    unset: tuple[str, ...] = ()
 
     def accesses(self) -> Iterator[Access]:
         """On an indexed side, every range that an index up to the limit could select."""

@@ -1,0 +1,232 @@
+"""From registers to operations: the part that all families share.
+
+Registers keep stale values, so each operation reads only those that it needs.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from npusim.errors import StreamError
+from npusim.geometry import Resize, Shape4D, Slide, Upscale, Window
+from npusim.hardware.npu import Npu
+from npusim.isa.encoding import CommandSet, sign_extend
+from npusim.isa.registers import Registers
+from npusim.operations import (
+    BRICK,
+    INTERNAL,
+    Dma,
+    DType,
+    FeatureMap,
+    Function,
+    Kernel,
+    Layout,
+    Lookup,
+    Operation,
+    Queue,
+    Ranges,
+    Table,
+    Tile,
+    Traversal,
+    Wait,
+)
+
+DTYPES = {
+    (signed, f"B{8 * size}"): np.dtype(f"{'ui'[signed]}{size}") for signed in (0, 1) for size in (1, 2, 4, 8)
+}
+POOLS = {
+    "MAX": Function.MAX_POOL,
+    "MIN": Function.MIN_POOL,
+    "SUM": Function.SUM_POOL,
+    "AVERAGE": Function.AVERAGE_POOL,
+    "REDUCE_SUM": Function.REDUCE_SUM,
+    "ARGMAX_X": Function.ARGMAX_X,
+    "ARGMAX_Y": Function.ARGMAX_Y,
+    "NONE": Function.NOTHING,
+}
+ELEMENTWISE = {function.name: function for function in Function if function.is_elementwise} | {
+    "LRELU": Function.SELECT_SIGN,
+    "CMP_EQ": Function.EQUAL,
+    "CMP_NE": Function.NOT_EQUAL,
+    "CMP_GE": Function.GREATER_EQUAL,
+    "CMP_GT": Function.GREATER,
+}
+UNARY = (Function.ABS, Function.CLZ, Function.NOT)
+WAITS = {"OP_KERNEL_WAIT": Queue.KERNEL, "OP_DMA_WAIT": Queue.DMA}
+WEIGHT_STREAMS = ("WEIGHT", "WEIGHT1", "WEIGHT2", "WEIGHT3")
+TABLE_MEMORY = 2048  # bytes, at the end of the internal region
+_NO_EFFECT = ("OP_STOP", "OP_IRQ", "OP_PMU_MASK")
+
+
+class Decoder(ABC):
+    """Walks one stream, keeping its registers."""
+
+    commands: ClassVar[CommandSet]
+
+    def __init__(self, npu: Npu) -> None:
+        self.npu = npu
+        self.registers = Registers(self.commands)
+        self.offset = 0  # of the action being decoded
+
+    def operations(self, stream: bytes) -> Iterator[Operation]:
+        seen: dict[int, tuple[bool, Any]] = {}  # most commands repeat an earlier one
+        registers = self.registers
+        for offset, command, operand in self.commands.parse(stream):
+            key = operand << 16 | command.code
+            if key not in seen:
+                seen[key] = command.is_action, command.decode(operand, offset)
+            is_action, value = seen[key]
+            if not is_action:
+                registers[command.name] = value
+            elif command.name not in _NO_EFFECT:
+                self.offset = offset
+                yield self._operation(command.name, value)
+
+    def _operation(self, action: str, mode: Any) -> Operation:
+        if action in WAITS:
+            return Wait(self.offset, WAITS[action], mode)
+        if action == "OP_DMA_START":
+            return self.dma()
+        if action == "OP_ELEMENTWISE":
+            if self.registers["IFM_UPSCALE"] != "NONE":
+                raise self.unknown("an elementwise operation with upscaling")
+            return self.elementwise(ELEMENTWISE[mode])
+        return self.windowed(action, mode)
+
+    @abstractmethod
+    def dma(self) -> Dma: ...
+
+    @abstractmethod
+    def elementwise(self, function: Function) -> Kernel: ...
+
+    @abstractmethod
+    def windowed(self, action: str, mode: Any) -> Kernel:
+        """Any kernel operation that is not elementwise."""
+
+    def error(self, message: str) -> StreamError:
+        if unset := self.registers.take_unset():
+            message += f" (never set: {', '.join(unset)})"
+        return StreamError(message, self.offset)
+
+    def unknown(self, what: str) -> StreamError:
+        return self.error(f"{what} is not supported: what the {self.npu} does with it is not known")
+
+    def extent(self, prefix: str) -> Shape4D:
+        """The shape in the OFM or OFM_BLK registers."""
+        r = self.registers
+        return Shape4D(
+            1, r[prefix + "_HEIGHT_M1"] + 1, r[prefix + "_WIDTH_M1"] + 1, r[prefix + "_DEPTH_M1"] + 1
+        )
+
+    def dtype(self, name: str) -> DType:
+        precision = self.registers[name + "_PRECISION"]
+        return DTYPES[precision.signed, precision.precision]
+
+    def value(self, register: str, dtype: DType) -> int:
+        """A 16-bit zero point, limit or scalar, which is signed if its tensor is."""
+        bits: int = self.registers[register]
+        return sign_extend(bits, 16) if dtype.kind == "i" else bits
+
+    def clamp(self, dtype: DType) -> tuple[int, int]:
+        low, high = self.value("ACTIVATION_MIN", dtype), self.value("ACTIVATION_MAX", dtype)
+        if low > high:
+            raise self.error(f"ACTIVATION_MIN is {low}, which is above ACTIVATION_MAX of {high}")
+        return low, high
+
+    def feature_map(self, name: str, shape: Shape4D) -> FeatureMap:
+        r, dtype = self.registers, self.dtype(name)
+        brick = BRICK * dtype.itemsize
+        if r[name + "_PRECISION"].layout == "NHWC":
+            layout, stride_x, stride_c = Layout.NHWC, r[name + "_STRIDE_X"], brick
+        else:
+            layout, stride_x, stride_c = Layout.NHCWB16, brick, r[name + "_STRIDE_C"]
+        tiles = self._tiles(name, shape)
+        return FeatureMap(
+            r[name + "_REGION"], shape, dtype, layout, tiles, r[name + "_STRIDE_Y"], stride_x, stride_c
+        )
+
+    def _tiles(self, name: str, shape: Shape4D) -> tuple[Tile, ...]:
+        """Tiles 0 and 2 make up the left column, and 1 and 3 the right. Those with no pixels are left out."""
+        r, tiles = self.registers, []
+        middle = min(r[name + "_WIDTH0_M1"] + 1, shape.w)
+        for side, columns in enumerate(((0, middle), (middle, shape.w))):
+            if columns[0] < columns[1]:
+                split = min(r[f"{name}_HEIGHT{side}_M1"] + 1, shape.h)
+                tiles.append(Tile((0, split), columns, r[f"{name}_BASE{side}"]))
+                if split < shape.h:
+                    tiles.append(Tile((split, shape.h), columns, r[f"{name}_BASE{side + 2}"]))
+        return tuple(tiles)
+
+    def window(self) -> Window:
+        r, k = self.registers, self.registers["KERNEL_STRIDE"]
+        if k.decomposition != "8X8":
+            raise self.unknown("4x4 kernel decomposition")
+        return Window(
+            self._slide(
+                "HEIGHT", 1 + k.y_low + 2 * k.y_high, 1 + k.y_dilated, r["IFM_PAD_TOP"], r["IFM_PAD_BOTTOM"]
+            ),
+            self._slide(
+                "WIDTH", 1 + k.x_low + 2 * k.x_high, 1 + k.x_dilated, r["IFM_PAD_LEFT"], r["IFM_PAD_RIGHT"]
+            ),
+        )
+
+    def _slide(self, axis: str, stride: int, dilation: int, before: int, after: int) -> Slide:
+        span = self.registers[f"KERNEL_{axis}_M1"]  # already dilated
+        if span % dilation:
+            raise self.error(f"a dilated kernel cannot have the even {axis.lower()} {span + 1}")
+        return Slide(
+            span // dilation + 1, stride, dilation, before, after, Upscale[self.registers["IFM_UPSCALE"]]
+        )
+
+    def ifm_shape(self, function: Function, motion: Window | Resize, result: Shape4D) -> Shape4D:
+        height, width = motion.y.input_size(result.h), motion.x.input_size(result.w)
+        if height < 1 or width < 1:
+            raise self.error(f"the padding leaves an IFM of {height}x{width} pixels for an OFM of {result}")
+        if function is Function.REDUCE_SUM and result.c != 1:
+            raise self.error(f"REDUCE_SUM gives one channel, but the OFM has {result.c}")
+        depth = self.registers["IFM_DEPTH_M1"] + 1 if function.reduces_depth else result.c
+        return Shape4D(1, height, width, depth)
+
+    def traversal(self, function: Function) -> Traversal:
+        if function is Function.DEPTHWISE:
+            return Traversal.DEPTHWISE
+        return Traversal.PART_KERNEL if self.registers["KERNEL_STRIDE"].part_kernel else Traversal.DEPTH_FIRST
+
+    def streams(self, *names: str) -> tuple[Ranges, ...]:
+        """Weight or scale streams, which all lie in the region of the first."""
+        r = self.registers
+        return tuple(
+            Ranges(r[names[0] + "_REGION"], r[name + "_BASE"], r[name + "_LENGTH"]) for name in names
+        )
+
+    def table(self, lookup: Lookup, start: int, index_type: DType, entry_type: DType) -> Table:
+        """The table that begins `start` bytes into the table memory."""
+        size = table_bytes(lookup, entry_type)
+        if start + size > TABLE_MEMORY:
+            raise self.error(
+                f"a table of {size} bytes at byte {start} overruns the {TABLE_MEMORY} of table memory"
+            )
+        entries = Ranges(INTERNAL, self.npu.internal_bytes - TABLE_MEMORY + start, size)
+        return Table(lookup, entries, entry_type, -128 if index_type == np.int8 else 0)
+
+    def dma_counts(self, stride_mode: str) -> tuple[int, ...]:
+        """How often a DMA repeats its length along each further dimension, innermost first."""
+        counts = tuple(self.registers[f"DMA0_SIZE{axis}"] for axis in range(int(stride_mode[0]) - 1))
+        if 0 in counts or self.registers["DMA0_LEN"] == 0:
+            raise self.unknown("a DMA of no bytes")
+        return counts
+
+    def dma_side(self, side: str, repeats: tuple[tuple[int, int], ...]) -> Ranges:
+        r, place = self.registers, self.registers[f"DMA0_{side}_REGION"]
+        return Ranges(INTERNAL if place.internal else place.region, r[f"DMA0_{side}"], r["DMA0_LEN"], repeats)
+
+
+def table_bytes(lookup: Lookup, entry_type: DType) -> int:
+    return 256 * entry_type.itemsize if lookup is Lookup.DIRECT else TABLE_MEMORY
+
+
+def broadcast(shape: Shape4D, h: bool, w: bool, c: bool) -> Shape4D:
+    """The shape of an operand that is repeated along these axes to fill `shape`."""
+    return Shape4D(1, 1 if h else shape.h, 1 if w else shape.w, 1 if c else shape.c)
