@@ -174,18 +174,17 @@ def weight_order(kernel: Kernel, npu: Npu) -> WeightOrder:
     gap, run = 0, 16 if sparse else 8
     match traversal:
         case Traversal.DEPTHWISE:
-            ifm_block = ifm_slice = run = 1
+            ifm_slice = run = 1
             group = 10 if u85 else 4
             if u85 and (wide or npu.macs > 256):
                 gap = 2 if npu.macs <= 512 else 6
         case Traversal.PART_KERNEL if u85:
-            ifm_block, ifm_slice = 16, 8 if wide and not sparse else 16
+            ifm_slice = 8 if wide and not sparse else 16
             group = 10 if wide or sparse else 5
         case Traversal.PART_KERNEL:
-            ifm_block, ifm_slice, group = 16, 8, 2 if wide else 4
+            ifm_slice, group = 8, 2 if wide else 4
         case Traversal.DEPTH_FIRST:
-            ifm_block = ifm_slice = kernel.ifm_block_depth if u85 else 16 if wide else 32
-            group = 1
+            ifm_slice, group = kernel.ifm_block_depth, 1
     y, x = kernel.window.y, kernel.window.x
     phases = (1, 1) if traversal is Traversal.DEPTH_FIRST else (y.stride, x.stride)
     taps = Taps((y.taps, x.taps), (_sub_kernel(y), _sub_kernel(x)), group, gap, phases if u85 else None)
@@ -194,10 +193,10 @@ def weight_order(kernel: Kernel, npu: Npu) -> WeightOrder:
         ifm_depth=1 if traversal is Traversal.DEPTHWISE else kernel.ifm.source.shape.c,
         taps=taps,
         ofm_block=kernel.block.c,
-        ifm_block=ifm_block,
+        ifm_block=kernel.ifm_block_depth or 1,
         ifm_slice=ifm_slice,
         run=run,
-        lanes=kernel.microblock.c // npu.weight_decoders if u85 else 4 if npu.macs == 32 else 8,
+        lanes=kernel.microblock.c * npu.cores // npu.weight_decoders,
         streams=npu.weight_decoders,
         deal=4 if u85 else 1,
         lockstep=u85,
