@@ -67,7 +67,7 @@ class _Graph:
     def __init__(self, data: bytes, model: Model, npu: Npu | None) -> None:
         self.data, self.model, self.npu = data, model, npu
         self.setup: list[Node] = []
-        self.offsets = _planned_offsets(model)
+        self.offsets = _planned_offsets(model) if any(self._npu_operators()) else {}
         self.arena = self._arena()
         self.fast_scratch = Buffer(Purpose.FAST_SCRATCH, max(self._operand_sizes(FAST_SCRATCH), default=0))
         self.tensors: dict[Key, Tensor] = {}
