@@ -12,7 +12,7 @@ import typer
 from npusim.cli.groups import with_option_groups
 from npusim.errors import HazardError, NpusimError
 
-COMMANDS = ("info",)
+COMMANDS = ("info", "disasm")
 
 FINDING, BAD_INPUT, BROKEN_PIPE = 1, 2, 141  # exit statuses; typer gives Ctrl-C its 130
 

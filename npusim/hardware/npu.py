@@ -6,6 +6,10 @@ from enum import Enum
 from npusim.errors import UsageError
 from npusim.geometry import Shape4D
 
+KIB = 1024
+TABLE_MEMORY = 2 * KIB
+TABLE_SLOT = 256  # bytes: the smallest table, and the alignment of all
+
 
 class Family(Enum):
     """The value is the product number in a payload's config word."""
@@ -32,6 +36,24 @@ class Npu:
     def beat_bytes(self) -> int:
         return 8 if self.family is Family.U55 else 16
 
+    @property
+    def outstanding_kernels(self) -> int:
+        """How many kernel operations can be unfinished before the command parser stalls."""
+        return 2
+
+    @property
+    def outstanding_dmas(self) -> int:
+        return {Family.U55: 1, Family.U65: 2, Family.U85: 4}[self.family]
+
+    @property
+    def max_blockdep(self) -> int:
+        return 7 if self.family is Family.U85 else 3
+
+    @property
+    def table_address(self) -> int:
+        """Where the table memory begins in the internal region."""
+        return self.internal_bytes - TABLE_MEMORY
+
     def __str__(self) -> str:
         return self.name
 
@@ -40,7 +62,6 @@ def _shapes(*shapes: tuple[int, int, int]) -> tuple[Shape4D, ...]:
     return tuple(Shape4D(1, *shape) for shape in shapes)
 
 
-KIB = 1024
 NPUS = {
     npu.name: npu
     for npu in (

@@ -1,14 +1,19 @@
 """Command streams: their encoding, and what they mean."""
 
+from collections.abc import Iterator
+
 from npusim.hardware.npu import Family, Npu
+from npusim.isa.assembler import assemble
+from npusim.isa.buffers import block_fault
 from npusim.isa.decoder import Decoder
+from npusim.isa.disassembly import Line, lines
 from npusim.isa.encoding import CommandSet
 from npusim.isa.limits import limited
-from npusim.isa.u55_decoder import U55Decoder
+from npusim.isa.u55_decoder import U55Decoder, ifm_block_depth
 from npusim.isa.u85_decoder import U85Decoder
 from npusim.operations import Operation
 
-__all__ = ["command_set", "decode"]
+__all__ = ["assemble", "block_fault", "command_set", "decode", "disassemble", "operations", "ifm_block_depth"]
 
 _DECODERS: dict[Family, type[Decoder]] = {
     Family.U55: U55Decoder,
@@ -21,6 +26,16 @@ def command_set(npu: Npu) -> CommandSet:
     return _DECODERS[npu.family].commands
 
 
+def operations(commands: bytes, npu: Npu) -> Iterator[Operation]:
+    """The operations of a stream, given without the driver's header, up to the first StreamError."""
+    return limited(_DECODERS[npu.family](npu).operations(commands))
+
+
 def decode(commands: bytes, npu: Npu) -> tuple[Operation, ...]:
-    """The operations of a stream, given without the driver's header. Raises StreamError."""
-    return tuple(limited(_DECODERS[npu.family](npu).operations(commands)))
+    """All of a stream's operations, or a StreamError."""
+    return tuple(operations(commands, npu))
+
+
+def disassemble(commands: bytes, npu: Npu) -> Iterator[Line]:
+    """A line for each command, up to the stop."""
+    return lines(commands, command_set(npu))

@@ -8,6 +8,7 @@ LENGTH = payload("length", 31, 0)
 SCALE_LENGTH = payload("length", 19, 0)
 REGION = parameter("region", 2, 0)
 VALUE = parameter("value", 15, 0)
+TENSOR_VALUE = parameter("bits", 15, 0)  # signed if its tensor is
 SHIFT = parameter("shift", 5, 0)
 
 SIGNED = flag("signed", 0)
@@ -53,11 +54,11 @@ COMMANDS = (
     short(0x103, "IFM_PAD_BOTTOM", parameter("value", 7, 0)),
     short(0x104, "IFM_DEPTH_M1", VALUE),
     short(0x107, "IFM_UPSCALE", parameter("mode", 1, 0, numbered("NONE", "NEAREST", "ZEROS"))),
-    short(0x109, "IFM_ZERO_POINT", VALUE),
+    short(0x109, "IFM_ZERO_POINT", TENSOR_VALUE),
     short(0x111, "OFM_WIDTH_M1", VALUE),
     short(0x112, "OFM_HEIGHT_M1", VALUE),
     short(0x113, "OFM_DEPTH_M1", VALUE),
-    short(0x118, "OFM_ZERO_POINT", VALUE),
+    short(0x118, "OFM_ZERO_POINT", TENSOR_VALUE),
     short(0x120, "KERNEL_WIDTH_M1", VALUE),
     short(0x121, "KERNEL_HEIGHT_M1", VALUE),
     short(
@@ -72,13 +73,13 @@ COMMANDS = (
         flag("x_high", 6),
         flag("y_high", 9),
     ),
-    short(0x126, "ACTIVATION_MIN", VALUE),
-    short(0x127, "ACTIVATION_MAX", VALUE),
+    short(0x126, "ACTIVATION_MIN", TENSOR_VALUE),
+    short(0x127, "ACTIVATION_MAX", TENSOR_VALUE),
     short(0x128, "WEIGHT_REGION", REGION),
     short(0x129, "SCALE_REGION", REGION),
     short(0x132, "DMA0_SIZE0", VALUE),
     short(0x133, "DMA0_SIZE1", VALUE),
-    short(0x189, "IFM2_ZERO_POINT", VALUE),
+    short(0x189, "IFM2_ZERO_POINT", TENSOR_VALUE),
     long(0x020, "WEIGHT_BASE", ADDRESS),
     long(0x021, "WEIGHT_LENGTH", LENGTH),
     long(0x022, "SCALE_BASE", ADDRESS),

@@ -11,7 +11,7 @@ import numpy as np
 
 from npusim.errors import StreamError
 from npusim.geometry import Resize, Shape4D, Slide, Upscale, Window
-from npusim.hardware.npu import Npu
+from npusim.hardware.npu import TABLE_MEMORY, Npu
 from npusim.isa.encoding import CommandSet, sign_extend
 from npusim.isa.registers import Registers
 from npusim.operations import (
@@ -56,7 +56,6 @@ ELEMENTWISE = {function.name: function for function in Function if function.is_e
 UNARY = (Function.ABS, Function.CLZ, Function.NOT)
 WAITS = {"OP_KERNEL_WAIT": Queue.KERNEL, "OP_DMA_WAIT": Queue.DMA}
 WEIGHT_STREAMS = ("WEIGHT", "WEIGHT1", "WEIGHT2", "WEIGHT3")
-TABLE_MEMORY = 2048  # bytes, at the end of the internal region
 _NO_EFFECT = ("OP_STOP", "OP_IRQ", "OP_PMU_MASK")
 
 
@@ -208,7 +207,7 @@ class Decoder(ABC):
             raise self.error(
                 f"a table of {size} bytes at byte {start} overruns the {TABLE_MEMORY} of table memory"
             )
-        entries = Ranges(INTERNAL, self.npu.internal_bytes - TABLE_MEMORY + start, size)
+        entries = Ranges(INTERNAL, self.npu.table_address + start, size)
         return Table(lookup, entries, entry_type, -128 if index_type == np.int8 else 0)
 
     def dma_counts(self, stride_mode: str) -> tuple[int, ...]:

@@ -25,6 +25,7 @@ class Field(NamedTuple):
     width: int
     modes: Mapping[int, str] | None = None
     signed: bool = False
+    is_flag: bool = False
 
     def number(self, operand: int) -> int:
         bits = operand >> self.low & (1 << self.width) - 1
@@ -55,7 +56,7 @@ def parameter(
 
 
 def flag(name: str, bit: int) -> Field:
-    return parameter(name, bit, bit)
+    return Field(name, 32 + bit, 1, is_flag=True)
 
 
 def payload(name: str, high: int, low: int, *, signed: bool = False) -> Field:

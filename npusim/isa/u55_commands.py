@@ -60,7 +60,7 @@ COMMANDS = CommandSet(
             flag("swap", 6),
             flag("scalar", 7),
         ),
-        short(0x181, "IFM2_SCALAR", common.VALUE),
+        short(0x181, "IFM2_SCALAR", common.TENSOR_VALUE),
         short(0x185, "IFM2_PRECISION", *_INPUT),
         short(0x18D, "IFM2_IB_START", _BANK),
         long(0x024, "OFM_SCALE", payload("multiplier", 31, 0), common.SHIFT),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from npusim.geometry import Shape4D, Window
-from npusim.hardware.npu import Family
+from npusim.hardware.npu import TABLE_SLOT, Family
 from npusim.isa import u55_commands
 from npusim.isa.decoder import POOLS, UNARY, WEIGHT_STREAMS, Decoder, broadcast
 from npusim.isa.sigmoid import built_in_table
@@ -18,6 +18,7 @@ from npusim.operations import (
     Lookup,
     Operand,
     OutputStage,
+    Ranges,
     Rounding,
     Scalar,
     Scaler,
@@ -33,7 +34,6 @@ SCALED_ELEMENTWISE = (Function.ADD, Function.SUB, Function.MUL, Function.ABS)
 SCALE_STREAMS = ("SCALE", "SCALE1")
 INPUT_SHIFTS = {1: 20, 2: 15}  # how far ADD and SUB shift their inputs up before scaling, by element size
 BIAS_BYTES = 5
-TABLE_SLOT = 256  # bytes
 INT32_RANGE = (-(2**31), 2**31 - 1)
 
 
@@ -46,15 +46,16 @@ class U55Decoder(Decoder):
 
     def windowed(self, action: str, mode: Any) -> Kernel:
         r, shape, window = self.registers, self.extent("OFM"), self.window()
-        weights = records = None
+        weights, is_global = None, bool(r["OFM_PRECISION"].global_scale)
         if action == "OP_POOL":
             function, traversal = _pool(POOLS[mode], window), Traversal.DEPTH_FIRST
         else:
             function = Function.CONV if action == "OP_CONV" else Function.DEPTHWISE
-            traversal, cores = self.traversal(function), min(self._cores(), shape.c)
-            weights = Weights(self.streams(*WEIGHT_STREAMS[:cores]), traversal)
-            bias_only = bool(r["OFM_PRECISION"].global_scale)
-            records = ScaleRecords(self.streams(*SCALE_STREAMS[:cores]), BIAS_BYTES, bias_only)
+            traversal = self.traversal(function)
+            weights = Weights(self._core_streams(WEIGHT_STREAMS, shape), traversal)
+        records = None
+        if weights or (not is_global and function in (Function.SUM_POOL, Function.REDUCE_SUM)):
+            records = ScaleRecords(self._core_streams(SCALE_STREAMS, shape), BIAS_BYTES, bias_only=is_global)
         if r["ACC_FORMAT"] == "F16":
             raise self.unknown("the 16-bit floating-point accumulator")
         ifm = self._input("IFM", self.ifm_shape(function, window, shape))
@@ -120,12 +121,13 @@ class U55Decoder(Decoder):
             **rest,
         )
 
-    def _cores(self) -> int:
+    def _core_streams(self, names: tuple[str, ...], shape: Shape4D) -> tuple[Ranges, ...]:
+        """One stream for each core that has a channel to compute."""
         if self.npu.cores == 1 and self.registers.get("PARALLEL_MODE"):
             raise self.error(f"the stream asks for two cores, and the {self.npu} has one")
         if self.npu.cores == 2 and not self.registers["PARALLEL_MODE"]:
             raise self.unknown("running on one core of two")
-        return self.npu.cores
+        return self.streams(*names[: min(self.npu.cores, shape.c)])
 
     def dtype(self, name: str) -> DType:
         dtype = super().dtype(name)

@@ -81,7 +81,7 @@ COMMANDS = CommandSet(
         long(0x024, "OFM_SCALE", *_SCALE, parameter("rounding", 15, 13, _ROUNDINGS)),
         long(0x025, "IFM_SCALE", *_INPUT_SCALE),
         long(0x026, "IFM2_SCALE", *_INPUT_SCALE),
-        long(0x027, "OP_SCALAR", payload("value", 31, 0)),
+        long(0x027, "OP_SCALAR", payload("value", 31, 0, signed=True)),
         long(0x033, "DMA0_SRC_STRIDE0", common.STRIDE),
         long(0x034, "DMA0_SRC_STRIDE1", common.STRIDE),
         long(0x035, "DMA0_DST_STRIDE0", common.STRIDE),

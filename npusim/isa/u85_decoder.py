@@ -8,7 +8,6 @@ import numpy as np
 from npusim.geometry import Resample, Resize, Shape4D, Window
 from npusim.isa import u85_commands
 from npusim.isa.decoder import POOLS, UNARY, WEIGHT_STREAMS, Decoder, broadcast, table_bytes
-from npusim.isa.encoding import sign_extend
 from npusim.operations import (
     ChainBuffer,
     Dma,
@@ -222,8 +221,8 @@ class U85Decoder(Decoder):
         mode, dtype = self.registers[name + "_BROADCAST"], self.dtype(name)
         source: FeatureMap | ChainBuffer | Scalar
         if mode == "SCALAR":
-            bits = self.registers["OP_SCALAR"]
-            source = Scalar(sign_extend(bits, 32) if dtype.kind == "i" else bits, dtype)
+            value = self.registers["OP_SCALAR"]
+            source = Scalar(value if dtype.kind == "i" else value & 0xFFFF_FFFF, dtype)
         else:
             source = self._storage(name, broadcast(shape, "H" in mode, "W" in mode, "C" in mode))
         scaler = None if function in _UNSCALED_INPUTS else self._scaler(name + "_SCALE")
