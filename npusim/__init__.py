@@ -1,1 +1,46 @@
 """npusim runs Arm Ethos-U command streams: outputs, cycles and hazards."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from npusim.errors import FormatError, HazardError, HostError, NpusimError, StreamError, UsageError
+
+if TYPE_CHECKING:
+    from npusim.hardware.system import System
+    from npusim.inputs import random_inputs
+    from npusim.loading import load
+    from npusim.program import Program
+    from npusim.simulator import Simulator
+
+# Imported on first use, so that each command pays only for what it needs.
+_HOMES = {
+    "Program": "program",
+    "Simulator": "simulator",
+    "System": "hardware.system",
+    "load": "loading",
+    "random_inputs": "inputs",
+}
+
+__all__ = [
+    "FormatError",
+    "HazardError",
+    "HostError",
+    "NpusimError",
+    "Program",
+    "Simulator",
+    "StreamError",
+    "System",
+    "UsageError",
+    "load",
+    "random_inputs",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'npusim' has no attribute {name!r}")
+    return getattr(import_module(f"npusim.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

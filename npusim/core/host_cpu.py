@@ -1,0 +1,34 @@
+"""Which integer dot-product instructions the kernels may use on this computer."""
+
+import os
+from functools import cache
+from typing import NamedTuple
+
+from npusim.jit import cpu_features
+
+
+class Instruction(NamedTuple):
+    feature: str
+    bits: int  # of each factor
+    lanes: int
+    name: str  # in LLVM
+    accumulates: bool
+
+
+# Best first. LLVM aborts the process on an instruction that the CPU lacks.
+INSTRUCTIONS = (
+    Instruction("avx512vnni", 8, 16, "llvm.x86.avx512.vpdpbusd.512", True),
+    Instruction("avxvnni", 8, 8, "llvm.x86.avx512.vpdpbusd.256", True),
+    Instruction("avx512vnni", 16, 16, "llvm.x86.avx512.vpdpwssd.512", True),
+    Instruction("avx512bw", 16, 16, "llvm.x86.avx512.pmaddw.d.512", False),
+    Instruction("avx2", 16, 8, "llvm.x86.avx2.pmadd.wd", False),
+    Instruction("sse2", 16, 4, "llvm.x86.sse2.pmadd.wd", False),
+)
+
+
+@cache
+def dot_instruction(bits: int) -> Instruction | None:
+    """None stands for the portable form, which NPUSIM_PORTABLE=1 selects on any CPU."""
+    if os.environ.get("NPUSIM_PORTABLE") == "1":
+        return None
+    return next((i for i in INSTRUCTIONS if i.bits == bits and i.feature in cpu_features()), None)

@@ -1,0 +1,104 @@
+"""What lowering hands to the kernels: a record of integers for each job, and tables that they point into.
+
+A job reads and writes `memory`, uses `work` as scratch, and finds its constants in `tables`.
+All geometry is in tables of int32 offsets, so no kernel knows of tiles, strides, padding or transposition.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npusim.operations import BRICK
+
+COPY = 0  # the function of a DMA; the others are values of Function
+PADDING = -1  # the address of a pixel that is not in memory
+TILE = 64  # pixels whose accumulators are held at once, at the start of `work`
+STRIP = 8  # pixels whose sums a MAC kernel holds in registers
+ACCUMULATOR = 8 * BRICK  # bytes for one pixel's brick
+SLACK = 2 * ACCUMULATOR  # spare bytes after every array, so that a partial brick can be accessed whole
+
+
+class Map(NamedTuple):
+    """A box of a feature map. An element lies at its pixel's address plus its channel's offset."""
+
+    pixels: int = 0  # table
+    channels: int = 0  # table
+    depth: int = 0
+    size: int = 0  # bytes in an element
+    contiguous: int = 0  # whether the channels of each brick adjoin
+
+
+class Scale(NamedTuple):
+    """(value * multiplier + nudge) >> shift, where the value's sign selects the nudge."""
+
+    multiplier: int = 1
+    nudge: int = 0
+    nudge_negative: int = 0
+    shift: int = 0
+
+
+class Input(NamedTuple):
+    """An operand, and the dense copy of it that is staged in `work`."""
+
+    source: Map = Map()
+    sign: int = 0  # a staged element is (its bits ^ sign) + offset
+    offset: int = 0
+    fill: int = 0  # what padding is staged as
+    width: int = 0  # bytes in a staged element
+    at: int = 0  # where the staged pixels begin
+    origins: int = 0  # table: for each output pixel, the first staged pixel that it reads
+    brick_step: int = 0  # staged bytes from one output brick's inputs to the next's
+    scale: Scale = Scale()
+
+
+class Output(NamedTuple):
+    ofm: Map = Map()
+    scales: int = 0  # table: for each brick, lanes of bias and then of each field of Scale
+    scales_step: int = 0  # 0 where all bricks share one
+    rounding: int = 0
+    narrow: int = 0  # whether every value is known to fit in 32 bits, before and after scaling
+    zero_point: int = 0
+    low: int = 0
+    high: int = 0
+    lookup: int = 0  # a value of Lookup, or 0
+    fraction_bits: int = 0
+    entries: int = 0  # the lookup table's place
+    built_in: int = 0  # whether that is in `tables` rather than `memory`
+    entry_size: int = 0
+    first_index: int = 0
+
+
+class Copy(NamedTuple):
+    sources: int = 0  # table
+    destinations: int = 0  # table
+    count: int = 0
+    length: int = 0
+    indices: int = 0  # table of their addresses
+    limit: int = -1  # the highest index allowed; negative where there are no indices
+    source_step: int = 0  # bytes for each unit of an index
+    destination_step: int = 0
+
+
+class Job(NamedTuple):
+    """A DMA, or a box of a kernel operation's result, to compute in bands that fit the CPU's cache."""
+
+    function: int
+    bands: int = 0  # table: for each, the output pixel that ends it, then both inputs' first and end pixels
+    band_count: int = 0
+    ifm: Input = Input()
+    ifm2: Input = Input()
+    adds_ifm2: int = 0  # whether IFM2 is the accumulators' starting value
+    taps: int = 0  # table: staged bytes from an origin to each thing that is read
+    tap_count: int = 0
+    taps_per_sum: int = 0  # how many can be summed in 32 bits
+    weights: int = 0  # table: lanes for each brick and tap, or for a pool, integers for each pixel
+    output: Output = Output()
+    copy: Copy = Copy()
+
+
+def _record(fields: Any) -> np.dtype[np.void]:
+    kinds = fields.__annotations__.items()
+    return np.dtype([(name, np.int64 if kind is int else _record(kind)) for name, kind in kinds], align=True)
+
+
+JOB = _record(Job)

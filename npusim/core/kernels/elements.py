@@ -1,0 +1,53 @@
+"""Access to tables, and to elements whose size is known only when a job runs."""
+
+import numpy as np
+
+from npusim.core.kernels.lanes import Bytes, Lanes, lanes_of, load, peek, store, store_where
+from npusim.jit import inline
+
+
+@inline
+def item(tables: Bytes, table: int, index: int) -> int:
+    return np.int64(peek(tables, table + 4 * index, np.int32))
+
+
+@inline
+def load_bits(array: Bytes, at: int, size: int) -> Lanes:
+    """A brick of elements, zero-extended."""
+    if size == 1:
+        return lanes_of(load(array, at, np.uint8), np.int64)
+    if size == 2:
+        return lanes_of(load(array, at, np.uint16), np.int64)
+    if size == 4:
+        return lanes_of(load(array, at, np.uint32), np.int64)
+    return load(array, at, np.int64)
+
+
+@inline
+def load_staged(work: Bytes, at: int) -> Lanes:
+    return lanes_of(load(work, at, np.int32), np.int64)
+
+
+@inline
+def store_bits(array: Bytes, at: int, size: int, values: Lanes) -> None:
+    """A brick of elements, truncated."""
+    if size == 1:
+        store(array, at, lanes_of(values, np.int8))
+    elif size == 2:
+        store(array, at, lanes_of(values, np.int16))
+    elif size == 4:
+        store(array, at, lanes_of(values, np.int32))
+    else:
+        store(array, at, lanes_of(values, np.int64))
+
+
+@inline
+def store_bits_where(array: Bytes, at: int, size: int, values: Lanes, mask: Lanes) -> None:
+    if size == 1:
+        store_where(array, at, lanes_of(values, np.int8), mask)
+    elif size == 2:
+        store_where(array, at, lanes_of(values, np.int16), mask)
+    elif size == 4:
+        store_where(array, at, lanes_of(values, np.int32), mask)
+    else:
+        store_where(array, at, lanes_of(values, np.int64), mask)

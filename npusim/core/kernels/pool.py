@@ -1,0 +1,62 @@
+"""Everything without encoded weights that reads several inputs for one output."""
+
+import numpy as np
+
+from npusim.core.jobs import ACCUMULATOR, Job
+from npusim.core.kernels.elements import item, load_staged
+from npusim.core.kernels.lanes import (
+    Bytes,
+    first_lanes,
+    lanes_of,
+    maximum,
+    member,
+    peek,
+    quotient,
+    store,
+    total,
+    where,
+)
+from npusim.jit import kernel
+from npusim.operations import BRICK, Function
+
+
+@kernel
+def pool(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> None:
+    function = member(Function, job.function)
+    taps, tap_count, depth = job.taps, job.tap_count, job.ifm.source.depth
+    for i in range(count):
+        at = item(tables, job.ifm.origins, pixel + i) + brick * job.ifm.brick_step
+        result = lanes_of(0, np.int64)
+        if function in (Function.SUM_POOL, Function.AVERAGE_POOL, Function.RESIZE_NEAREST):
+            for tap in range(tap_count):
+                result += load_staged(work, at + item(tables, taps, tap))
+            if function is Function.AVERAGE_POOL:
+                divisor = item(tables, job.weights, pixel + i)
+                result = quotient(where(result < 0, result - divisor // 2, result + divisor // 2), divisor)
+        elif function in (Function.MAX_POOL, Function.MIN_POOL):
+            flip = np.int32(-(function is Function.MIN_POOL))  # ~x reverses the order, and never overflows
+            best = lanes_of(-(2**31), np.int32)
+            for tap in range(tap_count):
+                best = maximum(
+                    best, lanes_of(load_staged(work, at + item(tables, taps, tap)), np.int32) ^ flip
+                )
+            result = lanes_of(best ^ flip, np.int64)
+        elif function is Function.RESIZE_BILINEAR:
+            for tap in range(4):
+                weight = item(tables, job.weights, 4 * (pixel + i) + tap)
+                result += load_staged(work, at + item(tables, taps, tap)) * weight
+        elif function is Function.REDUCE_SUM:
+            for c in range(0, depth, BRICK):
+                result += where(first_lanes(depth - c), load_staged(work, at + 4 * c), 0)
+            result = lanes_of(total(result), np.int64)
+        elif function is Function.MATMUL:
+            column = item(tables, job.ifm2.origins, pixel + i) + brick * job.ifm2.brick_step
+            for c in range(depth):
+                a = np.int64(peek(work, at + 4 * c, np.int32))
+                result += load_staged(work, column + 4 * c * job.ifm2.source.depth) * a
+        elif function in (Function.ARGMAX_X, Function.ARGMAX_Y):
+            highest = load_staged(work, at)
+            for tap in range(1, tap_count):
+                values = load_staged(work, at + item(tables, taps, tap))
+                result, highest = where(values > highest, tap << 16, result), maximum(highest, values)
+        store(work, i * ACCUMULATOR, result)

@@ -1,0 +1,56 @@
+"""A program's memory, and the means to execute operations on it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npusim.core.address_space import AddressSpace, Bytes, aligned_zeros
+from npusim.core.kernels.walk import run_jobs
+from npusim.core.lowering import Batch, Lowering
+from npusim.errors import StreamError
+from npusim.geometry import Box
+from npusim.operations import ChainBuffer, Dma, FeatureMap, Kernel
+from npusim.program import Buffer, Program, Stream, Tensor
+
+
+class Machine:
+    def __init__(self, program: Program) -> None:
+        self.space = AddressSpace(program)
+        self.memory = self.space.initial()
+        self._work = aligned_zeros(0)
+
+    def reset(self) -> None:
+        self.memory[: self.space.size] = self.space.initial()[: self.space.size]
+
+    def buffer(self, buffer: Buffer) -> Bytes:
+        return self.memory[self.space.buffers[buffer] :][: buffer.size]
+
+    def view(self, tensor: Tensor) -> NDArray[np.generic]:
+        return self.memory[self.space.tensor(tensor)].view(tensor.dtype).reshape(tensor.shape)
+
+    def read(self, stream: Stream, place: FeatureMap | ChainBuffer) -> NDArray[np.generic]:
+        """A copy of a feature map, as NHWC."""
+        feature_map = self.space.mapped(place)
+        addresses = feature_map.address(*np.indices(feature_map.shape[1:], sparse=True))
+        addresses += self.space.base(stream, feature_map.region)
+        elements = self.memory[addresses[..., None] + np.arange(place.dtype.itemsize)]
+        return elements.view(place.dtype).reshape(place.shape)
+
+    def execute(self, stream: Stream, operation: Kernel | Dma, box: Box | None = None) -> None:
+        """Execute one of a stream's operations, or one box of it, on memory as it is now."""
+        lowering = Lowering(self.space, stream, self.memory)
+        lowering.add(operation, box)
+        self.run(lowering.finish())
+
+    def run(self, batch: Batch) -> None:
+        if self._work.size < batch.work_bytes:
+            self._work = aligned_zeros(batch.work_bytes)
+        done = run_jobs(batch.jobs, self.memory, self._work, batch.tables)
+        if done < len(batch.jobs):
+            operation = batch.operations[done]
+            if isinstance(operation, Dma) and operation.indices:
+                fault = f"an index is outside 0 to {operation.indices.limit}"
+            else:
+                fault = "a divisor is zero"
+            raise StreamError(
+                f"{fault}, and the NPU's result for that is unknown; check the input", operation.offset
+            )

@@ -1,0 +1,50 @@
+"""Weights in the order that the MAC kernel reads them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npusim.core.host_cpu import dot_instruction
+from npusim.geometry import ceil_div
+from npusim.operations import BRICK, Function, Kernel
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A tap is four bytes of staged IFM, and the four bytes of weights that each channel meets them with."""
+
+    lanes: NDArray[Any]  # (bricks, taps, channels of a brick, weights of a tap)
+    taps: NDArray[
+        np.int64
+    ]  # for each: its row and column of the kernel, and its bytes from that pixel's start
+    sums: NDArray[np.int64]  # of each channel's weights, which turn a zero point into a bias
+    largest: int  # the greatest magnitude of a weight
+
+    @property
+    def width(self) -> int:
+        """Bytes in a weight, and in an element of the staged IFM."""
+        return self.lanes.itemsize
+
+
+def pack(kernel: Kernel, weights: NDArray[np.int16]) -> Packed:
+    """Pack the weights, shaped (OFM depth, height, width, IFM depth), of some of a kernel's channels."""
+    assert kernel.ifm
+    channels, height, width, _ = weights.shape
+    low, high = int(weights.min()), int(weights.max())
+    small = kernel.ifm.source.dtype.itemsize == 1 and low >= -128 and high <= 127 and dot_instruction(8)
+    dtype = np.dtype(np.int8 if small else np.int16)
+    group = 4 // dtype.itemsize
+
+    # Neighbouring pixels adjoin once staged, so a tap may straddle them: few channels then waste little.
+    runs = 1 if kernel.function is Function.CONV and kernel.window.x.dilation == 1 else width
+    by_run = weights.reshape(channels, height * runs, -1)
+    bricks, groups = ceil_div(channels, BRICK), ceil_div(by_run.shape[2], group)
+    padded = np.zeros((bricks * BRICK, height * runs, groups * group), dtype)
+    padded[:channels, :, : by_run.shape[2]] = by_run
+    words = np.ascontiguousarray(padded.view(np.int32).reshape(bricks, BRICK, -1).transpose(0, 2, 1))
+
+    taps = np.indices((height, runs, groups)).reshape(3, -1) * np.array([[1], [1], [4]])
+    sums = weights.reshape(channels, -1).sum(axis=1, dtype=np.int64)
+    return Packed(words.view(dtype).reshape(bricks, -1, BRICK, group), taps, sums, max(-low, high, 1))

@@ -1,0 +1,90 @@
+"""Merges blocks and operations into as few calls to compiled code as give the same bytes."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from npusim.core.address_space import AddressSpace
+from npusim.core.lowering import Batch, Lowering
+from npusim.geometry import Box
+from npusim.memory.overlap import overruns
+from npusim.operations import Dma, Kernel, Wait
+from npusim.program import CpuOperator, Node, Purpose, Stream
+
+
+class Late(NamedTuple):
+    """A kernel whose weights or scales depend on the input, so that it can be lowered only as it runs."""
+
+    stream: Stream
+    kernel: Kernel
+    box: Box
+
+
+Plan = list[Batch | Late | CpuOperator]
+
+
+def plan(space: AddressSpace, nodes: Sequence[Node]) -> Plan:
+    constants = Constants(space)
+    parts: Plan = []
+    for node in nodes:
+        if isinstance(node, Stream):
+            parts += _plan_stream(space, node, constants)
+        else:
+            parts.append(node)
+            for tensor in node.outputs:
+                constants.forget(space.tensor(tensor))
+    return [part for part in parts if not isinstance(part, Batch) or part.operations]
+
+
+def merged_blocks(stream: Stream, kernel: Kernel) -> list[Box]:
+    """The whole result, unless the hardware's blocks would give other bytes."""
+    return list(kernel.blocks()) if overruns(stream, kernel) else [kernel.box]
+
+
+class Constants:
+    """Follows constants through DMAs: which bytes are the same on every run, and what they hold."""
+
+    def __init__(self, space: AddressSpace) -> None:
+        self._space = space
+        self.memory = space.initial()
+        self._known = np.zeros(space.size, np.bool_)
+        for buffer, start in space.buffers.items():
+            if buffer.purpose is Purpose.CONSTANTS:
+                self._known[start : start + buffer.size] = True
+
+    def hold_parameters(self, stream: Stream, kernel: Kernel) -> bool:
+        """Tables are read as a job runs, so only weights and scales must be known."""
+        needed = (access.ranges for access in kernel.parameters() if access.role != "table")
+        return all(self._known[self._space.hull(stream, ranges)].all() for ranges in needed)
+
+    def follow(self, stream: Stream, operation: Kernel | Dma) -> None:
+        if isinstance(operation, Dma) and not operation.source.repeats:
+            source = self._space.hull(stream, operation.source)
+            destination = self._space.hull(stream, operation.destination)
+            self.memory[destination], self._known[destination] = self.memory[source], self._known[source]
+            return
+        for access in operation.accesses():
+            if access.writes:
+                self.forget(self._space.hull(stream, access.ranges))
+
+    def forget(self, span: slice) -> None:
+        self._known[span] = False
+
+
+def _plan_stream(space: AddressSpace, stream: Stream, constants: Constants) -> Iterator[Batch | Late]:
+    lowering = Lowering(space, stream, constants.memory)
+    for operation in stream.operations:
+        if isinstance(operation, Wait):
+            continue
+        if isinstance(operation, Dma):
+            lowering.add(operation)
+        elif constants.hold_parameters(stream, operation):
+            for box in merged_blocks(stream, operation):
+                lowering.add(operation, box)
+        else:
+            yield lowering.finish()
+            yield from (Late(stream, operation, box) for box in merged_blocks(stream, operation))
+            lowering = Lowering(space, stream, constants.memory)
+        constants.follow(stream, operation)
+    yield lowering.finish()

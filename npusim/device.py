@@ -1,0 +1,125 @@
+"""An NPU and the CPU beside it, running one program."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from numpy.typing import NDArray
+
+from npusim.core.address_space import Bytes
+from npusim.core.lowering import Batch
+from npusim.core.machine import Machine
+from npusim.core.plan import Late, Plan, merged_blocks, plan
+from npusim.errors import UsageError
+from npusim.geometry import Box
+from npusim.host.cpu import CpuRuntime
+from npusim.operations import INTERNAL, ChainBuffer, Dma, FeatureMap, Kernel
+from npusim.program import Arrays, CpuOperator, Layer, Node, Program, Stream, Tensor
+
+
+@dataclass(frozen=True)
+class Step:
+    """What has just run: a box of a kernel, a DMA or a CPU operator. It reads memory as it is now."""
+
+    node: Node
+    operation: Kernel | Dma | None
+    box: Box | None
+    _machine: Machine = field(repr=False)
+
+    @property
+    def layer(self) -> Layer | None:
+        return self._stream.layers.get(self.operation.offset) if self.operation else None
+
+    def read(self, place: FeatureMap | ChainBuffer | Tensor) -> NDArray[Any]:
+        """A copy of a tensor, or of one of this stream's feature maps as NHWC."""
+        if isinstance(place, Tensor):
+            return self._machine.view(place).copy()
+        return self._machine.read(self._stream, place)
+
+    def region(self, number: int) -> Bytes:
+        """A copy of one of this stream's regions."""
+        sizes = {region: extent.size for region, extent in self._stream.regions.items()}
+        sizes[INTERNAL] = self._stream.npu.internal_bytes
+        if number not in sizes:
+            raise UsageError(f"the stream has no region {number}; it has {sorted(sizes)}")
+        return self._machine.memory[self._machine.space.base(self._stream, number) :][: sizes[number]].copy()
+
+    @property
+    def _stream(self) -> Stream:
+        if not isinstance(self.node, Stream):
+            raise UsageError(f"{self.node.operator} runs on the CPU, which has no regions; read its tensors")
+        return self.node
+
+
+class Device:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._machine = Machine(program)
+        self._cpu = CpuRuntime(program)
+        self._inputs = [self._machine.view(tensor) for tensor in program.inputs]
+        self._outputs = [self._machine.view(tensor) for tensor in program.outputs]
+        self.reset()
+
+    def twin(self) -> "Device":
+        """A device with memory of its own, which need not lower the program again."""
+        twin = Device(self._program)
+        twin._plan = self._plan
+        return twin
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return plan(self._machine.space, self._program.nodes)
+
+    def reset(self) -> None:
+        self._machine.reset()
+        if self._program.setup:
+            self._follow(plan(self._machine.space, self._program.setup))
+
+    def outputs(self) -> Arrays:
+        return [view.copy() for view in self._outputs]
+
+    def run(self, inputs: Arrays) -> Arrays:
+        """Returns views of the outputs, which the next run overwrites."""
+        self._feed(inputs)
+        self._follow(self._plan)
+        return self._outputs
+
+    def steps(self, inputs: Arrays, blocks: bool) -> Iterator[Step]:
+        machine = self._machine
+        self._feed(inputs)
+        for node in self._program.nodes:
+            if isinstance(node, CpuOperator):
+                self._run_on_cpu(node)
+                yield Step(node, None, None, machine)
+                continue
+            for operation in node.operations:
+                if isinstance(operation, Dma):
+                    machine.execute(node, operation)
+                    yield Step(node, operation, None, machine)
+                elif isinstance(operation, Kernel) and blocks:
+                    for box in operation.blocks():
+                        machine.execute(node, operation, box)
+                        yield Step(node, operation, box, machine)
+                elif isinstance(operation, Kernel):
+                    for box in merged_blocks(node, operation):
+                        machine.execute(node, operation, box)
+                    yield Step(node, operation, operation.box, machine)
+
+    def _feed(self, inputs: Arrays) -> None:
+        for view, array in zip(self._inputs, inputs, strict=True):
+            view[...] = array
+
+    def _follow(self, parts: Plan) -> None:
+        for part in parts:
+            if isinstance(part, Batch):
+                self._machine.run(part)
+            elif isinstance(part, Late):
+                self._machine.execute(*part)
+            else:
+                self._run_on_cpu(part)
+
+    def _run_on_cpu(self, node: CpuOperator) -> None:
+        results = self._cpu.run(node, [self._machine.view(tensor) for tensor in node.inputs])
+        for tensor, result in zip(node.outputs, results, strict=True):
+            self._machine.view(tensor)[...] = result

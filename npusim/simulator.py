@@ -1,0 +1,116 @@
+"""The Simulator: outputs and cycles for one program on one system."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from npusim.errors import UsageError
+from npusim.hardware.system import System, resolve_system
+from npusim.inputs import Inputs, checked, random_inputs
+from npusim.program import Arrays, Program
+from npusim.storage import StrPath
+
+if TYPE_CHECKING:
+    from npusim.device import Device, Step
+    from npusim.timing.result import Timing
+
+__all__ = ["Simulator", "random_inputs"]
+
+SAMPLES_PER_TASK = 32
+
+
+class Simulator:
+    """Runs a program. State, such as an LSTM's, lasts from one run to the next.
+
+    `system` is a preset's name, a path or a System; it changes cycles, never outputs.
+    With `check`, a stream that hardware would not reliably run is refused.
+    """
+
+    def __init__(
+        self, program: Program, system: System | StrPath | None = None, *, check: bool = True
+    ) -> None:
+        if not isinstance(program, Program):
+            raise UsageError(
+                f"a Simulator takes a Program, not a {type(program).__name__}; call npusim.load first"
+            )
+        self.program = program
+        self.system = resolve_system(program.npu, system, compiled_for=program.memory_mode)
+        self._check = check
+
+    @cached_property
+    def _device(self) -> "Device":
+        from npusim.device import Device  # only computing values loads the compiled kernels
+        from npusim.memory.hazards import require_safe
+
+        if self._check:
+            require_safe(self.program)
+        return Device(self.program)
+
+    def run(self, inputs: Inputs) -> Arrays:
+        """One inference: an array for each input, and one for each output, in the model's order."""
+        arrays = checked(self.program, inputs)
+        return [view.copy() for view in self._device.run(arrays)]
+
+    def run_many(
+        self, inputs: Inputs, progress: Callable[[int], object] | None = None, *, workers: int | None = None
+    ) -> Arrays:
+        """Run a data set: inputs and outputs have one more leading axis, of samples.
+
+        It uses every core, unless the model has state. `progress` is told how many more samples are done.
+        """
+        stacks = checked(self.program, inputs, stacked=True)
+        count = len(stacks[0]) if stacks else 0
+        results = [np.empty((count, *tensor.shape), tensor.dtype) for tensor in self.program.outputs]
+        if workers is not None and workers < 1:
+            raise UsageError(f"workers is {workers}; give 1 or more")
+        workers = 1 if self.program.variables else min(workers or _cores(), max(count, 1))
+        size = min(max(count // (16 * workers), 1), SAMPLES_PER_TASK)
+
+        idle: SimpleQueue[Device] = SimpleQueue()
+        for device in self._device, *(self._device.twin() for _ in range(workers - 1)):
+            idle.put(device)
+
+        def run_from(first: int) -> int:
+            samples, device = range(count)[first : first + size], idle.get()
+            try:
+                for i in samples:
+                    for result, view in zip(results, device.run([stack[i] for stack in stacks]), strict=True):
+                        result[i] = view
+            finally:
+                idle.put(device)
+            return len(samples)
+
+        with ThreadPoolExecutor(workers) as pool:  # the kernels release the GIL
+            for done in pool.map(run_from, range(0, count, size)):
+                if progress:
+                    progress(done)
+        return results
+
+    def steps(self, inputs: Inputs, *, blocks: bool = True) -> Iterator["Step"]:
+        """Run one inference, pausing after each hardware block, or else after each whole operation."""
+        arrays = checked(self.program, inputs)
+        return self._device.steps(arrays, blocks)
+
+    def outputs(self) -> Arrays:
+        """What the output tensors hold now: the result, once `steps` has ended."""
+        return self._device.outputs()
+
+    def reset(self) -> None:
+        """Clear the model's state."""
+        if "_device" in vars(self):
+            self._device.reset()
+
+    def time(self) -> "Timing":
+        """Cycles, their causes and bus traffic. They do not depend on the input."""
+        from npusim.timing import simulate
+
+        return simulate(self.program, self.system)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
