@@ -1,36 +1,33 @@
 """Accesses that leave their region, or write to constants."""
 
-from collections.abc import Iterator
-
 from npusim.errors import StreamError
-from npusim.operations import INTERNAL, Access, Dma, Kernel, Wait
+from npusim.memory.finding import Kind, place
+from npusim.memory.footprint import Use, footprints
+from npusim.operations import INTERNAL
 from npusim.program import Purpose, Stream
 
+FIX = "the file is damaged, or its regions are not the right ones"
 
-def violations(stream: Stream) -> Iterator[tuple[Kernel | Dma, Access, str]]:
-    """Each illegal access, with what is wrong with it."""
-    sizes = {region: extent.size for region, extent in stream.regions.items()}
-    sizes[INTERNAL] = stream.npu.internal_bytes
-    constant = {r for r, extent in stream.regions.items() if extent.buffer.purpose is Purpose.CONSTANTS}
-    for operation in stream.operations:
-        if isinstance(operation, Wait):
-            continue
-        for access in operation.accesses():
-            region, (low, high) = access.ranges.region, access.ranges.hull
-            if region not in sizes:
-                fault = f"is in region {region}, which the program does not have"
-            elif low < 0 or high > sizes[region]:
-                place = "the NPU's internal memory" if region == INTERNAL else f"region {region}"
-                fault = f"spans bytes {low} to {high} of {place}, which has {sizes[region]}"
-            elif access.writes and region in constant:
-                fault = f"is written to region {region}, which holds constants"
-            else:
-                continue
-            yield operation, access, f"the {access.role} access {fault}"
+
+def violation(stream: Stream, use: Use) -> tuple[Kind, str] | None:
+    """What is wrong with an access, if it is illegal."""
+    region = use.region
+    if extent := stream.regions.get(region):
+        origin, size = extent.offset, extent.size
+    elif region == INTERNAL:
+        origin, size = 0, stream.npu.internal_bytes
+    else:
+        return Kind.OUT_OF_BOUNDS, f"is in region {region}, which the program does not have"
+    low, high = use.low - origin, use.high - origin
+    if low < 0 or high > size:
+        return Kind.OUT_OF_BOUNDS, f"spans bytes {low} to {high} of {place(region)}, which has {size}"
+    if use.writes and extent and extent.buffer.purpose is Purpose.CONSTANTS:
+        return Kind.READ_ONLY, f"is written to region {region}, which holds constants"
+    return None
 
 
 def require_in_bounds(stream: Stream) -> None:
-    for operation, _, fault in violations(stream):
-        raise StreamError(
-            f"{fault}; the file is damaged, or its regions are not the right ones", operation.offset
-        )
+    for uses in footprints(stream):
+        for use in uses:
+            if fault := violation(stream, use):
+                raise StreamError(f"the {use.role} access {fault[1]}; {FIX}", use.operation.offset)

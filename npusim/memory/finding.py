@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
 
 from npusim.geometry import Box
+from npusim.operations import INTERNAL
 
 
 class Kind(StrEnum):
@@ -19,16 +19,16 @@ class Kind(StrEnum):
     MISALIGNED = "misaligned"
     REGISTER_UNSET = "register never set"
     BLOCK_FIT = "block does not fit"
-    DRIVER = "driver refuses"
+    DRIVER = "refused by the driver"
     MEMORY_MODE = "memory mode"
-    TOO_BIG = "does not fit"
+    TOO_BIG = "memory too small"
 
 
 @dataclass(frozen=True)
 class Site:
     """An operation's part in a finding."""
 
-    node: int  # index into Program.nodes
+    node: int  # an index into Program.nodes
     offset: int | None  # in the node's stream; None for the host
     operation: str
     layer: str | None = None
@@ -36,16 +36,14 @@ class Site:
     box: Box | None = None  # of that role's feature map
 
     def __str__(self) -> str:
+        """Without the layer, whose name may run to pages."""
         part = " ".join(str(detail) for detail in (self.role, self.box) if detail)
-        return (
-            (f"{part} of " if part else "")
-            + self.operation
-            + ("" if self.offset is None else f" at {self.offset:#x}")
-            + (f" ({self.layer})" if self.layer else "")
-        )
+        where = self.operation + ("" if self.offset is None else f" at {self.offset:#x}")
+        return f"the {part} of {where}" if part else where
 
 
-class Bytes(NamedTuple):
+@dataclass(frozen=True)
+class Bytes:
     """`size` bytes of a region, which lie from `start` up to `end`."""
 
     region: int
@@ -53,14 +51,21 @@ class Bytes(NamedTuple):
     end: int
     size: int
 
+    def __str__(self) -> str:
+        return f"{self.size:,} in {place(self.region)}, from {self.start:#x} up to {self.end:#x}"
+
 
 @dataclass(frozen=True)
 class Finding:
     kind: Kind
     message: str
     fix: str
-    sites: tuple[Site, ...] = ()  # in stream order
+    sites: tuple[Site, ...] = ()  # in the order that they run
     bytes: Bytes | None = None
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}; {self.fix}"
+
+
+def place(region: int) -> str:
+    return "the NPU's internal memory" if region == INTERNAL else f"region {region}"

@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
-from npusim.hardware.npu import KIB, Family, Npu
+from npusim.hardware.npu import KIB, TABLE_MEMORY, Family, Npu
 from npusim.memory.overlap import Regions, hull, overlap
-from npusim.operations import INTERNAL, Dma, FeatureMap, Kernel, Ranges
+from npusim.operations import INTERNAL, Dma, FeatureMap, Kernel, Ranges, Wait
+from npusim.program import Stream
 
 WORKSPACE = "SHRAM buffers"  # the role of a U55 or U65 kernel's input buffers and accumulators
-TABLE_BYTES = 2 * KIB
 
 
 @dataclass(slots=True, eq=False)
@@ -48,7 +49,7 @@ def footprint(operation: Kernel | Dma, npu: Npu, regions: Regions) -> list[Use]:
     uses = []
 
     def add(role: str, writes: bool, parts: list[Ranges], feature_map: FeatureMap | None = None) -> None:
-        if not (parts and parts[0].length):
+        if not parts:
             return
         low, high = parts[0].hull if len(parts) == 1 else hull(parts)
         space: Hashable = parts[0].region
@@ -67,6 +68,23 @@ def footprint(operation: Kernel | Dma, npu: Npu, regions: Regions) -> list[Use]:
         add(role, role == "OFM", feature_map.ranges(box), feature_map)
     if npu.family is not Family.U85:
         # The smallest SHRAM sets no banks aside for tables, but lends them to kernels that need none.
-        spared = TABLE_BYTES if has_table or npu.internal_bytes > 16 * KIB else 0
+        spared = TABLE_MEMORY if has_table or npu.internal_bytes > 16 * KIB else 0
         add(WORKSPACE, True, [Ranges(INTERNAL, 0, npu.internal_bytes - spared)])
     return uses
+
+
+_FOOTPRINTS: WeakKeyDictionary[Stream, list[list[Use]]] = WeakKeyDictionary()
+
+
+def footprints(stream: Stream) -> list[list[Use]]:
+    """The uses of each of a stream's operations, which several analyses share. A wait has none."""
+    if stream not in _FOOTPRINTS:
+        _FOOTPRINTS[stream] = [
+            [] if isinstance(operation, Wait) else footprint(operation, stream.npu, stream.regions)
+            for operation in stream.operations
+        ]
+    return _FOOTPRINTS[stream]
+
+
+def mnemonic(operation: Kernel | Dma) -> str:
+    return operation.function.name if isinstance(operation, Kernel) else "DMA"

@@ -11,7 +11,7 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from npusim.geometry import Box, Shape4D
-from npusim.hardware.npu import Family, Npu
+from npusim.hardware.npu import Npu
 from npusim.memory.footprint import WORKSPACE, Use, footprint
 from npusim.memory.overlap import Regions, boxes_overlap
 from npusim.operations import ChainBuffer, Dma, Function, Kernel, Operation, Queue, Start, Wait
@@ -31,8 +31,7 @@ class Scoreboard:
     """The operations that may be unfinished, as the command parser moves along a stream."""
 
     def __init__(self, npu: Npu) -> None:
-        self.max_blockdep = 7 if npu.family is Family.U85 else 3
-        self._depth = {Queue.KERNEL: 2, Queue.DMA: 2**npu.family.value}
+        self._depth = {Queue.KERNEL: npu.outstanding_kernels, Queue.DMA: npu.outstanding_dmas}
         self._queues: dict[Queue, deque[list[Use]]] = {queue: deque() for queue in Queue}
         self._chain: list[Use] = []  # a chain takes one place in the queue, once its last member is known
 
@@ -40,15 +39,15 @@ class Scoreboard:
         while len(self._queues[queue]) > outstanding:
             self._queues[queue].popleft()
 
-    def issue(self, operation: Kernel | Dma, uses: list[Use]) -> list[Need]:
-        """Add an operation, and give what it needs: the waits are taken as made."""
+    def issue(self, operation: Kernel | Dma, uses: list[Use], blockdep: int) -> list[Need]:
+        """Add an operation. Give the waits that it lacks, now taken as made, and any lower BLOCKDEP."""
         own, other = (Queue.DMA, Queue.KERNEL) if isinstance(operation, Dma) else (Queue.KERNEL, Queue.DMA)
         self.wait(own, self._depth[own] - 1)
         needs = self._wait_for(other, uses, any_write=True)
         if isinstance(operation, Dma):
             needs += self._wait_for(own, uses, any_write=False)
         else:
-            if self._queues[own] and (need := self._blockdep(self._queues[own][-1], uses)):
+            if blockdep and self._queues[own] and (need := _blockdep(self._queues[own][-1], uses, blockdep)):
                 needs.append(need)
             if continues_chain(operation):
                 self._chain += uses
@@ -66,16 +65,19 @@ class Scoreboard:
                     return [Need(queue, newer, earlier, later)]
         return []
 
-    def _blockdep(self, previous: list[Use], uses: list[Use]) -> Need | None:
-        tightest = None
-        for earlier in previous:
+
+def _blockdep(previous: list[Use], uses: list[Use], below: int) -> Need | None:
+    tightest = None
+    for earlier in previous:
+        if earlier.role == "OFM":
             for later in uses:
-                if earlier.role == "OFM" and not later.writes and earlier.meets(later):
-                    limit = tightest.limit if tightest else self.max_blockdep
-                    tightest = _closest_jobs(earlier, later, limit) or tightest
-                elif earlier.role == "table" and later.role == WORKSPACE and earlier.meets(later):
-                    return Need(None, 0, earlier, later)
-        return tightest
+                if not later.writes and earlier.meets(later):
+                    tightest = (
+                        _closest_jobs(earlier, later, tightest.limit if tightest else below) or tightest
+                    )
+        elif earlier.role == "table" and uses and uses[-1].role == WORKSPACE and earlier.meets(uses[-1]):
+            return Need(None, 0, earlier, uses[-1])
+    return tightest
 
 
 def continues_chain(kernel: Kernel) -> bool:
@@ -127,12 +129,10 @@ def synchronise(
     board = Scoreboard(npu)
     ordered: list[Operation] = []
     for operation in operations:
-        limits = {
-            need.queue: need.limit
-            for need in board.issue(operation, footprint(operation, npu, regions or {}))
-        }
+        needs = board.issue(operation, footprint(operation, npu, regions or {}), npu.max_blockdep)
+        limits = {need.queue: need.limit for need in needs}
         if isinstance(operation, Kernel):
-            operation = replace(operation, blockdep=limits.get(None, board.max_blockdep))
+            operation = replace(operation, blockdep=limits.get(None, npu.max_blockdep))
         ordered += (Wait(operation.offset, queue, limit) for queue, limit in limits.items() if queue)
         ordered.append(operation)
     return ordered

@@ -117,10 +117,10 @@ def overlaps_itself(parts: Sequence[Ranges]) -> bool:
 class Overrun(NamedTuple):
     """A block that writes bytes which a later block has yet to read."""
 
-    written: Box  # of the result
+    written: Box  # of the OFM
     reader: Kernel
     role: str
-    read: Box  # of the result
+    read: Box  # of the input in that role
 
 
 def first_overrun(chain: Sequence[Kernel], regions: Regions | None = None) -> Overrun | None:
@@ -144,9 +144,9 @@ def first_overrun(chain: Sequence[Kernel], regions: Regions | None = None) -> Ov
                 part = reader.ifm_box(block) if role == "IFM" else reader.ifm2_box(block)
                 for ranges in source.ranges(part):
                     if number := select(writers, simplified(ranges), origin - shift).max():
-                        return Overrun(done[number - 1], reader, role, block)
-                done.append(block)
-                for ranges in ofm.ranges(writer.output.ofm_box(block)):
+                        return Overrun(done[number - 1], reader, role, part)
+                done.append(writer.output.ofm_box(block))
+                for ranges in ofm.ranges(done[-1]):
                     select(writers, simplified(ranges), origin)[...] = len(done)
     return None
 
