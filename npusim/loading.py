@@ -1,14 +1,16 @@
-"""From a file of any kind to a Program."""
+"""From a file of any kind to a Program. Containers are told by their content, never by their names."""
 
+import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum
 from pathlib import Path
 
 from npusim.errors import FormatError, UsageError
-from npusim.formats.debug_database import with_layers
+from npusim.formats.bare import Regions, read_bare
+from npusim.formats.c_array import pick_array
 from npusim.formats.limits import read_file, require_sound
-from npusim.formats.tflite import is_compiled, is_tflite
-from npusim.formats.vela_tflite import read_vela_tflite
 from npusim.hardware.npu import Npu, find_npu
 from npusim.program import Program, Purpose
 from npusim.storage import StrPath
@@ -16,47 +18,128 @@ from npusim.storage import StrPath
 MEMORY_MODES = ("Shared_Sram", "Dedicated_Sram", "Sram_Only")
 
 
+class _Container(Enum):
+    """The value is a pattern for the first bytes."""
+
+    TFLITE = b"....TFL3"
+    TOSA = b"....TOSA"
+    PTE = b"....(ET12|BP08)"
+    NPZ = b"PK\x03\x04"
+    PAYLOAD = b"COP[12]"
+
+    @staticmethod
+    def of(data: bytes) -> "_Container | None":
+        return next((kind for kind in _Container if re.match(kind.value, data, re.DOTALL)), None)
+
+
 def load(
     path: StrPath,
     npu: str | Npu | None = None,
     *,
     memory_mode: str | None = None,
-    vela_flags: Sequence[str] = (),
+    vela_flags: str | Sequence[str] = (),
+    array: str | None = None,
+    regions: Regions | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
     any_npu: bool = False,
 ) -> Program:
-    """Open a model, whatever its container. A source model is compiled for `npu` first.
+    """Open a model. A source model is first compiled for `npu`, with `memory_mode` and `vela_flags`.
 
+    `array` picks among the models in a C file. `regions`, `inputs` and `outputs` describe a bare payload,
+    as in `regions={0: "weights.bin", 1: 4096}, inputs=["1:0:1x8x8x16:uint8"]`.
     A file that was compiled for another NPU than `npu` is refused, unless `any_npu` is set.
     """
     path = Path(path)
     target = find_npu(npu) if npu else None
     mode = _memory_mode(memory_mode) if memory_mode else None
-    data = read_file(path)
-    if data[4:8] == b"TOSA" or (is_tflite(data) and not is_compiled(data)):
-        if target is None:
+    data = model_bytes(path, array)
+    is_bare = _Container.of(data) is _Container.PAYLOAD
+    if (regions or inputs or outputs) and not is_bare:
+        raise UsageError(f"{path} has its own regions and tensors; only a bare payload is given them")
+    try:
+        if is_source(data):
+            flags = shlex.split(vela_flags) if isinstance(vela_flags, str) else list(map(str, vela_flags))
+            program = _compile(data, path, target, mode, flags)
+            mode = None  # the flags have the last word
+        elif vela_flags:
             raise UsageError(
-                f"{path} is not compiled; name an NPU to compile it for, such as --npu ethos-u55-128"
+                f"{path} is compiled already, so flags for Vela would do nothing; give its source"
             )
-        from npusim.host.vela import compile_model
-
-        build = compile_model(data, target, mode, vela_flags)
-        program = replace(read_vela_tflite(build.model, path.stem, target), compilation=build.compilation)
-        database = build.database
-        mode = next((m for m in MEMORY_MODES if (build.memory_mode or "").startswith(m)), None)
-    elif is_tflite(data):
-        program = read_vela_tflite(data, path.stem, target)
-        beside = path.with_name(path.stem.removesuffix("_vela") + "_debug.xml")
-        database = read_file(beside) if beside.is_file() else b""
-    else:
-        raise FormatError(f"{path} is not a .tflite file")
+        elif is_bare:
+            program = read_bare(data, path.stem, target, regions or {}, inputs, outputs)
+        else:
+            beside = path.with_name(re.sub(r"(_vela(_sg\d+)?)?$", "_debug.xml", path.stem, count=1))
+            program = _read(data, read_file(beside) if beside.is_file() else b"", path.stem, target)
+        require_sound(program)
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}") from error
     if target and target != program.npu and not any_npu:
         raise UsageError(f"{path} was compiled for {program.npu}, not for {target}")
-    if database:
-        program = with_layers(program, database)
+    return replace(program, memory_mode=mode or _evident_memory_mode(program))
+
+
+def model_bytes(path: StrPath, array: str | None = None) -> bytes:
+    """The model that a file holds, as it is or as a C array."""
+    data = read_file(Path(path))
+    if _Container.of(data):
+        if array:
+            raise UsageError(f"{path} is not C source, so it has no array {array!r}")
+        return data
+    if b"{" not in data or b"\0" in data:
+        raise FormatError(f"{path} is not a .tflite, .tosa, .npz or .pte model, a driver payload or C source")
+    try:
+        return pick_array(data, array, lambda content: _Container.of(content) is not None, "the model")
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}") from error
+
+
+def is_source(model: bytes) -> bool:
+    """Whether a model has yet to be compiled."""
+    if _Container.of(model) is not _Container.TFLITE:
+        return _Container.of(model) is _Container.TOSA
+    from npusim.formats.tflite import is_compiled
+
+    return not is_compiled(model)
+
+
+def _compile(source: bytes, path: Path, npu: Npu | None, mode: str | None, flags: Sequence[str]) -> Program:
+    from npusim.host.vela import compile_model
+
+    if npu is None:
+        raise UsageError(
+            f"{path} is not compiled; name an NPU to compile it for, such as --npu ethos-u55-128"
+        )
+    build = compile_model(source, npu, mode, flags)
+    return replace(_read(build.model, build.database, path.stem, npu), compilation=build.compilation)
+
+
+def _read(data: bytes, database: bytes, name: str, npu: Npu | None) -> Program:
+    """Readers are imported as they are needed: most of a short command's time goes in imports."""
+    match _Container.of(data):
+        case _Container.PTE:
+            from npusim.formats.pte import read_pte as read
+        case _Container.NPZ:
+            from npusim.formats.npz import read_npz as read
+        case _:
+            from npusim.formats.vela_tflite import read_vela_tflite as read
+    program = read(data, name, npu)
+    if not database:
+        return program
+    from npusim.formats.debug_database import with_layers
+
+    return with_layers(program, database)
+
+
+def _evident_memory_mode(program: Program) -> str:
+    """The mode that Vela was given, if that is known. A stream only shows whether SRAM is dedicated."""
+    given = re.findall(r"--memory-mode[= ](\w+)", " ".join(program.compilation.flags))
+    recorded = str(given[-1] if given else program.memory_mode)
+    for mode in MEMORY_MODES:
+        if recorded.startswith(mode):  # as Dedicated_Sram_384KB does
+            return mode
     dedicated = any(buffer.purpose is Purpose.FAST_SCRATCH for buffer in program.buffers)
-    return require_sound(
-        replace(program, memory_mode=mode or ("Dedicated_Sram" if dedicated else "Shared_Sram"))
-    )
+    return "Dedicated_Sram" if dedicated else "Shared_Sram"
 
 
 def _memory_mode(name: str) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from npusim import isa
 from npusim.hardware.npu import Npu
 from npusim.operations import DType, Operation
+from npusim.storage import StrPath
 
 Arrays = list[NDArray[Any]]
 
@@ -142,6 +143,12 @@ class Program:
     @property
     def streams(self) -> tuple[Stream, ...]:
         return tuple(node for node in self.nodes if isinstance(node, Stream))
+
+    def save(self, path: StrPath) -> None:
+        """Write Vela's raw .npz format, which holds one stream and no CPU operators."""
+        from npusim.formats.npz import write_npz
+
+        write_npz(self, path)
 
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:

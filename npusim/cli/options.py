@@ -51,6 +51,22 @@ class Loading:
         list[str] | None,
         _option("Model", "--vela", "FLAGS", "More flags for Vela, such as --vela='--optimise Size'."),
     ] = None
+    array: Annotated[
+        str | None,
+        _option("Model", "--array", "NAME|LINE", "The array to read, if C source has several models."),
+    ] = None
+    regions: Annotated[
+        list[str] | None,
+        _option("Bare payload", "--region", "N=FILE|SIZE", "What a region holds, or its size."),
+    ] = None
+    inputs_at: Annotated[
+        list[str] | None,
+        _option("Bare payload", "--input-at", "PLACE", "REGION:OFFSET:SHAPE[:TYPE], once per input."),
+    ] = None
+    outputs_at: Annotated[
+        list[str] | None,
+        _option("Bare payload", "--output-at", "PLACE", "The same, such as 1:0x400:1x8x8x2:uint8."),
+    ] = None
 
     @property
     def vela_flags(self) -> tuple[str, ...]:
@@ -64,7 +80,16 @@ class Loading:
     def load(self, model: Path) -> Program:
         from npusim.loading import load
 
-        return load(model, self.npu, memory_mode=self.memory_mode, vela_flags=self.vela_flags)
+        return load(
+            model,
+            self.npu,
+            memory_mode=self.memory_mode,
+            vela_flags=self.vela_flags,
+            array=self.array,
+            regions=assignments("--region", self.regions),
+            inputs=self.inputs_at or (),
+            outputs=self.outputs_at or (),
+        )
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import io
 import warnings
 from collections import defaultdict
 from dataclasses import replace
+from itertools import groupby
 from xml.etree import ElementTree
 
 from npusim.formats.limits import parsing
@@ -45,13 +46,20 @@ def _read_layers(database: bytes) -> list[Layers]:
         def rows(table: str) -> "csv.DictReader[str]":
             return csv.DictReader(io.StringIO(tables.get(table, "").strip()))
 
-        # A source operator may become several; the last of them writes its output.
-        names = {row["source_id"]: row["name"] for row in rows("perf") if row["name"] != "<unnamed>"}
+        steps = list(rows("perf"))  # Vela's legacy core has no such table
+        # A source operator may become several steps; the last of them writes its output.
+        names = {row["source_id"]: row["name"] for row in steps if row["name"] != "<unnamed>"}
         sources = {}
         for row in rows("source"):
             name = names.get(row["id"]) or f"{row['operator']}_{row['ext_key']}"
             sources[row["id"]] = Layer(int(row["id"]), name, row["operator"])
         origins = {row["id"]: sources.get(row["source_id"]) for row in rows("optimised")}
+        # Vela loses the source of some steps, such as ARG_MAX's on U55. Each run of them is one layer.
+        for is_known, run in groupby(steps, lambda row: row["source_id"] in sources):
+            if not is_known:
+                *others, last = run
+                orphan = Layer(-int(last["id"]), last["name"], last["operator"])
+                origins |= {row["optimised_id"]: orphan for row in (*others, last)}
         streams: dict[str, Layers] = defaultdict(dict)
         for row in rows("queue"):
             if layer := origins.get(row["optimised_id"]):

@@ -1,21 +1,24 @@
 """The driver payload: a command stream behind a COP1 or COP2 header. Every container holds these."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from functools import cached_property
 
 from npusim import isa
 from npusim.errors import FormatError, StreamError, UsageError
 from npusim.formats.limits import MAX_STREAM_BYTES, parsing, require_within
-from npusim.hardware.npu import NPUS, Npu
-from npusim.operations import Wait
-from npusim.program import DriverHeader
+from npusim.hardware.npu import KIB, NPUS, Family, Npu
+from npusim.operations import Operation, Wait
+from npusim.program import DriverHeader, Stream
 
 CONSTANTS, ARENA, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)  # the regions, as Vela numbers them
 REGIONS = 8
 ALIGNMENT = 16
 
+_CONFIG_PARAMETER = 0x10  # the release of the config action
+_ARCHITECTURE = (1, 0, 6)  # of U55 and U65 streams
 _COP2_STREAM = 1
 _COP2_LOCAL_ADDRESSING = 2
 
@@ -26,30 +29,33 @@ class _Action(IntEnum):
     PADDING = 5
 
 
-class Payload(NamedTuple):
+@dataclass(frozen=True)
+class Payload:
     header: DriverHeader
     commands: bytes
     npu: Npu
 
-    def reach(self, region: int) -> int:
-        """How many bytes of a region the stream uses, for containers that do not say."""
+    @cached_property
+    def operations(self) -> tuple[Operation, ...]:
+        """Empty if it cannot be decoded: the fault is reported when the stream is used."""
         try:
-            operations = isa.decode(self.commands, self.npu)
+            return isa.decode(self.commands, self.npu)
         except StreamError:
-            return 0  # it is reported when the stream is used, and can still be disassembled
-        accesses = (access for op in operations if not isinstance(op, Wait) for access in op.accesses())
-        return max(
-            (access.ranges.hull[1] for access in accesses if access.ranges.region == region), default=0
-        )
+            return ()
 
-
-def is_payload(data: bytes) -> bool:
-    return data[:4] in (b"COP1", b"COP2")
+    @cached_property
+    def reach(self) -> Mapping[int, int]:
+        """How many bytes of each region the stream uses, for containers that do not say."""
+        ends: dict[int, int] = {}
+        for operation in self.operations:
+            for _, ranges, _ in () if isinstance(operation, Wait) else operation.accesses():
+                ends[ranges.region] = max(ends.get(ranges.region, 0), ranges.hull[1])
+        return ends
 
 
 def read_payload(data: bytes, npu: Npu | None) -> Payload:
     """`npu` is used only if the payload does not name one."""
-    if not is_payload(data):
+    if data[:4] not in (b"COP1", b"COP2"):
         raise FormatError(f"the driver payload starts with {data[:4]!r}, not with COP1 or COP2")
     with parsing("the driver payload"):
         streams = list(_cop1_streams(data) if data.startswith(b"COP1") else _cop2_streams(data))
@@ -61,6 +67,23 @@ def read_payload(data: bytes, npu: Npu | None) -> Payload:
     if npu is None:
         raise UsageError("the payload does not say which NPU it is for; name one with --npu")
     return Payload(header, commands, npu)
+
+
+def write_payload(stream: Stream) -> bytes:
+    """As COP1, which every driver takes."""
+    npu, config = stream.npu, stream.header.config
+    if config is None and npu.family is not Family.U85:  # U85's word needs facts that only Vela has
+        shram_kib = npu.cores * npu.internal_bytes // KIB
+        config = npu.family.value << 28 | shram_kib << 8 | npu.macs.bit_length() - 1
+    header = b"COP1"
+    if config is not None:
+        major, minor, patch = stream.header.architecture or _ARCHITECTURE
+        architecture = major << 28 | minor << 20 | patch << 16
+        header += struct.pack("<BxHII", _Action.CONFIG, _CONFIG_PARAMETER, config, architecture)
+    while (len(header) + 4) % ALIGNMENT:
+        header += struct.pack("<I", _Action.PADDING)
+    words = len(stream.commands) // 4
+    return header + struct.pack("<BBH", _Action.STREAM, words >> 16, words & 0xFFFF) + stream.commands
 
 
 def _cop1_streams(data: bytes) -> Iterator[tuple[DriverHeader, bytes]]:

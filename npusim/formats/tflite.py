@@ -39,7 +39,7 @@ class TensorInfo:
         return np.dtype(self.type.lower())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class OperatorInfo:
     name: str
     inputs: tuple[int, ...]  # -1 for one that is left out
@@ -59,10 +59,6 @@ class Subgraph:
 class Model:
     subgraphs: tuple[Subgraph, ...]
     metadata: dict[str, bytes]
-
-
-def is_tflite(data: bytes) -> bool:
-    return data[4:8] == b"TFL3"
 
 
 def is_compiled(data: bytes) -> bool:

@@ -3,13 +3,25 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
 from npusim.errors import FormatError, UsageError
 from npusim.formats.limits import MAX_MEMORY_BYTES, parsing, require_within
-from npusim.formats.payload import ARENA, CONSTANTS, FAST_SCRATCH, INPUTS, REGIONS, read_payload
+from npusim.formats.payload import (
+    ALIGNMENT,
+    ARENA,
+    CONSTANTS,
+    FAST_SCRATCH,
+    INPUTS,
+    OUTPUTS,
+    REGIONS,
+    read_payload,
+)
+from npusim.formats.regions import copies
 from npusim.formats.tflite import NPU_OPERATOR, Model, OperatorInfo, TensorInfo, read_model
+from npusim.geometry import round_up
 from npusim.hardware.npu import Npu
 from npusim.program import (
     Buffer,
@@ -65,12 +77,16 @@ class _Graph:
     """Gives each tensor its home, as TFLite Micro would, and turns operators into nodes."""
 
     def __init__(self, data: bytes, model: Model, npu: Npu | None) -> None:
-        self.data, self.model, self.npu = data, model, npu
+        self.data, self.model = data, model
         self.setup: list[Node] = []
         self.offsets = _planned_offsets(model) if any(self._npu_operators()) else {}
+        self.payloads = {
+            op: read_payload(self.info(g, op.inputs[0]).content, npu) for g, op in self._npu_operators()
+        }
+        self.tensors: dict[Key, Tensor] = {}
+        self.separate = self._separate_regions()
         self.arena = self._arena()
         self.fast_scratch = Buffer(Purpose.FAST_SCRATCH, max(self._operand_sizes(FAST_SCRATCH), default=0))
-        self.tensors: dict[Key, Tensor] = {}
         self.constants: dict[bytes, Buffer] = {}
         self.handles: dict[Key, bytes] = {}
         self.resources: dict[bytes, Tensor] = {}
@@ -96,7 +112,11 @@ class _Graph:
     def nodes(self, subgraph: int) -> Iterator[Node]:
         for index, operator in enumerate(self.model.subgraphs[subgraph].operators):
             if operator.name == NPU_OPERATOR:
-                yield self._stream(subgraph, operator)
+                stream = self._stream(subgraph, operator)
+                yield from copies(
+                    zip((self.tensor(subgraph, i) for i in operator.inputs[4:]), stream.inputs, strict=True)
+                )
+                yield stream
             elif operator.name in ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"):
                 yield self._resource_operator(subgraph, operator)
             else:
@@ -104,8 +124,8 @@ class _Graph:
 
     def _stream(self, subgraph: int, operator: OperatorInfo) -> Stream:
         # Operands go by position: Vela's two cores name them differently.
-        code, constants, scratch, fast = (self.info(subgraph, i) for i in operator.inputs[:4])
-        payload = read_payload(code.content, self.npu)
+        constants, scratch, fast = (self.info(subgraph, i) for i in operator.inputs[1:4])
+        payload = self.payloads[operator]
         inputs = tuple(self.tensor(subgraph, i) for i in operator.inputs[4:])
         outputs = tuple(self.tensor(subgraph, i) for i in operator.outputs)
         arena = Extent(self.arena, self.offsets.get((subgraph, operator.inputs[2]), 0), _nbytes(scratch))
@@ -115,11 +135,45 @@ class _Graph:
             FAST_SCRATCH: Extent(self.fast_scratch, 0, _nbytes(fast)),
         }
         # With shared SRAM Vela lists the scratch twice; its legacy core lists an unused twin.
-        if fast is scratch or (fast.shape == scratch.shape and not payload.reach(FAST_SCRATCH)):
+        if fast is scratch or (fast.shape == scratch.shape and FAST_SCRATCH not in payload.reach):
             regions[FAST_SCRATCH] = arena
-        for region, tensor in zip(range(INPUTS, REGIONS), (*inputs, *outputs), strict=False):
-            regions[region] = Extent(tensor.buffer, tensor.offset, tensor.nbytes)
+        if operator in self.separate:
+            inputs, outputs = self.separate[operator]
+            for region, side in ((INPUTS, inputs), (OUTPUTS, outputs)):
+                if side:
+                    regions[region] = Extent(side[0].buffer, 0, side[0].buffer.size)
+        else:
+            for region, tensor in zip(range(INPUTS, REGIONS), (*inputs, *outputs), strict=False):
+                regions[region] = Extent(tensor.buffer, tensor.offset, tensor.nbytes)
         return Stream(payload.npu, payload.commands, regions, inputs, outputs, header=payload.header)
+
+    def _separate_regions(self) -> dict[OperatorInfo, list[tuple[Tensor, ...]]]:
+        """With --separate-io-regions, a stream has its inputs packed in one region, outputs in another."""
+        separate, written = {}, set()
+        for subgraph, operator in self._npu_operators():
+            if not self.payloads[operator].header.separate_io:
+                continue
+            reads = operator.inputs[4:]
+            if subgraph or written & {*reads} or any(self.info(subgraph, i).is_variable for i in reads):
+                raise FormatError(
+                    "with --separate-io-regions, Vela does not record where state lies, nor a stream's output"
+                    " that a later stream reads; compile it without"
+                )
+            written |= {*operator.outputs}
+            separate[operator] = [self._packed(side) for side in (reads, operator.outputs)]
+        if separate:
+            self.offsets.clear()
+        return separate
+
+    def _packed(self, indices: tuple[int, ...]) -> tuple[Tensor, ...]:
+        infos = [self.info(0, index) for index in indices]
+        *offsets, size = accumulate((round_up(_nbytes(info), ALIGNMENT) for info in infos), initial=0)
+        buffer = Buffer(Purpose.TENSOR, size)
+        tensors = tuple(_placed(info, buffer, offset) for info, offset in zip(infos, offsets, strict=True))
+        for index, info, tensor in zip(indices, infos, tensors, strict=True):
+            if not info.content:
+                self.tensors.setdefault((0, index), tensor)
+        return tensors
 
     def _cpu_operator(self, subgraph: int, index: int, operator: OperatorInfo) -> CpuOperator:
         if operator.name in ("IF", "WHILE") and any(g > 0 for g, _ in self._npu_operators()):

@@ -26,7 +26,6 @@ class Build(NamedTuple):
     model: bytes  # a .tflite file, or an .npz if the flags ask for raw output
     database: bytes
     compilation: Compilation
-    memory_mode: str | None  # the name that Vela was given
 
 
 class _Flags(argparse.ArgumentParser):
@@ -49,14 +48,16 @@ def compile_model(
     flags = _complete_flags(npu, memory_mode, flags)
     chosen, _ = _Flags().parse_known_args(flags)
     compilation = Compilation(metadata.version("ethos-u-vela"), flags)
-    configs = (_read_config(name) for name in chosen.config)
-    digests = (hashlib.sha256(part).digest() for part in (source, repr(compilation).encode(), *configs))
-    entry = cache_dir() / "vela" / f"{hashlib.sha256(b''.join(digests)).hexdigest()}.zip"
+    # A configuration counts by its content, wherever it is kept.
+    configs = {name: _read_config(name) for name in chosen.config}
+    settings = repr([compilation.version, *(configs.get(word.split("=", 1)[-1]) or word for word in flags)])
+    key = hashlib.sha256(hashlib.sha256(source).digest() + settings.encode()).hexdigest()
+    entry = cache_dir() / "vela" / f"{key}.zip"
     files = _read_entry(entry)
     if files is None:
         files = _run_vela(source, flags)
         _write_entry(entry, *files)
-    return Build(*files, compilation, chosen.memory_mode)
+    return Build(*files, compilation)
 
 
 def _complete_flags(npu: Npu, memory_mode: str | None, flags: Sequence[str]) -> tuple[str, ...]:

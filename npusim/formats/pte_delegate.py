@@ -1,0 +1,65 @@
+"""The blob that ExecuTorch's Ethos-U backend keeps for a delegate: Vela's raw output, as named blocks."""
+
+import struct
+from collections.abc import Callable, Sequence
+
+from npusim.errors import FormatError
+from npusim.formats.flatbuffer import cut
+from npusim.formats.payload import ALIGNMENT, ARENA, CONSTANTS, read_payload
+from npusim.formats.regions import Placement, lone_stream, region_buffer
+from npusim.geometry import round_up
+from npusim.hardware.npu import Npu
+from npusim.program import Stream, Tensor
+
+PERSISTENT = 5  # the region that holds state
+
+_BLOCK_HEADER = struct.Struct("<16sIB11x")
+
+
+def read_delegate(
+    blob: bytes, named_data: Callable[[str], bytes], tensors: Sequence[Tensor], npu: Npu | None
+) -> Stream:
+    """`tensors` describe the delegate's arguments, inputs first. The stream gets twins of them."""
+    blocks = _blocks(blob, named_data)
+    weights = blocks["weight_data"]
+    # Older exports hold the scratch itself, as zeros.
+    scratch = len(blocks["scratch_data"]) if "scratch_data" in blocks else _size(blocks["scratch_size"])
+    buffers = {
+        CONSTANTS: region_buffer(CONSTANTS, len(weights), weights),
+        ARENA: region_buffer(ARENA, scratch),
+    }
+    if "persistent_size" in blocks:
+        size = _size(blocks["persistent_size"])
+        buffers[PERSISTENT] = region_buffer(PERSISTENT, size, blocks.get("persistent_init", b"")[:size])
+    inputs, outputs = _addresses(blocks["inputs"]), _addresses(blocks["outputs"])
+    placements = []
+    for (width, offset, region), t in zip((*inputs, *outputs), tensors, strict=True):
+        if width != t.dtype.itemsize:
+            raise FormatError(f"{t.name} is {t.dtype}, but its delegate takes elements of {width} bytes")
+        placements.append(Placement(region, offset, t.shape, t.dtype, t.name, t.scale, t.zero_point))
+    payload = read_payload(blocks["cmd_data"], npu)
+    return lone_stream(payload, buffers, placements[: len(inputs)], placements[len(inputs) :])
+
+
+def _blocks(blob: bytes, named_data: Callable[[str], bytes]) -> dict[str, bytes]:
+    blocks: dict[str, bytes] = {}
+    at = 0
+    while "vela_end_stream" not in blocks:
+        name, length, is_external = _BLOCK_HEADER.unpack_from(blob, at)
+        content = cut(blob, at + _BLOCK_HEADER.size, length)
+        blocks[name.rstrip(b"\0").decode()] = named_data(content.decode()) if is_external else content
+        at += _BLOCK_HEADER.size + round_up(length, ALIGNMENT)
+    return blocks
+
+
+def _size(block: bytes) -> int:
+    return int.from_bytes(block[:4], "little")
+
+
+def _addresses(block: bytes) -> list[tuple[int, ...]]:
+    """Each tensor's element size, offset and region. They follow its shape, whose rank varies by version."""
+    count = _size(block)
+    step = (len(block) - 4) // max(count, 1)
+    if count and step < 12:
+        raise ValueError(f"{count} tensors in {len(block)} bytes")
+    return [struct.unpack_from("<3i", block, 4 + (i + 1) * step - 12) for i in range(count)]

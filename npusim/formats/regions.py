@@ -1,0 +1,88 @@
+"""What the containers without a graph have in common: one stream, and tensors at addresses in its regions."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from npusim.errors import FormatError
+from npusim.formats.payload import ARENA, CONSTANTS, FAST_SCRATCH, REGIONS, Payload
+from npusim.operations import Dma, DType, Kernel
+from npusim.program import Buffer, CpuOperator, Extent, Purpose, Stream, Tensor
+
+_PURPOSES = {CONSTANTS: Purpose.CONSTANTS, ARENA: Purpose.ARENA, FAST_SCRATCH: Purpose.FAST_SCRATCH}
+
+
+class Placement(NamedTuple):
+    """Where an input or output lies."""
+
+    region: int
+    offset: int
+    shape: tuple[int, ...]
+    dtype: DType
+    name: str = ""
+    scale: float | None = None
+    zero_point: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+    def in_regions(self, regions: Mapping[int, Extent], name: str) -> Tensor:
+        name = self.name or name
+        if self.region not in regions:
+            raise FormatError(f"{name} is in region {self.region}, which the program does not have")
+        buffer = regions[self.region].buffer
+        return Tensor(name, self.shape, self.dtype, buffer, self.offset, self.scale, self.zero_point)
+
+
+def region_buffer(region: int, size: int, content: bytes = b"") -> Buffer:
+    return Buffer(_PURPOSES.get(region, Purpose.TENSOR), size, content)
+
+
+def lone_stream(
+    payload: Payload, given: Mapping[int, Buffer], inputs: Sequence[Placement], outputs: Sequence[Placement]
+) -> Stream:
+    """A writable region that is not given is made as large as the stream and the tensors need."""
+    buffers = dict(given)
+    for region in range(ARENA, REGIONS):
+        if region not in buffers:
+            ends = [placement.end for placement in (*inputs, *outputs) if placement.region == region]
+            if size := max([payload.reach.get(region, 0), *ends]):
+                buffers[region] = region_buffer(region, size)
+    regions = {region: Extent(buffer, 0, buffer.size) for region, buffer in sorted(buffers.items())}
+    return Stream(
+        payload.npu,
+        payload.commands,
+        regions,
+        tuple(placement.in_regions(regions, f"input_{i}") for i, placement in enumerate(inputs)),
+        tuple(placement.in_regions(regions, f"output_{i}") for i, placement in enumerate(outputs)),
+        header=payload.header,
+    )
+
+
+def with_signedness(payload: Payload, placement: Placement, is_output: bool) -> Placement:
+    """Take the type from the first kernel that reads an input, or from the last that writes an output."""
+    operations = reversed(payload.operations) if is_output else payload.operations
+    spans = [(placement.region, placement.offset, placement.end)]
+
+    def is_inside(region: int, address: int) -> bool:
+        return any(region == r and start <= address < end for r, start, end in spans)
+
+    for operation in operations:
+        if isinstance(operation, Kernel):
+            for role, fm, _ in operation.maps():
+                if (role == "OFM") == is_output and is_inside(fm.region, fm.tiles[0].base):
+                    fits = fm.dtype.itemsize == placement.dtype.itemsize
+                    return placement._replace(dtype=np.dtype(fm.dtype)) if fits else placement
+        elif isinstance(operation, Dma):
+            near, far = (operation.source, operation.destination)[:: -1 if is_output else 1]
+            if is_inside(near.region, near.address):
+                spans.append((far.region, *far.hull))
+    return placement
+
+
+def copies(pairs: Iterable[tuple[Tensor, Tensor]]) -> list[CpuOperator]:
+    """What a runtime does to bring each tensor from where it is to where a stream expects it."""
+    return [CpuOperator("COPY", to.name, (source,), (to,), list) for source, to in pairs if source is not to]
