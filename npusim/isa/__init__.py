@@ -13,7 +13,7 @@ from npusim.isa.u55_decoder import U55Decoder, ifm_block_depth
 from npusim.isa.u85_decoder import U85Decoder
 from npusim.operations import Operation
 
-__all__ = ["assemble", "block_fault", "command_set", "decode", "disassemble", "operations", "ifm_block_depth"]
+__all__ = ["assemble", "block_fault", "command_set", "decode", "disassemble", "ifm_block_depth", "operations"]
 
 _DECODERS: dict[Family, type[Decoder]] = {
     Family.U55: U55Decoder,

@@ -87,6 +87,8 @@ class U55Decoder(Decoder):
         if function is Function.MUL and a.source.dtype.itemsize == 4:
             scaler = Scaler(1, scaler.shift, scaler.rounding)  # only the shift applies
         output = self._output(shape, scaler)
+        if function is Function.SHL and output.clamp == INT32_RANGE:
+            output = replace(output, clamp=None)  # bits shifted out are lost
         return self._kernel(function, a, output, ifm2=b, shram=Shram(r["IFM_IB_END"], ifm2_start))
 
     def dma(self) -> Dma:

@@ -117,6 +117,8 @@ class U85Decoder(Decoder):
             b = replace(a, scaler=self._scaler("IFM2_SCALE"))
         elif function not in UNARY:
             b = self._elementwise_input("IFM2", function, shape)
+        if function is Function.LSR and a.source.dtype.itemsize < 4:
+            a = replace(a, source=_unsigned(a.source))  # zeros enter at the top of the IFM's own width
         if function in _UNSCALED_OUTPUT:
             scaler = Scaler(rounding=scaler.rounding)
         elif function is Function.MUL and a.source.dtype.itemsize == 4:
@@ -247,3 +249,11 @@ class U85Decoder(Decoder):
         lookup, index_type, entry_type = _TABLES[activation.function]
         index, entry = np.dtype(index_type), np.dtype(entry_type)
         return self.table(lookup, activation.table * table_bytes(lookup, entry), index, entry), index
+
+
+def _unsigned(source: FeatureMap | ChainBuffer | Scalar) -> FeatureMap | ChainBuffer | Scalar:
+    """The same bits, read without a sign."""
+    dtype = np.dtype(f"u{source.dtype.itemsize}")
+    if isinstance(source, Scalar):
+        return Scalar(source.value % (1 << 8 * dtype.itemsize), dtype)
+    return replace(source, dtype=dtype)
