@@ -1,5 +1,6 @@
 """The files that `-i` names."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from npusim.report.text import counted, dimensions
 
 
 def read_inputs(paths: Sequence[Path], tensors: Sequence[Tensor]) -> list[NDArray[Any]]:
-    """Map the files into memory, since a data set may not fit in it. Nothing is cast."""
+    """A .npy file is mapped, since a data set may not fit in memory. Nothing is cast."""
     if len(paths) != len(tensors):
         wanted = ", ".join(map(_described, tensors))
         raise UsageError(f"-i gave {counted(len(paths), 'file')}; give one for each input: {wanted}")
@@ -21,8 +22,12 @@ def read_inputs(paths: Sequence[Path], tensors: Sequence[Tensor]) -> list[NDArra
 
 
 def is_data_set(arrays: Sequence[NDArray[Any]], tensors: Sequence[Tensor]) -> bool:
-    """Whether the arrays have one more leading axis than the model's inputs."""
-    return any(array.ndim == len(tensor.shape) + 1 for array, tensor in zip(arrays, tensors, strict=True))
+    """Whether the arrays have a leading axis of samples, beside the model's batch axis of one or in its place."""
+    return any(
+        array.ndim == len(tensor.shape) + 1
+        or array.size > math.prod(array.shape[1:]) == math.prod(tensor.shape)
+        for array, tensor in zip(arrays, tensors, strict=True)
+    )
 
 
 def _read(path: Path, tensor: Tensor) -> NDArray[Any]:
@@ -45,12 +50,10 @@ def _read_npy(path: Path, tensor: Tensor) -> NDArray[Any]:
 
 
 def _read_raw(path: Path, tensor: Tensor) -> NDArray[Any]:
-    size = path.stat().st_size
-    count, rest = divmod(size, tensor.nbytes or 1)
-    if rest or not count:
+    # Several times the size is no data set: it is as likely to be a wider type.
+    if (size := path.stat().st_size) != tensor.nbytes:
         raise UsageError(f"{path} has {size:,} bytes, but input {_described(tensor)} takes {tensor.nbytes:,}")
-    shape = tensor.shape if count == 1 else (count, *tensor.shape)
-    return np.memmap(path, np.dtype(tensor.dtype), "r", shape=shape)
+    return np.fromfile(path, tensor.dtype).reshape(tensor.shape)
 
 
 def _described(tensor: Tensor) -> str:

@@ -1,14 +1,19 @@
 """The arguments and options that commands share. A parameter of a dataclass's type stands for its fields."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from npusim.errors import UsageError
+from npusim.loading import load
 from npusim.program import Program
+
+if TYPE_CHECKING:
+    from npusim.hardware.system import System  # which `info` and `disasm` need not import
 
 Model = Annotated[
     Path, Argument(metavar="MODEL", help="A compiled model, or a source .tflite to compile for --npu.")
@@ -70,16 +75,16 @@ class Loading:
 
     @property
     def vela_flags(self) -> tuple[str, ...]:
-        import shlex
-
         try:
             return tuple(flag for flags in self.vela or () for flag in shlex.split(flags))
         except ValueError as error:
             raise UsageError(f"--vela: {error}") from None
 
-    def load(self, model: Path) -> Program:
-        from npusim.loading import load
+    def files(self, model: Path) -> list[Path | str]:
+        """What loading the model may read."""
+        return [model, *self.vela_flags]
 
+    def load(self, model: Path) -> Program:
         return load(
             model,
             self.npu,
@@ -114,13 +119,17 @@ class Target(Loading):
     def overrides(self) -> dict[str, str]:
         return assignments("--set", self.changes)
 
-    def open(self, model: Path) -> "tuple[Program, Any]":
-        from npusim.hardware.system import resolve_system
+    def files(self, model: Path) -> list[Path | str]:
+        system = self.system or ""
+        return [*super().files(model), system, system.rpartition(":")[0]]
 
-        program = self.load(model)
-        return program, resolve_system(
-            program.npu, self.system, self.memory_mode or program.memory_mode, self.overrides
-        )
+    def open(self, model: Path) -> "tuple[Program, System]":
+        from npusim.hardware.system import choose_system, resolve_system
+
+        choices = self.system, self.memory_mode, self.overrides
+        mode = choose_system(self.npu, *choices).memory_mode if self.npu else self.memory_mode
+        program = replace(self, memory_mode=mode).load(model)
+        return program, resolve_system(program.npu, *choices, compiled_for=program.memory_mode)
 
 
 def assignments(option: str, texts: Sequence[str] | None) -> dict[str, str]:
@@ -134,19 +143,3 @@ def assignments(option: str, texts: Sequence[str] | None) -> dict[str, str]:
             raise UsageError(f"{option} gives {key} twice")
         pairs[key] = value
     return pairs
-
-
-def check_destinations(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:
-    """Refuse, before any work, an output that could not be written or would replace another file in use."""
-    sources = [Path(name) for name in inputs if name and Path(name).exists()]
-    taken = set()
-    for path in filter(None, outputs):
-        if path.is_dir():
-            raise UsageError(f"cannot write {path}: it is a folder")
-        if not path.parent.is_dir():
-            raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
-        if path.exists() and any(path.samefile(source) for source in sources):
-            raise UsageError(f"{path} is an input; choose another name for the output")
-        if path.resolve() in taken:
-            raise UsageError(f"two outputs would both be written to {path}")
-        taken.add(path.resolve())

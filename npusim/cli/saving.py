@@ -1,0 +1,40 @@
+"""A command's output files: all of them whole, or none."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from npusim.errors import UsageError
+from npusim.storage import replacing
+
+Content = str | Callable[[Path], object]  # text, or a function that writes the file
+
+
+def check_destinations(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:
+    """Refuse, before any work, an output that could not be written or would replace another file in use."""
+    sources = [name for name in inputs if name and os.path.exists(name)]
+    taken = set()
+    for path in filter(None, outputs):
+        if not os.path.isdir(path.parent):
+            raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+        if os.path.exists(path):
+            if not path.is_file():
+                raise UsageError(f"cannot write {path}: it is not a regular file")
+            if any(map(path.samefile, sources)):
+                raise UsageError(f"{path} is an input; choose another name for the output")
+        if (real := os.path.realpath(path)) in taken:
+            raise UsageError(f"two outputs would both be written to {path}")
+        taken.add(real)
+
+
+def save(files: Mapping[Path, Content]) -> str | None:
+    """Gives a line that says what was written, if anything was."""
+    with ExitStack() as drafts:
+        for path, content in files.items():
+            draft = drafts.enter_context(replacing(path))
+            if isinstance(content, str):
+                draft.write_text(content, "utf-8")
+            else:
+                content(draft)
+    return f"Wrote {', '.join(map(str, files))}" if files else None
