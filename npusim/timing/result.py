@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 from npusim.geometry import Box
 from npusim.hardware.npu import Npu
 from npusim.hardware.system import PortName, System
-from npusim.program import CpuOperator
+from npusim.program import CpuOperator, Program
 
 T = TypeVar("T")
 
@@ -97,7 +97,7 @@ class PortTiming(Traffic):
 
 @dataclass(frozen=True)
 class LayerTiming:
-    """Operations overlap, so a layer's cycles run from the end of the operation before to its own end."""
+    """Operations overlap, so a layer is given the cycles from the end of the work before it to its own."""
 
     name: str
     operator: str
@@ -153,6 +153,7 @@ class Trace(NamedTuple):
 
 @dataclass(frozen=True)
 class Timing:
+    program: Program = field(repr=False, compare=False)
     npu: Npu
     system: System
     cycles: int  # NPU_ACTIVE: the sum of the layers' cycles
@@ -194,6 +195,11 @@ class Timing:
         for layer in self.layers:
             total.update(layer.causes)
         return dict(total.most_common())
+
+    def _repr_html_(self) -> str:
+        from npusim.report.pages import timing_summary
+
+        return timing_summary(self)
 
 
 def utilisation(macs: int, cycles: int, npu: Npu) -> float:

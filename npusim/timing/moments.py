@@ -1,0 +1,69 @@
+"""Times that remember what they waited for, and the ledger that turns them into causes."""
+
+from collections.abc import Generator
+from typing import Any, TypeVar
+
+import simpy
+
+from npusim.timing.result import Cause
+
+T = TypeVar("T")
+Process = Generator[simpy.Event, Any, T]
+
+# (cycle, account, the moment before): the cycles since the moment before are the account's doing.
+# Plain tuples, so that `max` picks whichever constraint binds, with its whole history.
+Moment = tuple[float, int, Any]
+DAWN: Moment = (0, 0, ())
+
+CAUSES = tuple(Cause)
+MAC, OUTPUT, WEIGHT_DECODE, DMA_WAIT, DEPENDENCY, COMMAND_ISSUE = map(
+    CAUSES.index,
+    (Cause.MAC, Cause.OUTPUT, Cause.WEIGHT_DECODE, Cause.DMA_WAIT, Cause.DEPENDENCY, Cause.COMMAND_ISSUE),
+)
+
+
+def accounts(work: int) -> int:
+    """The first account of the plan's nth piece of work. Add a cause's index to it."""
+    return work * len(CAUSES)
+
+
+class Ledger:
+    """Gives every cycle to one account: that of the unit at work, or else of what it was waiting for."""
+
+    def __init__(self, works: int) -> None:
+        self.cycles = [0] * accounts(works)
+        self.settled = 0
+
+    def settle(self, moment: Moment) -> None:
+        """Charge the cycles up to this moment that nobody has answered for yet."""
+        settled, end = self.settled, int(moment[0])
+        if end > settled:
+            self.settled = end
+        while end > settled:
+            _, account, moment = moment
+            start = int(moment[0]) if moment else 0
+            if start < settled:
+                start = settled
+            if start < end:
+                self.cycles[account] += end - start
+                end = start
+
+
+class Log(list[T]):
+    """What a unit has done or committed itself to, in order, for others to wait on."""
+
+    def __init__(self, env: simpy.Environment) -> None:
+        self.env = env
+        self.news: simpy.Event | None = None
+
+    def post(self, entry: T) -> None:
+        self.append(entry)
+        if self.news:
+            self.news.succeed()
+            self.news = None
+
+    def entry(self, index: int) -> Process[T]:
+        while len(self) <= index:
+            self.news = self.news or self.env.event()
+            yield self.news
+        return self[index]
