@@ -1,43 +1,17 @@
-"""The system around an NPU: its clock, its two memories, and which data lives in which."""
+"""The system around an NPU: its clock and the timing of its two memories."""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from npusim.errors import UsageError
+from npusim.hardware.memory_mode import PORTS, MemoryMode, PortName
 from npusim.hardware.npu import Family, Npu
-
-PortName = Literal["sram", "ext"]
-PORTS: tuple[PortName, ...] = ("sram", "ext")
 
 Cycles = Annotated[int, Field(ge=0, le=1_000_000)]
 Limit = Annotated[int, Field(ge=0, le=1024)]
-
-
-class MemoryMode(StrEnum):
-    """Vela's names for where constants, the arena and the fast scratch live."""
-
-    SRAM_ONLY = "Sram_Only"  # all in SRAM
-    SHARED_SRAM = "Shared_Sram"  # constants and commands in external memory
-    DEDICATED_SRAM = "Dedicated_Sram"  # only the fast scratch in SRAM
-
-    @classmethod
-    def _missing_(cls, value: object) -> "MemoryMode | None":
-        return {mode.lower(): mode for mode in cls}.get(str(value).strip().lower())
-
-    def port(self, purpose: str) -> PortName:
-        """Where a buffer lives, given the value of its `Purpose`. Commands are constants."""
-        if self is MemoryMode.SRAM_ONLY or purpose == "fast scratch":
-            return "sram"
-        return "ext" if purpose == "constants" or self is MemoryMode.DEDICATED_SRAM else "sram"
-
-    @staticmethod
-    def usual(npu: Npu) -> "MemoryMode":
-        """What Vela and the evaluation kit choose."""
-        return MemoryMode.SHARED_SRAM if npu.family is Family.U55 else MemoryMode.DEDICATED_SRAM
 
 
 class _Settings(BaseModel):

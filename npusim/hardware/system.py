@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from npusim.errors import FormatError, UsageError
+from npusim.hardware.memory_mode import PORTS, MemoryMode, PortName
 from npusim.hardware.npu import Family, Npu, find_npu
-from npusim.hardware.schema import PORTS, Memory, MemoryMode, PortName, System, flattened
+from npusim.hardware.schema import Memory, System, flattened
 from npusim.hardware.vela_ini import from_vela_ini
 from npusim.storage import StrPath
 

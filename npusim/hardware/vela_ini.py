@@ -5,8 +5,9 @@ import io
 from typing import Any
 
 from npusim.errors import UsageError
+from npusim.hardware.memory_mode import PORTS, MemoryMode
 from npusim.hardware.npu import Family, Npu
-from npusim.hardware.schema import PORTS, MemoryMode, System
+from npusim.hardware.schema import System
 
 SYSTEM_CONFIG = "npusim"  # the name that `to_vela_ini` gives its system
 _PREFIX = "System_Config."
