@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
 from importlib import import_module
@@ -11,8 +12,9 @@ import typer
 
 from npusim.cli.groups import with_option_groups
 from npusim.errors import HazardError, NpusimError
+from npusim.report.text import printable
 
-COMMANDS = ("info", "disasm")
+COMMANDS = ("run", "time", "sweep", "info", "disasm")
 
 FINDING, BAD_INPUT, BROKEN_PIPE = 1, 2, 141  # exit statuses; typer gives Ctrl-C its 130
 
@@ -52,11 +54,11 @@ def _ending_cleanly(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def guarded(**options: Any) -> None:
         try:
-            command(**options)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+                command(**options)
         except NpusimError as error:
-            from npusim.report.terminal import complain
-
-            complain(str(error))
+            _complain("error", error)
             raise typer.Exit(FINDING if isinstance(error, HazardError) else BAD_INPUT) from None
         except BrokenPipeError:
             # Python flushes stdout once more as it exits.
@@ -64,3 +66,8 @@ def _ending_cleanly(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(BROKEN_PIPE) from None
 
     return guarded
+
+
+def _complain(label: str, message: object) -> None:
+    text = "\n".join(map(printable, str(message).split("\n")))
+    typer.echo(f"{typer.style(f'{label}:', fg='red', bold=True)} {text}", err=True)

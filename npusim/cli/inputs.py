@@ -22,7 +22,7 @@ def read_inputs(paths: Sequence[Path], tensors: Sequence[Tensor]) -> list[NDArra
 
 
 def is_data_set(arrays: Sequence[NDArray[Any]], tensors: Sequence[Tensor]) -> bool:
-    """Whether the arrays have a leading axis of samples, beside the model's batch axis of one or in its place."""
+    """Whether there is a leading axis of samples: before a batch axis of one, or in its place."""
     return any(
         array.ndim == len(tensor.shape) + 1
         or array.size > math.prod(array.shape[1:]) == math.prod(tensor.shape)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from npusim.errors import UsageError
-from npusim.loading import load
+from npusim.loading import is_source, load, model_bytes
 from npusim.program import Program
 
 if TYPE_CHECKING:
@@ -82,7 +82,11 @@ class Loading:
 
     def files(self, model: Path) -> list[Path | str]:
         """What loading the model may read."""
-        return [model, *self.vela_flags]
+        return [model, *self.vela_flags, *assignments("--region", self.regions).values()]
+
+    def source(self, model: Path) -> Path | None:
+        """The model, if it is one that can be compiled again in other ways."""
+        return model if not self.array and is_source(model_bytes(model)) else None
 
     def load(self, model: Path) -> Program:
         return load(

@@ -13,19 +13,27 @@ Content = str | Callable[[Path], object]  # text, or a function that writes the 
 
 def check_destinations(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:
     """Refuse, before any work, an output that could not be written or would replace another file in use."""
-    sources = [name for name in inputs if name and os.path.exists(name)]
-    taken = set()
+    inputs, taken = list(inputs), set()
     for path in filter(None, outputs):
-        if not os.path.isdir(path.parent):
-            raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
-        if os.path.exists(path):
-            if not path.is_file():
+        try:
+            if not path.parent.is_dir():
+                raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+            if path.exists() and not path.is_file():
                 raise UsageError(f"cannot write {path}: it is not a regular file")
-            if any(map(path.samefile, sources)):
-                raise UsageError(f"{path} is an input; choose another name for the output")
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}") from None
+        if any(_same_file(path, source) for source in inputs if source):
+            raise UsageError(f"{path} is an input; choose another name for the output")
         if (real := os.path.realpath(path)) in taken:
             raise UsageError(f"two outputs would both be written to {path}")
         taken.add(real)
+
+
+def _same_file(path: Path, other: Path | str) -> bool:
+    try:
+        return path.samefile(other)
+    except OSError:
+        return False
 
 
 def save(files: Mapping[Path, Content]) -> str | None:

@@ -33,10 +33,6 @@ def show(*parts: RenderableType | None) -> None:
         console.print(_safe(part) if isinstance(part, str) else part)
 
 
-def complain(message: str) -> None:
-    _Console(stderr=True).print(Text.assemble(("error: ", "bold red"), _safe(message)), soft_wrap=True)
-
-
 def heading(text: str, style: str = "bold") -> Text:
     return Text(printable(text), style)
 
@@ -74,15 +70,15 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]], title: str | N
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[..., None]]:
-    """A bar on stderr, if that is a terminal. Call what this gives with how many more are done."""
+def progress(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """A bar on stderr, if it is a terminal. Tell what this gives how many more are done, and any total."""
     from rich.progress import MofNCompleteColumn, Progress
 
     console = _Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(description, total=total)
-        yield lambda done=1: bar.advance(task, done)
+        yield lambda done=1, total=None: bar.update(task, advance=done, total=total)
 
 
 def _safe(cell: Cell) -> Text:

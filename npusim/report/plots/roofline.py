@@ -1,0 +1,69 @@
+"""How near each layer comes to what the MAC array and the memories allow."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from npusim.hardware.system import PORTS, PortName
+from npusim.report.colours import CAUSES, FAINT, INK
+from npusim.report.plots.canvas import Plot, say_empty, styled
+from npusim.report.summary import PORT_NAMES, costliest, main_cause
+from npusim.timing.result import Cause, Timing
+
+LABELLED = 5  # layers
+
+
+@styled
+def roofline(timing: Timing) -> Plot:
+    """A roof for each memory. A dot is a layer with MACs, sized by cycles and coloured by their main cause."""
+    plot = Plot(4.2)
+    panels = plot.subplots(1, 2, sharey=True)
+    causes = set().union(*(_roof(axes, timing, port) for port, axes in zip(PORTS, panels, strict=True)))
+    rates = [layer.macs / layer.cycles for layer in timing.layers if layer.macs and layer.cycles]
+    panels[0].set(
+        ylabel="MACs per cycle", ylim=(min([timing.npu.macs / 10, *rates]) / 2, timing.npu.macs * 2.5)
+    )
+    plot.key({cause: colour for cause, colour in CAUSES.items() if cause in causes})
+    return plot
+
+
+def _roof(axes: Axes, timing: Timing, port: PortName) -> set[Cause]:
+    limit, peak = timing.ports[port].limit, timing.npu.macs
+    dots = []
+    for index, layer in costliest(timing, len(timing.layers)).items():  # small dots end up on top
+        moved = layer.ports[port].read_bytes, layer.ports[port].write_bytes
+        limited = sum(moved) if timing.ports[port].shared else max(moved)
+        if layer.macs and limited and (cause := main_cause(layer)):
+            dots.append((layer.macs / limited, layer.macs / layer.cycles, layer.cycles, cause, index))
+
+    ridge = peak / limit
+    reach = [ridge, *(dot[0] for dot in dots)]
+    x = np.array([min(reach) / 4, ridge, max(reach) * 4])
+    axes.loglog(x, np.minimum(x * limit, peak), color=INK, linewidth=1.1)
+    axes.annotate(
+        f"{peak} MACs per cycle", (x[-1], peak), (-3, 4), textcoords="offset points", ha="right", color=FAINT
+    )
+    axes.set(
+        xlim=x[::2], xlabel="MACs per byte", title=f"{PORT_NAMES[port]} port: {limit:.3g} bytes per cycle"
+    )
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+        axis.set_minor_formatter(NullFormatter())
+    if not dots:
+        say_empty(axes, "no layer with MACs uses this port")
+        return set()
+    intensity, rate, cycles, causes, _ = zip(*dots, strict=True)
+    areas = 10 + np.array(cycles) / cycles[0] * min(220, 1500 / len(dots) ** 0.5)
+    axes.scatter(
+        intensity, rate, areas, [CAUSES[cause] for cause in causes], alpha=0.85, edgecolors="white", lw=0.5
+    )
+    _number(axes, dots[:LABELLED])
+    return set(causes)
+
+
+def _number(axes: Axes, dots: list[tuple[float, float, int, Cause, int]]) -> None:
+    placed: list[tuple[float, float]] = []
+    for x, y, *_, index in dots:
+        if all(abs(np.log(x / at_x)) > 0.5 or abs(np.log(y / at_y)) > 0.25 for at_x, at_y in placed):
+            axes.annotate(f"#{index}", (x, y), (9, -3), textcoords="offset points", size=8)
+            placed.append((x, y))

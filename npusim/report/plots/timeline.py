@@ -1,0 +1,110 @@
+"""What each unit and port did, over time."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from npusim.hardware.system import PORTS, PortName
+from npusim.report.colours import CAUSES, CHANNELS, FAINT, GRID, INK
+from npusim.report.plots.canvas import Plot, rectangles, say_empty, styled
+from npusim.report.series import Series, bandwidth, bin_edges, busy, port_busy, turns
+from npusim.report.summary import PORT_NAMES
+from npusim.report.text import percent
+from npusim.timing.result import Cause, Channel, Timing, Unit
+
+BINS = 400
+
+
+def time_axis(axes: Axes, timing: Timing) -> None:
+    """Data is in cycles, and the ticks show time."""
+    unit, microseconds = ("ms", 1000) if timing.latency_ms >= 0.1 else ("µs", 1)
+    cycles = timing.system.clock_mhz * microseconds
+    end = max(timing.cycles, 1)
+    axes.set_xticks(
+        [tick * cycles for tick in MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(0, end / cycles)]
+    )
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda cycle, _: f"{cycle / cycles:g}"))
+    axes.set(xlim=(0, end), xlabel=f"time ({unit})")
+
+
+@styled
+def unit_timeline(timing: Timing) -> Plot:
+    """A row for each unit and port, filled as high as it was busy, under a strip of layer numbers."""
+    edges = bin_edges(timing, BINS)
+    rows = {
+        "DMA": (busy(timing, Unit.DMA, edges), Cause.DMA_WAIT),
+        "external port": (port_busy(timing, "ext", edges), Cause.EXT_BANDWIDTH),
+        "SRAM port": (port_busy(timing, "sram", edges), Cause.SRAM_BANDWIDTH),
+        "weight decoder": (busy(timing, Unit.WEIGHT_DECODER, edges), Cause.WEIGHT_DECODE),
+        "MAC array": (busy(timing, Unit.MAC, edges), Cause.MAC),
+        "output stage": (busy(timing, Unit.OUTPUT, edges), Cause.OUTPUT),
+    }
+    plot = Plot(3.7)
+    axes = plot.subplots()
+    for row, (load, cause) in enumerate(rows.values()):
+        floor = row + 0.42  # the axis points down
+        rectangles(axes, [(0, edges[-1], floor, floor - 0.84)], GRID, alpha=0.45)
+        axes.stairs(
+            floor - 0.84 * np.minimum(load, 1), edges, baseline=floor, fill=True, color=CAUSES[cause], lw=0
+        )
+        axes.text(
+            1.008, row, f"{percent(load.mean())} busy", transform=axes.get_yaxis_transform(), va="center"
+        )
+    _layer_strip(axes, timing, -0.85)
+    axes.set_yticks([-0.85, *range(len(rows))], ["layer", *rows], color=INK)
+    axes.set_ylim(len(rows) - 0.5, -1.15)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.grid(False)
+    time_axis(axes, timing)
+    return plot
+
+
+def _layer_strip(axes: Axes, timing: Timing, y: float) -> None:
+    spans = turns(timing)
+    for parity, shade in enumerate(("#d1d5db", "#eef0f3")):
+        visible = (turn for turn in spans[parity::2] if turn.end - turn.start > timing.cycles / 2000)
+        rectangles(axes, ((turn.start, turn.end, y - 0.25, y + 0.25) for turn in visible), shade)
+    for layer, start, end in spans:
+        if end - start > timing.cycles * (0.007 * len(str(layer)) + 0.002):
+            axes.text((start + end) / 2, y, str(layer), ha="center", va="center_baseline", size=7)
+
+
+@styled
+def port_bandwidth(timing: Timing) -> Plot:
+    """Bytes per cycle on each port, by who moved them, against the port's limit."""
+    edges = bin_edges(timing, BINS // 2)
+    plot = Plot(4.8)
+    seen: set[Channel] = set()
+    for port, axes in zip(PORTS, plot.subplots(2, sharex=True), strict=True):
+        seen |= _port(axes, timing, port, edges)
+    time_axis(axes, timing)
+    limit = Line2D([], [], color=INK, linestyle="--", linewidth=0.9, label="limit")
+    plot.key({channel: colour for channel, colour in CHANNELS.items() if channel in seen}, limit)
+    return plot
+
+
+def _port(axes: Axes, timing: Timing, port: PortName, edges: Series) -> set[Channel]:
+    """Writes stack on reads where they share a limit, and hang below the axis where each has its own."""
+    traffic = timing.ports[port]
+    apart = bool(traffic.writes) and not traffic.shared
+    level = np.zeros(len(edges) - 1)
+    for writes in (False, True):
+        sign = -1 if writes and apart else 1
+        level = level * (sign > 0)
+        for channel, rate in bandwidth(timing, port, edges, writes=writes).items():
+            axes.stairs(level + sign * rate, edges, baseline=level, fill=True, color=CHANNELS[channel], lw=0)
+            level = level + sign * rate
+        if not writes or apart:
+            axes.axhline(sign * traffic.limit, color=INK, linestyle="--", linewidth=0.9)
+    if apart:
+        axes.axhline(0, color=FAINT, linewidth=0.6)
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda rate, _: f"{abs(rate):g}"))
+    else:
+        axes.set_ylim(bottom=0)
+    if not (traffic.reads or traffic.writes):
+        say_empty(axes, "no traffic")
+    directions = "reads above, writes below" if apart else "reads and writes" if traffic.writes else "reads"
+    axes.set(title=f"{PORT_NAMES[port]} port: {directions}", ylabel="bytes per cycle")
+    return {*traffic.reads, *traffic.writes}

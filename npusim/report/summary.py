@@ -1,0 +1,74 @@
+"""A timing in sentences, for the terminal and for pages alike."""
+
+from collections.abc import Mapping
+
+from npusim.hardware.system import PortName
+from npusim.report.text import counted, percent, short_name
+from npusim.timing.accuracy import measured_error
+from npusim.timing.result import Cause, LayerTiming, Timing
+
+PORT_NAMES: dict[PortName, str] = {"sram": "SRAM", "ext": "external"}
+_SUBJECTS = {Cause.MAC: "the MAC array", Cause.OUTPUT: "the output stage"}
+
+
+def title(timing: Timing) -> str:
+    return f"{timing.program.name} on {timing.npu}"
+
+
+def share(cycles: int, timing: Timing) -> float:
+    return cycles / (timing.cycles or 1)
+
+
+def main_cause(layer: LayerTiming) -> Cause | None:
+    return max(layer.causes, key=layer.causes.__getitem__, default=None)
+
+
+def costliest(timing: Timing, count: int) -> Mapping[int, LayerTiming]:
+    """Layers by their index, with the most cycles first."""
+    return dict(sorted(enumerate(timing.layers), key=lambda item: -item[1].cycles)[:count])
+
+
+def port_load(timing: Timing, port: PortName) -> float:
+    """The share of its limit that a port's traffic used, in the busier direction if each has its own."""
+    traffic = timing.ports[port]
+    moved = traffic.read_bytes, traffic.write_bytes
+    return share(sum(moved) if traffic.shared else max(moved), timing) / traffic.limit
+
+
+def bottleneck(timing: Timing) -> str:
+    if not timing.cycles:
+        return "Nothing runs on the NPU."
+    (first, cycles), *others = timing.causes.items()
+    text = (
+        f"It is held back most by {_SUBJECTS.get(first, first)} ({percent(share(cycles, timing))} of cycles)"
+    )
+    for second, cycles in others[:1]:
+        text += f", then by {_SUBJECTS.get(second, second)} ({percent(share(cycles, timing))})"
+    if (
+        first is Cause.MAC
+        and (padding := timing.padding_macs / (timing.macs + timing.padding_macs or 1)) >= 0.25
+    ):
+        text += f"; {percent(padding)} of the array's work is padding"
+    if len(timing.layers) > 1:
+        (layer,) = costliest(timing, 1).values()
+        text += f". The costliest layer is {short_name(layer.name)} ({percent(share(layer.cycles, timing))})"
+    return f"{text}."
+
+
+def conditions(timing: Timing) -> dict[str, str]:
+    """What the figures rest on, under labels."""
+    system = timing.system
+    found = {
+        "system": f"{system.name}, {system.clock_mhz:g} MHz, {system.memory_mode}",
+        "assumed": "; ".join(system.assumed),
+        "untimed": _untimed(timing),
+        "accuracy": str(measured_error(timing.npu)),
+    }
+    return {label: text for label, text in found.items() if text}
+
+
+def _untimed(timing: Timing) -> str:
+    kinds = ", ".join(dict.fromkeys(node.operator for node in timing.untimed))
+    return (
+        kinds and f"{counted(len(timing.untimed), 'CPU operator')} ({kinds}), whose time is in no figure here"
+    )

@@ -1,0 +1,84 @@
+"""A sweep on the terminal."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+
+from npusim.report.summary import bottleneck, conditions
+from npusim.report.sweep_text import (
+    answer,
+    assumptions,
+    close_call,
+    point_text,
+    trial_text,
+    value_text,
+    work_done,
+)
+from npusim.report.terminal import facts, heading, table
+from npusim.report.text import byte_size, duration, percent
+from npusim.study.sweep import Point, Sweep
+
+ROWS = 24  # in a table, and failures listed
+
+
+def sweep_parts(sweep: Sweep) -> Iterator[RenderableType]:
+    """The answer comes last, where the eye is when the command ends."""
+    for model in sweep.models:
+        points = [point for point in sweep.points if point.model == model and not point.problem]
+        if len(points) > ROWS:
+            best = dict.fromkeys(point for point in (*sweep.cheapest, *sweep.front) if point.model == model)
+            what = "the cheapest points and the Pareto front" if sweep.goals else "the Pareto front"
+            cut = f", {ROWS} of {len(best):,}" if len(best) > ROWS else ""
+            yield _points(sweep, list(best)[:ROWS], f"{model}: {what}{cut}; --csv has every point")
+        elif points:
+            yield _points(sweep, points, model)
+    yield facts({"work": work_done(sweep), "failed": _failures(sweep), "assumed": assumptions(sweep)})
+    for model in sweep.models:
+        yield heading(answer(sweep, model), "bold" if sweep.met_for(model) else "bold red")
+        if study := sweep.examine(model):
+            point, timing, advice = study
+            caveats = conditions(timing)
+            yield facts(
+                {
+                    "bottleneck": bottleneck(timing),
+                    "would help": [*map(trial_text, advice.worthwhile[:3])]
+                    or "no faster memory saves even 1%",
+                    "untimed": caveats.get("untimed"),
+                    "accuracy": " ".join(filter(None, [caveats["accuracy"], close_call(sweep, point)])),
+                }
+            )
+
+
+def _points(sweep: Sweep, points: Sequence[Point], title: str) -> RenderableType:
+    def row(point: Point) -> list[str]:
+        figures = point.figures
+        marks = {"*": point in sweep.front, "+": sweep.goals and sweep.meets_goals(point)}
+        return [
+            "".join(mark if earned else " " for mark, earned in marks.items()).rstrip(),
+            *(value_text(key, value) for key, value in point.values.items()),
+            f"{figures.cycles:,}",
+            duration(figures.latency_ms),
+            byte_size(figures.sram_bytes),
+            percent(figures.utilisation),
+            next(iter(figures.causes), ""),
+        ]
+
+    result = table(
+        ["", *sweep.axes, ">cycles", ">latency", ">SRAM", ">MAC use", "main cause"], map(row, points), title
+    )
+    result.caption = "* on the Pareto front of latency, MACs and SRAM" + (
+        "   + meets the goals" if sweep.goals else ""
+    )
+    result.caption_justify = "left"
+    return result
+
+
+def _failures(sweep: Sweep) -> list[str]:
+    alike = defaultdict(list)
+    for point in sweep.failed:
+        alike[point.problem].append(point)
+    return [
+        f"{point_text(first)}{f' and {len(more):,} more' if more else ''}: {problem}"
+        for problem, (first, *more) in list(alike.items())[:ROWS]
+    ]

@@ -1,0 +1,130 @@
+"""What would make a model faster, found by changing one thing at a time and simulating again."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from npusim.errors import HostError
+from npusim.hardware.npu import NPUS
+from npusim.hardware.system import PORTS, Memory, MemoryMode, PortName
+from npusim.loading import load
+from npusim.memory.lifetimes import memory_map
+from npusim.memory.preflight import MemoryUse, memory_use
+from npusim.storage import StrPath
+from npusim.timing import simulate
+from npusim.timing.result import Timing
+
+WORTHWHILE = 0.01  # a smaller saving is within the cycle model's error
+MEMORY_NAMES: dict[PortName, str] = {"sram": "SRAM", "ext": "external memory"}
+
+
+class Trial(NamedTuple):
+    change: str  # in words
+    options: tuple[str, ...]  # what to add to the command to see it again
+    cycles: int
+    saving: float  # as a share of the cycles before
+    extra_sram: int  # bytes
+    recompiled: bool
+
+
+@dataclass(frozen=True)
+class Advice:
+    trials: tuple[Trial, ...]  # the largest saving first
+    ideal: Trial  # memories with no latency and no limits: a bound on what any memory could save
+
+    @property
+    def worthwhile(self) -> tuple[Trial, ...]:
+        return tuple(trial for trial in self.trials if trial.saving >= WORTHWHILE)
+
+    @property
+    def pointless(self) -> tuple[Trial, ...]:
+        return self.trials[len(self.worthwhile) :]
+
+
+def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[str] = ()) -> Advice:
+    """Try better memories on the same binary and, given the source model and its flags, other builds."""
+    sram = memory_of(timing)["sram"].needed
+
+    def trial(change: str, after: Timing, *options: str) -> Trial:
+        recompiled = after.program is not timing.program
+        moved = recompiled or after.system.memory_mode != timing.system.memory_mode
+        saving = 1 - after.cycles / timing.cycles if timing.cycles else 0.0
+        return Trial(
+            change,
+            options,
+            after.cycles,
+            saving,
+            memory_of(after)["sram"].needed - sram if moved else 0,
+            recompiled,
+        )
+
+    def retimed(change: str, settings: dict[str, Any]) -> Trial:
+        options = (f"--set {key}={value}".removesuffix(".0") for key, value in settings.items())
+        return trial(change, simulate(timing.program, timing.system.replace(settings)), *options)
+
+    trials = [retimed(*change) for change in _faster_memories(timing)]
+    if timing.system.memory_mode is MemoryMode.SHARED_SRAM:
+        trials.append(retimed("the weights in SRAM too", {"memory_mode": MemoryMode.SRAM_ONLY}))
+    if source:
+        trials += (trial(*build) for build in _other_builds(timing, source, vela_flags))
+    perfect = timing.system.model_copy(update={"sram": Memory(), "ext": Memory()})
+    return Advice(
+        trials=tuple(sorted(trials, key=lambda trial: trial.cycles)),
+        ideal=trial("memories with no latency or limits", simulate(timing.program, perfect)),
+    )
+
+
+def memory_of(timing: Timing) -> dict[PortName, MemoryUse]:
+    return memory_use(timing.program, timing.system, memory_map(timing.program))
+
+
+def _faster_memories(timing: Timing) -> Iterator[tuple[str, dict[str, Any]]]:
+    for port in PORTS:
+        if not (timing.ports[port].reads or timing.ports[port].writes):
+            continue
+        memory, name = timing.system.memory(port), MEMORY_NAMES[port]
+        options: dict[str, dict[str, Any]] = {
+            f"twice the {name} bandwidth": {"bandwidth": memory.bandwidth * 2},
+            f"half the {name} latency": {
+                "read_latency": memory.read_latency // 2,
+                "write_latency": memory.write_latency // 2,
+            },
+            f"twice the outstanding requests to {name}": {
+                "max_reads": min(memory.max_reads * 2, 1024),
+                "max_writes": min(memory.max_writes * 2, 1024),
+            },
+        }
+        # Lifting one limit often does no more than uncover the next.
+        bandwidth, latency, _ = options.values()
+        options[f"{name} twice as fast, in bandwidth and latency"] = bandwidth | latency
+        tried: list[dict[str, Any]] = [{}]
+        for change, values in options.items():
+            settings = {
+                f"{port}.{key}": value for key, value in values.items() if value != getattr(memory, key)
+            }
+            if settings not in tried:
+                tried.append(settings)
+                yield change, settings
+
+
+def _other_builds(timing: Timing, source: StrPath, flags: Sequence[str]) -> Iterator[tuple[str, Timing, str]]:
+    npu, system = timing.npu, timing.system
+    builds = [
+        (f"the next larger NPU, {larger}", f"--npu {larger}", larger, system, flags)
+        for larger in NPUS.values()
+        if (larger.family, larger.macs) == (npu.family, npu.macs * 2)
+    ]
+    if system.memory_mode is MemoryMode.DEDICATED_SRAM:
+        shared = system.replace({"memory_mode": MemoryMode.SHARED_SRAM})
+        builds.append(("all activations in SRAM", "--memory-mode Shared_Sram", npu, shared, flags))
+    if {"Size", "--optimise=Size"} & set(flags):
+        faster = (*flags, "--optimise", "Performance")
+        builds.append(
+            ("compiling for speed, not size", "--vela='--optimise Performance'", npu, system, faster)
+        )
+    for change, options, new_npu, new_system, new_flags in builds:
+        try:
+            program = load(source, new_npu, memory_mode=new_system.memory_mode, vela_flags=new_flags)
+        except HostError:
+            continue  # a build that Vela refuses is no advice
+        yield change, simulate(program, new_system), options

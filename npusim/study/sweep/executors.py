@@ -1,0 +1,46 @@
+"""Where a sweep runs: on this machine's cores, or on a Dask cluster."""
+
+import signal
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+
+from npusim.errors import HostError, UsageError
+
+CONNECT_SECONDS = 10
+
+
+@contextmanager
+def local_executor(jobs: int | None, most: int) -> Iterator[Executor]:
+    """`jobs` workers, or one for each core, but no more than `most`."""
+    import loky  # unlike multiprocessing, it works from a notebook or a script with no `__main__` guard
+
+    workers = min(jobs or loky.cpu_count(), most)
+    if workers <= 1:
+        with ThreadPoolExecutor(1) as thread:
+            yield thread
+        return
+    # Ctrl-C reaches the whole process group, and is the caller's to act on.
+    pool = loky.ProcessPoolExecutor(
+        workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
+    )
+    try:
+        yield pool
+    except BaseException:
+        pool.shutdown(kill_workers=True)
+        raise
+    pool.shutdown()
+
+
+@contextmanager
+def dask_executor(scheduler: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise UsageError("--scheduler needs Dask; install npusim with its `dask` extra") from None
+    try:
+        client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise HostError(f"cannot reach the Dask scheduler at {scheduler}: {error}") from None
+    with client:
+        yield client.get_executor(pure=False)

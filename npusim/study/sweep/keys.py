@@ -1,0 +1,97 @@
+"""The keys that a sweep can vary, and the ways that their values can be written."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from difflib import get_close_matches
+from fnmatch import filter as matching
+
+from npusim.errors import UsageError
+from npusim.hardware.npu import NPUS, find_npu
+from npusim.hardware.system import System
+
+Value = int | float | str
+
+MAX_POINTS = 100_000
+COMPILER_KEYS = ("npu", "optimise", "arena_cache_size")  # these need a source model
+STRATEGIES = ("Performance", "Size")
+
+_NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
+_SIZE = rf"({_NUMBER})\s*(?:([km])i?)?b?"
+
+
+def canonical_key(text: str) -> str:
+    key = text.strip().lower().replace("-", "_").replace("optimize", "optimise")
+    known = [*COMPILER_KEYS, "system", *System().settings()]
+    if key not in known:
+        raise UsageError(f"cannot vary {text!r}; did you mean {get_close_matches(key, known, 1, 0)[0]!r}?")
+    return key
+
+
+def canonical_values(key: str, values: object) -> tuple[Value, ...]:
+    """Take a list, or text with commas. Ranges and patterns are spelled out, and repeats dropped."""
+    if isinstance(values, str):
+        values = [word for word in values.split(",") if word.strip()]
+    items = values if isinstance(values, Iterable) else [values]
+    found: dict[Value, None] = {}
+    for item in items:
+        found |= dict.fromkeys(_canonical(key, word) for word in _expanded(key, str(item).strip()))
+        if len(found) > MAX_POINTS:
+            raise UsageError(f"{key} has more than {MAX_POINTS:,} values")
+    if not found:
+        raise UsageError(f"{key} has no values")
+    return tuple(found)
+
+
+def is_size(key: str) -> bool:
+    return key.endswith("size")
+
+
+def byte_count(text: str) -> int | None:
+    """Read `1000`, `64K`, `64 KiB` or `1.5MB`. K is always 1,024, as it is for Vela."""
+    size = re.fullmatch(_SIZE, text.strip().lower())
+    return size and int(Decimal(size[1]) * 1024 ** " km".index(size[2] or " "))
+
+
+def demand(key: str, value: Value) -> float:
+    """Rises with what a value of a numeric system key asks of the hardware."""
+    if key.endswith(("latency", "pulse_off")):
+        return -float(value)
+    return float(value) or (math.inf if key.endswith(("bandwidth", "max_reads", "max_writes")) else 0)
+
+
+def _expanded(key: str, text: str) -> Iterable[str]:
+    if key == "npu":
+        return matching(NPUS, "*" if text.lower() == "all" else text.lower()) or [text]
+    if key != "system" and text.count(":") == 2:
+        return _range(key, text)
+    return [text]
+
+
+def _range(key: str, text: str) -> Iterator[str]:
+    bounds = [str(byte_count(part)) if is_size(key) else part.strip() for part in text.split(":")]
+    if not all(re.fullmatch(_NUMBER, bound) for bound in bounds):
+        raise UsageError(f"{key}: a range is three numbers, FIRST:LAST:STEP, not {text!r}")
+    first, last, step = map(Decimal, bounds)
+    if not step or not 0 <= (last - first) / step < MAX_POINTS:
+        raise UsageError(f"{key}: the range {text} must rise, in 1 to {MAX_POINTS:,} steps")
+    return (str(first + index * step) for index in range(int((last - first) / step) + 1))
+
+
+def _canonical(key: str, text: str) -> Value:
+    if key == "system":
+        return text
+    if key == "npu":
+        return find_npu(text).name
+    if key == "optimise":
+        if text.capitalize() not in STRATEGIES:
+            raise UsageError(f"optimise is {' or '.join(STRATEGIES)}, not {text!r}")
+        return text.capitalize()
+    if is_size(key):
+        if (size := byte_count(text)) is None:
+            raise UsageError(f"{key} takes bytes, such as 65536 or 64KiB, not {text!r}")
+        return size
+    # Limits that involve two keys are left to each point, so the other is given room here.
+    value: Value = System().replace({"sram.pulse_on": 1, "ext.pulse_on": 1, key: text}).settings()[key]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

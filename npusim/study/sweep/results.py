@@ -1,0 +1,150 @@
+"""A finished sweep: its points, its Pareto front, and the cheapest points that meet its goals."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import le
+from typing import Literal, NamedTuple
+
+from npusim.errors import UsageError
+from npusim.hardware.npu import Npu
+from npusim.study.advice import Advice, advise
+from npusim.study.sweep.goals import Goal
+from npusim.study.sweep.keys import COMPILER_KEYS, Value, demand
+from npusim.study.sweep.plan import Case
+from npusim.study.sweep.worker import Figures, timed
+from npusim.timing.result import Timing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Point:
+    case: Case
+    outcome: Figures | str
+    build: int  # points with the same number ran the same binary
+    how: Literal["compiled", "re-timed"]  # whether it needed a new one
+
+    @property
+    def model(self) -> str:
+        return self.case.model
+
+    @property
+    def npu(self) -> Npu:
+        return self.case.npu
+
+    @property
+    def values(self) -> Mapping[str, Value]:
+        """Of the varied keys."""
+        return self.case.values
+
+    @property
+    def problem(self) -> str | None:
+        """Why it failed or does not fit, if so."""
+        return self.outcome.misfit if isinstance(self.outcome, Figures) else self.outcome
+
+    @property
+    def figures(self) -> Figures:
+        if isinstance(self.outcome, str):
+            raise UsageError(f"this point has no figures, since it failed: {self.outcome}")
+        return self.outcome
+
+    def timing(self) -> Timing:
+        """Simulate it again in this process, for its layers, plots and advice."""
+        return timed(self.case.build.open(), self.case.system)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Point {self.model} {dict(self.values)}: {self.problem or f'{self.figures.cycles:,} cycles'}>"
+        )
+
+
+class Examination(NamedTuple):
+    point: Point
+    timing: Timing
+    advice: Advice
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """Each model is ranked on its own."""
+
+    axes: Mapping[str, tuple[Value, ...]]
+    goals: tuple[Goal, ...]
+    points: tuple[Point, ...] = field(repr=False)  # by model, with the last key changing fastest
+    resumed: int  # how many of them an earlier sweep had measured
+    _examined: dict[Point, Examination] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(point.model for point in self.points))
+
+    @property
+    def failed(self) -> tuple[Point, ...]:
+        return tuple(point for point in self.points if point.problem)
+
+    @cached_property
+    def front(self) -> tuple[Point, ...]:
+        """The points that no other beats in one of MACs, SRAM and latency without losing in another."""
+        return self._undominated(self.points, lambda point: (*_size(point), point.figures.latency_ms))
+
+    @cached_property
+    def cheapest(self) -> tuple[Point, ...]:
+        """Of the points that meet the goals, those that no other undercuts: fewest MACs, then least SRAM."""
+        return self._undominated(filter(self.meets_goals, self.points), _cost) if self.goals else ()
+
+    @property
+    def met(self) -> bool:
+        return all(map(self.met_for, self.models))
+
+    def met_for(self, model: str | None = None) -> bool:
+        """Whether a point of this model, or of the first, works and meets all the goals."""
+        point = self.choice(model)
+        return point is not None and self.meets_goals(point)
+
+    def meets_goals(self, point: Point) -> bool:
+        return not point.problem and all(goal.met_by(point.figures) for goal in self.goals)
+
+    def choice(self, model: str | None = None) -> Point | None:
+        """The first of the cheapest points; else the one nearest to the goals; without goals, the fastest."""
+        model = model or self.models[0]
+
+        def distance(point: Point) -> tuple[float, float]:
+            misses = (goal.excess(point.figures) for goal in self.goals)
+            return max(misses, default=0), point.figures.latency_ms
+
+        working = (point for point in self.points if point.model == model and not point.problem)
+        cheapest = next((point for point in self.cheapest if point.model == model), None)
+        return cheapest or min(working, key=distance, default=None)
+
+    def examine(self, model: str | None = None) -> Examination | None:
+        """What holds a model's `choice` back, found once."""
+        if (point := self.choice(model)) and point not in self._examined:
+            timing = point.timing()
+            self._examined[point] = Examination(point, timing, advise(timing))
+        return point and self._examined[point]
+
+    def _undominated(
+        self, points: Iterable[Point], costs: Callable[[Point], Sequence[float]]
+    ) -> tuple[Point, ...]:
+        """Of points that cost the same, it keeps the fastest, and then the one that asks least."""
+        kept: dict[str, dict[Point, Sequence[float]]] = {model: {} for model in self.models}
+        working = (point for point in points if not point.problem)
+        for point in sorted(working, key=lambda p: (costs(p), p.figures.latency_ms, _cost(p))):
+            rivals, cost = kept[point.model], costs(point)
+            if not any(all(map(le, rival, cost)) for rival in rivals.values()):
+                rivals[point] = cost
+        return tuple(point for rivals in kept.values() for point in rivals)
+
+    def _repr_html_(self) -> str:
+        from npusim.report.pages import sweep_summary
+
+        return sweep_summary(self)
+
+
+def _size(point: Point) -> tuple[float, ...]:
+    return point.figures.npu_macs, point.figures.sram_bytes
+
+
+def _cost(point: Point) -> tuple[float, ...]:
+    """A faster clock or memory is a cost too, where the sweep varies it."""
+    hardware = ((k, v) for k, v in point.values.items() if k not in COMPILER_KEYS and not isinstance(v, str))
+    return (*_size(point), *(demand(key, value) for key, value in hardware))

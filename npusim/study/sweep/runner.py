@@ -1,0 +1,124 @@
+"""Running a study: each distinct build is compiled once, and its systems are shared out among workers."""
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import closing, nullcontext
+from os import PathLike
+from queue import SimpleQueue
+from typing import Any
+
+from npusim.errors import HostError
+from npusim.geometry import ceil_div
+from npusim.program import Program
+from npusim.storage import StrPath
+from npusim.study.sweep.definition import Study
+from npusim.study.sweep.executors import local_executor
+from npusim.study.sweep.journal import Journal
+from npusim.study.sweep.plan import Case, completed, plan
+from npusim.study.sweep.results import Point, Sweep
+from npusim.study.sweep.worker import Batch, Build, Figures, Source, measure
+
+BATCH = 8  # points in a task: enough to hide the cost of sending it, few enough to lose at an interruption
+
+Progress = Callable[[int, int], object]  # told how many more points are finished, and how many there are
+
+
+def sweep(
+    models: StrPath | Program | Sequence[StrPath | Program],
+    vary: Mapping[str, Any] | None = None,
+    *,
+    executor: Executor | None = None,
+    jobs: int | None = None,
+    resume: bool = True,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Sweep:
+    """Time the models at every combination of the values in `vary`. `settings` are the fields of a Study."""
+    models = [models] if isinstance(models, str | PathLike | Program) else models
+    study = Study(models, vary or {}, **settings)
+    return run_study(study, executor=executor, jobs=jobs, resume=resume, progress=progress)
+
+
+def run_study(
+    study: Study,
+    *,
+    executor: Executor | None = None,
+    jobs: int | None = None,
+    resume: bool = True,
+    progress: Progress | None = None,
+) -> Sweep:
+    """Without an executor, it uses `jobs` processes, or all cores. `resume` reuses finished points."""
+    study = completed(study)
+    goals, cases = study.limits(), plan(study)
+    journals = {build: Journal(build) for build in dict.fromkeys(case.build for case in cases)}
+    outcomes: dict[Case, Figures | str] = {case: case.problem for case in cases if case.problem}
+    waiting: dict[Build, list[Case]] = defaultdict(list)
+    resumed = 0
+    for case in (case for case in cases if not case.problem):
+        if resume and (figures := journals[case.build].recall(case.system)):
+            outcomes[case] = figures
+            resumed += 1
+        else:
+            waiting[case.build].append(case)
+
+    tell = progress or (lambda done, total: None)
+    tell(len(outcomes), len(cases))
+    tasks = sum(ceil_div(len(group), BATCH) for group in waiting.values())
+    with (
+        nullcontext(executor) if executor else local_executor(jobs, tasks) as pool,
+        closing(_measured(waiting, pool)) as batches,
+    ):
+        for batch in batches:
+            for case, outcome in batch.items():
+                if isinstance(outcome, Figures):  # a failure may not last, so it is tried again
+                    journals[case.build].record(case.system, outcome)
+            outcomes |= batch
+            tell(len(batch), len(cases))
+    return Sweep(study.axes(), goals, tuple(_points(cases, outcomes)), resumed)
+
+
+def _measured(
+    waiting: Mapping[Build, list[Case]], pool: Executor
+) -> Generator[dict[Case, Figures | str], None, None]:
+    running: dict[Future[Batch], tuple[list[Case], list[Case]]] = {}
+    finished: SimpleQueue[Future[Batch]] = SimpleQueue()
+
+    def submit(build: Build, now: list[Case], later: list[Case]) -> None:
+        future = pool.submit(measure, build, [case.system for case in now], share=bool(later))
+        running[future] = now, later
+        future.add_done_callback(finished.put)
+
+    def share_out(build: Build, cases: list[Case]) -> None:
+        for start in range(0, len(cases), BATCH):
+            submit(build, cases[start : start + BATCH], [])
+
+    try:
+        for build, cases in waiting.items():
+            if isinstance(build, Source) and len(cases) > BATCH:
+                submit(build, cases[:1], cases[1:])
+            else:
+                share_out(build, cases)
+        while running:
+            future = finished.get()
+            (now, later), (outcomes, binary) = running.pop(future), future.result()
+            yield dict(zip(now, outcomes, strict=True))
+            if binary:
+                share_out(binary, later)
+            elif later:
+                yield dict.fromkeys(later, outcomes[0])
+    except BrokenExecutor:
+        raise HostError(
+            "a worker died, perhaps for lack of memory; run the sweep again to resume it"
+        ) from None
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def _points(cases: list[Case], outcomes: Mapping[Case, Figures | str]) -> Iterator[Point]:
+    numbers: dict[Build, int] = {}
+    for case in cases:
+        compiled = isinstance(case.build, Source) and case.build not in numbers
+        number = numbers.setdefault(case.build, len(numbers) + 1)
+        yield Point(case, outcomes[case], number, "compiled" if compiled else "re-timed")
