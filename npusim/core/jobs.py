@@ -28,19 +28,12 @@ class Map(NamedTuple):
     contiguous: int = 0  # whether the channels of each brick adjoin
 
 
-class Scale(NamedTuple):
-    """(value * multiplier + nudge) >> shift, where the value's sign selects the nudge."""
-
-    multiplier: int = 1
-    nudge: int = 0
-    nudge_negative: int = 0
-    shift: int = 0
-
-
 class Input(NamedTuple):
     """An operand, and the dense copy of it that is staged in `work`."""
 
     source: Map = Map()
+    dense: int = 0  # whether all of a pixel's channels adjoin
+    runs: int = 0  # if so, a table: for each pixel, where the run of pixels that adjoin it ends
     sign: int = 0  # a staged element is (its bits ^ sign) + offset
     offset: int = 0
     fill: int = 0  # what padding is staged as
@@ -48,15 +41,19 @@ class Input(NamedTuple):
     at: int = 0  # where the staged pixels begin
     origins: int = 0  # table: for each output pixel, the first staged pixel that it reads
     brick_step: int = 0  # staged bytes from one output brick's inputs to the next's
-    scale: Scale = Scale()
+    scaled: int = 0  # if so, a value becomes (value * multiplier + the nudge for its sign) >> shift
+    multiplier: int = 1
+    nudge: int = 0
+    nudge_negative: int = 0
+    shift: int = 0
 
 
 class Output(NamedTuple):
     ofm: Map = Map()
-    scales: int = 0  # table: for each brick, lanes of bias and then of each field of Scale
+    scales: int = 0  # table: for each brick, lanes of bias, multiplier, both nudges and shift
     scales_step: int = 0  # 0 where all bricks share one
     rounding: int = 0
-    narrow: int = 0  # whether every value is known to fit in 32 bits, before and after scaling
+    plain: int = 0  # whether values fit in 32 bits before and after scaling, and become contiguous bytes
     zero_point: int = 0
     low: int = 0
     high: int = 0
@@ -71,7 +68,7 @@ class Output(NamedTuple):
 class Copy(NamedTuple):
     sources: int = 0  # table
     destinations: int = 0  # table
-    count: int = 0
+    ranges: int = 0
     length: int = 0
     indices: int = 0  # table of their addresses
     limit: int = -1  # the highest index allowed; negative where there are no indices
@@ -96,9 +93,18 @@ class Job(NamedTuple):
     copy: Copy = Copy()
 
 
+class Call(NamedTuple):
+    """A job to run, with its feature maps moved by these many bytes."""
+
+    job: int
+    ifm: int = 0
+    ifm2: int = 0
+    ofm: int = 0
+
+
 def _record(fields: Any) -> np.dtype[np.void]:
     kinds = fields.__annotations__.items()
     return np.dtype([(name, np.int64 if kind is int else _record(kind)) for name, kind in kinds], align=True)
 
 
-JOB = _record(Job)
+JOB, CALL = _record(Job), _record(Call)

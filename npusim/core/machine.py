@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.core.address_space import AddressSpace, Bytes, aligned_zeros
-from npusim.core.kernels.walk import run_jobs
-from npusim.core.lowering import Batch, Lowering
+from npusim.core.batch import Batch, BatchBuilder
+from npusim.core.kernels.walk import run_calls
 from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.operations import ChainBuffer, Dma, FeatureMap, Kernel
@@ -37,15 +37,15 @@ class Machine:
 
     def execute(self, stream: Stream, operation: Kernel | Dma, box: Box | None = None) -> None:
         """Execute one of a stream's operations, or one box of it, on memory as it is now."""
-        lowering = Lowering(self.space, stream, self.memory)
-        lowering.add(operation, box)
-        self.run(lowering.finish())
+        builder = BatchBuilder(self.space, stream, self.memory)
+        builder.add(operation, box)
+        self.run(builder.finish())
 
     def run(self, batch: Batch) -> None:
         if self._work.size < batch.work_bytes:
             self._work = aligned_zeros(batch.work_bytes)
-        done = run_jobs(batch.jobs, self.memory, self._work, batch.tables)
-        if done < len(batch.jobs):
+        done = run_calls(batch.calls, batch.jobs, self.memory, self._work, batch.tables)
+        if done < len(batch.calls):
             operation = batch.operations[done]
             if isinstance(operation, Dma) and operation.indices:
                 fault = f"an index is outside 0 to {operation.indices.limit}"

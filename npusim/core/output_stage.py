@@ -6,8 +6,8 @@ from npusim.core.jobs import ACCUMULATOR, Map, Output
 from npusim.core.rounding import nudges
 from npusim.core.sampling import Ints
 from npusim.core.tables import Tables
-from npusim.geometry import round_up
-from npusim.operations import BRICK, Function, Kernel, Lookup, Operand, OutputStage, Table
+from npusim.geometry import Slide, Upscale, round_up
+from npusim.operations import BRICK, Function, Kernel, Lookup, Operand, OutputStage, Ranges, Table
 
 FRACTION_BITS = {Lookup.DIRECT: 0, Lookup.LINEAR: 7, Lookup.LINEAR_WIDE: 7, Lookup.TANH: 8, Lookup.SIGMOID: 9}
 
@@ -29,19 +29,24 @@ def lower_output(
     before = reach + abs(biases)
     after = np.ldexp(before * multipliers, -shifts)
     narrow = max(before.max(), multipliers.max(), 2 * after.max()) < 2**31
-    widest = np.iinfo(np.int32 if narrow else np.int64)
+    table = stage.table
+    byte_table = not table or (
+        table.lookup is Lookup.DIRECT and table.entry_type.itemsize == 1 and isinstance(table.entries, Ranges)
+    )
+    plain = narrow and ofm.size == 1 and ofm.contiguous and byte_table
+    widest = np.iinfo(np.int32 if plain else np.int64)
     low, high = stage.clamp or (widest.min, widest.max)
     output = Output(
         ofm,
         scales=tables.add(columns.reshape(5, -1, BRICK).transpose(1, 0, 2), np.int64),
         scales_step=5 * ACCUMULATOR * per_channel,
         rounding=stage.scaler.rounding.value,
-        narrow=narrow,
+        plain=plain,
         zero_point=stage.zero_point,
         low=low,
         high=high,
     )
-    return _with_table(output, stage.table, tables) if stage.table else output
+    return _with_table(output, table, tables) if table else output
 
 
 def _with_table(output: Output, table: Table, tables: Tables) -> Output:
@@ -70,14 +75,13 @@ def magnitude(kernel: Kernel) -> float:
     """A bound on the accumulators of a kernel that has no weights."""
     a, b = _magnitude(kernel.ifm), _magnitude(kernel.ifm2)
     depth = kernel.ifm.source.shape.c if kernel.ifm and kernel.function.reduces_depth else 1
+    slides = kernel.window.y, kernel.window.x
     match kernel.function:
         case Function.ADD | Function.SUB | Function.MIN | Function.MAX | Function.SELECT_SIGN | Function.ABS:
             return a + b
         case Function.MUL | Function.MATMUL:
             return a * b * depth
-        case Function.MAX_POOL | Function.MIN_POOL if not any(
-            s.pad_before or s.pad_after for s in (kernel.window.y, kernel.window.x)
-        ):
+        case Function.MAX_POOL | Function.MIN_POOL if not any(map(_sees_only_padding, slides)):
             return a
         case Function.SUM_POOL | Function.AVERAGE_POOL | Function.REDUCE_SUM | Function.RESIZE_NEAREST:
             return a * kernel.window.taps * depth
@@ -92,3 +96,9 @@ def _magnitude(operand: Operand | None) -> float:
     limits = np.iinfo(operand.source.dtype)
     largest = max(limits.max - operand.zero_point, operand.zero_point - limits.min)
     return largest * operand.scaler.multiplier * 2.0**-operand.scaler.shift + 1 if operand.scaler else largest
+
+
+def _sees_only_padding(slide: Slide) -> bool:
+    """Whether some window might hold no pixel at all."""
+    gaps = slide.dilation > 1 or slide.upscale is Upscale.ZEROS
+    return gaps or max(slide.pad_before, slide.pad_after) >= slide.taps

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npusim.core.address_space import AddressSpace
-from npusim.core.lowering import Batch, Lowering
+from npusim.core.batch import Batch, BatchBuilder
 from npusim.geometry import Box
 from npusim.memory.overlap import overruns
 from npusim.operations import Dma, Kernel, Wait
@@ -73,18 +73,18 @@ class Constants:
 
 
 def _plan_stream(space: AddressSpace, stream: Stream, constants: Constants) -> Iterator[Batch | Late]:
-    lowering = Lowering(space, stream, constants.memory)
+    builder = BatchBuilder(space, stream, constants.memory)
     for operation in stream.operations:
         if isinstance(operation, Wait):
             continue
         if isinstance(operation, Dma):
-            lowering.add(operation)
+            builder.add(operation)
         elif constants.hold_parameters(stream, operation):
             for box in merged_blocks(stream, operation):
-                lowering.add(operation, box)
+                builder.add(operation, box)
         else:
-            yield lowering.finish()
+            yield builder.finish()
             yield from (Late(stream, operation, box) for box in merged_blocks(stream, operation))
-            lowering = Lowering(space, stream, constants.memory)
+            builder = BatchBuilder(space, stream, constants.memory)
         constants.follow(stream, operation)
-    yield lowering.finish()
+    yield builder.finish()

@@ -27,3 +27,7 @@ def nudges(scaler: Scaler, shift: Shift) -> tuple[Shift, Shift]:
             return 0 * half, half - (shift > 0) + half
         case Rounding.FLOOR:
             return 0 * half, 0 * half
+
+
+def scaled(value: int, scaler: Scaler) -> int:
+    return value * scaler.multiplier + nudges(scaler, scaler.shift)[value < 0] >> scaler.shift

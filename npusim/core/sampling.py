@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from npusim.core.jobs import PADDING
 from npusim.geometry import Box, Resample, Shape4D, Slide, Upscale
-from npusim.operations import Function, Kernel
+from npusim.operations import BRICK, Function, Kernel
 
 Ints = NDArray[np.int64]
 
@@ -57,15 +57,15 @@ def sample_pointwise(shape: Shape4D, box: Box) -> Sampling:
     """An operand that has the result's shape, except along the axes that it broadcasts."""
     y, x = _pointwise(shape.h, *box.h), _pointwise(shape.w, *box.w)
     if shape.c == 1 and box.end.c > 1:
-        return Sampling(y, x, np.zeros(min(box.shape.c, 16), np.int64), follows_brick=False)
+        return Sampling(y, x, np.zeros(min(box.shape.c, BRICK), np.int64), follows_brick=False)
     return Sampling(y, x, np.arange(*box.c))
 
 
-def sample_matrices(transposed: Shape4D, box: Box) -> Sampling:
-    """A matrix for each row, as (row, IFM depth, OFM depth). Every pixel of the row reads all of it."""
-    depth = np.arange(transposed.w)
+def sample_matrices(shape: Shape4D, box: Box) -> Sampling:
+    """A matrix for each row, staged transposed: a pixel for each IFM channel. The whole row reads it."""
+    depth = np.arange(shape.c)
     return Sampling(
-        _pointwise(transposed.h, *box.h),
+        _pointwise(shape.h, *box.h),
         Axis(depth, np.zeros(box.shape.w, np.int64), depth),
         np.arange(*box.c),
     )

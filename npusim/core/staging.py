@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npusim.core.jobs import ACCUMULATOR, SLACK, STRIP, TILE, Input, Map, Scale
+from npusim.core.addresses import Addresses
+from npusim.core.jobs import ACCUMULATOR, SLACK, STRIP, TILE, Input
 from npusim.core.rounding import nudges
 from npusim.core.sampling import Sampling
 from npusim.core.tables import Tables
-from npusim.geometry import ceil_div, round_up
+from npusim.geometry import round_up
 from npusim.operations import BRICK, DType, Scaler
 
 BAND_BYTES = 32 * 1024
@@ -21,7 +22,7 @@ class Staged:
     """An operand to stage as its value plus `offset`, in elements of `width` bytes."""
 
     sampling: Sampling
-    source: Map
+    source: Addresses
     dtype: DType
     width: int
     offset: int
@@ -30,7 +31,7 @@ class Staged:
 
     @property
     def pitch(self) -> int:
-        return self.source.depth * self.width
+        return len(self.source.channels) * self.width
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,7 @@ class Bands:
 
 def lay_out(operands: Sequence[Staged | None], pixels: int, tables: Tables, *, at_once: bool) -> Bands:
     """`at_once` reads all input before any output is written."""
-    band = (
-        pixels
-        if at_once
-        else min((_band(operand, pixels) for operand in operands if operand), default=pixels)
-    )
+    band = pixels if at_once else _band([operand for operand in operands if operand], pixels)
     starts = np.arange(0, pixels, band)
     columns, inputs, at = [np.minimum(starts + band, pixels)], [], TILE * ACCUMULATOR
     for operand in operands:
@@ -59,35 +56,42 @@ def lay_out(operands: Sequence[Staged | None], pixels: int, tables: Tables, *, a
         firsts = np.minimum.reduceat(origins, starts)
         ends = np.maximum.reduceat(origins, starts) + operand.sampling.taps[-1, -1] + 1
         columns += [firsts, ends]
-        places = at + (origins - np.repeat(firsts, band)[:pixels]) * operand.pitch
-        inputs.append(_input(operand, at, tables.add(np.concatenate([places, np.full(STRIP, at)]))))
+        places = at + (origins - firsts[np.arange(pixels) // band]) * operand.pitch
+        inputs.append(_input(operand, at, tables.add(np.concatenate([places, np.full(STRIP, at)])), tables))
         at += round_up(int((ends - firsts).max()) * operand.pitch, ACCUMULATOR) + SLACK
     return Bands(tables.add(np.stack(columns, axis=1)), len(starts), tuple(inputs), at)
 
 
-def _band(operand: Staged, pixels: int) -> int:
-    """How many output pixels a band should have, for this operand."""
-    sampling = operand.sampling
-    staged = len(sampling.y.sources) * len(sampling.x.sources)
-    wanted = max(BAND_BYTES // operand.pitch, HALO_FACTOR * int(sampling.taps[-1, -1]), 1)
-    return round_up(ceil_div(pixels * wanted, staged), TILE)
+def _band(operands: Sequence[Staged], pixels: int) -> int:
+    """How many output pixels make a band: few enough for the cache, but not so few that halos dominate."""
+    fits, needs = pixels, 1
+    for operand in operands:
+        sampling = operand.sampling
+        staged = len(sampling.y.sources) * len(sampling.x.sources)
+        fits = min(fits, pixels * BAND_BYTES // (staged * operand.pitch))
+        needs = max(needs, pixels * HALO_FACTOR * int(sampling.taps[-1, -1]) // staged)
+    return round_up(max(fits, needs), TILE)
 
 
-def _input(operand: Staged, at: int, origins: int) -> Input:
+def _input(operand: Staged, at: int, origins: int, tables: Tables) -> Input:
     # Flipping the sign bit and subtracting it extends the sign; 64 bits need no extending.
-    bits = 8 * operand.dtype.itemsize
+    bits, source, scaler = 8 * operand.dtype.itemsize, operand.source, operand.scaler or Scaler()
     sign = 1 << (bits - 1) if operand.dtype.kind == "i" and bits < 64 else 0
-    brick_step = BRICK * operand.width * operand.sampling.follows_brick
-    scaler = operand.scaler or Scaler()
-    scale = Scale(scaler.multiplier, *nudges(scaler, scaler.shift), scaler.shift)
+    nudge, nudge_negative = nudges(scaler, scaler.shift)
     return Input(
-        operand.source,
-        sign,
-        operand.offset - sign,
-        operand.fill,
-        operand.width,
-        at,
-        origins,
-        brick_step,
-        scale,
+        source.lowered(tables),
+        dense=source.dense,
+        runs=tables.add(source.runs()) if source.dense else 0,
+        sign=sign,
+        offset=operand.offset - sign,
+        fill=operand.fill,
+        width=operand.width,
+        at=at,
+        origins=origins,
+        brick_step=BRICK * operand.width * operand.sampling.follows_brick,
+        scaled=(scaler.multiplier, scaler.shift) != (1, 0),
+        multiplier=scaler.multiplier,
+        nudge=nudge,
+        nudge_negative=nudge_negative,
+        shift=scaler.shift,
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from npusim.core.kernels.lanes import Bytes, Lanes, lanes_of, load, peek, store, store_where
+from npusim.core.kernels.lanes import Bytes, Lanes, lanes_of, load, move, peek, poke, store, store_where
 from npusim.jit import inline
 
 
@@ -51,3 +51,22 @@ def store_bits_where(array: Bytes, at: int, size: int, values: Lanes, mask: Lane
         store_where(array, at, lanes_of(values, np.int32), mask)
     else:
         store_where(array, at, lanes_of(values, np.int64), mask)
+
+
+@inline
+def copy_bytes(array: Bytes, at: int, source: Bytes, source_at: int, size: int) -> None:
+    """Single elements are copied without a call."""
+    if size == 1:
+        poke(array, at, peek(source, source_at, np.int8))
+    elif size == 2:
+        poke(array, at, peek(source, source_at, np.int16))
+    elif size == 4:
+        poke(array, at, peek(source, source_at, np.int32))
+    else:
+        move(array, at, source, source_at, size)
+
+
+@inline
+def as_int32(values: Lanes) -> Lanes:
+    """Changes no value that fits, but lets LLVM choose a 32-bit multiplication."""
+    return lanes_of(lanes_of(values, np.int32), np.int64)

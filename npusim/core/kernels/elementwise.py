@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from npusim.core.jobs import ACCUMULATOR, Job, Scale
+from npusim.core.jobs import ACCUMULATOR, Input, Job
 from npusim.core.kernels.elements import item, load_staged
 from npusim.core.kernels.lanes import (
     Bytes,
@@ -26,70 +26,84 @@ from npusim.operations import BRICK, Function, Rounding
 def elementwise(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> bool:
     """Returns False on a division by zero."""
     function, rounding = member(Function, job.function), member(Rounding, job.output.rounding)
-    ifm, ifm2 = job.ifm, job.ifm2
+    origins, channels = job.ifm.origins, brick * job.ifm.brick_step
+    origins2, channels2 = job.ifm2.origins, brick * job.ifm2.brick_step
+    scale, scale2, scales = _scale(job.ifm), _scale(job.ifm2), job.ifm.scaled | job.ifm2.scaled
+    real = first_lanes(job.output.ofm.depth - brick * BRICK)
     for i in range(count):
-        raw = load_staged(work, item(tables, ifm.origins, pixel + i) + brick * ifm.brick_step)
-        a = _scaled(raw, ifm.scale)
-        b = load_staged(work, item(tables, ifm2.origins, pixel + i) + brick * ifm2.brick_step)
-        b = _scaled(b, ifm2.scale)
+        a = load_staged(work, item(tables, origins, pixel + i) + channels)
+        b = load_staged(work, item(tables, origins2, pixel + i) + channels2)
+        negative = a < 0
+        if scales:
+            a, b = _scaled(a, scale), _scaled(b, scale2)
         if function is Function.ADD:
             result = a + b
-        elif function is Function.SUB:
-            result = a - b
         elif function is Function.MUL:
             result = a * b
+        elif function is Function.SELECT_SIGN:
+            result = where(negative, b, a)
         elif function is Function.DIV:
-            real = first_lanes(job.output.ofm.depth - brick * BRICK)
             if total(lanes_of(real & (b == 0), np.int32)):
                 return False
             result = quotient(a, where(real, b, 1))
-        elif function is Function.MIN:
-            result = minimum(a, b)
-        elif function is Function.MAX:
-            result = maximum(a, b)
-        elif function is Function.SELECT_SIGN:
-            result = where(raw < 0, b, a)
-        elif function is Function.ABS:
-            result = maximum(a, 0 - a)
-        elif function is Function.CLZ:
-            result = lanes_of(leading_zeros(lanes_of(a, np.int32)), np.int64)
-        elif function is Function.SHL:
-            result = a << minimum(maximum(b, 0), 32)
-        elif function is Function.SHR:
-            result = _shift_right(a, minimum(maximum(b, 0), 62), rounding)
-        elif function is Function.LSR:
-            result = (a & 0xFFFF_FFFF) >> minimum(maximum(b, 0), 32)
-        elif function is Function.AND:
-            result = a & b
-        elif function is Function.AND_NOT:
-            result = a & (b ^ -1)
-        elif function is Function.OR:
-            result = a | b
-        elif function is Function.XOR:
-            result = a ^ b
-        elif function is Function.NOT:
-            result = a ^ -1
-        elif function is Function.EQUAL:
-            result = lanes_of(a == b, np.int64)
-        elif function is Function.NOT_EQUAL:
-            result = lanes_of(a != b, np.int64)
-        elif function is Function.GREATER:
-            result = lanes_of(a > b, np.int64)
         else:
-            result = lanes_of(a >= b, np.int64)
+            result = _apply(function, a, b, rounding)
         store(work, i * ACCUMULATOR, result)
     return True
 
 
 @inline
-def _scaled(values: Lanes, scale: Scale) -> Lanes:
-    nudge = where(values < 0, lanes_of(scale.nudge_negative, np.int64), scale.nudge)
-    return (values * scale.multiplier + nudge) >> scale.shift
+def _apply(function: Function, a: Lanes, b: Lanes, rounding: Rounding) -> Lanes:
+    if function is Function.SUB:
+        return a - b
+    if function is Function.MIN:
+        return minimum(a, b)
+    if function is Function.MAX:
+        return maximum(a, b)
+    if function is Function.ABS:
+        return maximum(a, 0 - a)
+    if function is Function.CLZ:
+        return lanes_of(leading_zeros(lanes_of(a, np.int32)), np.int64)
+    if function is Function.SHL:
+        return a << minimum(maximum(b, 0), 32)
+    if function is Function.SHR:
+        return _shift_right(a, minimum(maximum(b, 0), 62), rounding)
+    if function is Function.LSR:
+        return (a & 0xFFFF_FFFF) >> minimum(maximum(b, 0), 32)
+    if function is Function.AND:
+        return a & b
+    if function is Function.AND_NOT:
+        return a & (b ^ -1)
+    if function is Function.OR:
+        return a | b
+    if function is Function.XOR:
+        return a ^ b
+    if function is Function.NOT:
+        return a ^ -1
+    if function is Function.EQUAL:
+        return lanes_of(a == b, np.int64)
+    if function is Function.NOT_EQUAL:
+        return lanes_of(a != b, np.int64)
+    if function is Function.GREATER:
+        return lanes_of(a > b, np.int64)
+    return lanes_of(a >= b, np.int64)
+
+
+@inline
+def _scale(operand: Input) -> tuple[int, int, int, int]:
+    """Read once: LLVM cannot tell that the loop's stores leave the job alone."""
+    return operand.multiplier, operand.nudge, operand.nudge_negative, operand.shift
+
+
+@inline
+def _scaled(values: Lanes, scale: tuple[int, int, int, int]) -> Lanes:
+    multiplier, nudge, nudge_negative, shift = scale
+    return (values * multiplier + where(values < 0, lanes_of(nudge_negative, np.int64), nudge)) >> shift
 
 
 @inline
 def _shift_right(values: Lanes, amount: Lanes, rounding: Rounding) -> Lanes:
-    """As rounding.nudges has it, for an amount that differs from lane to lane."""
+    """As `nudges` has it, for an amount that differs from lane to lane."""
     fraction = (1 << amount) - 1
     if rounding is Rounding.FLOOR:
         return values >> amount

@@ -161,6 +161,18 @@ def maximum(site: Site) -> Any:
     return site.choose(">")
 
 
+@primitive(lambda lanes, index: lanes)
+def permute(site: Site) -> Any:
+    """Each lane takes the one that its index names, modulo 16."""
+    builder, (source, index), result = site.builder, site.values, site.result.vector(None)
+    index = builder.and_(index, index.type([BRICK - 1] * BRICK))
+    for i in map(_I32, range(BRICK)):
+        result = builder.insert_element(
+            result, builder.extract_element(source, builder.extract_element(index, i)), i
+        )
+    return result
+
+
 @primitive(lambda mask, a, b: _common(a, b))
 def where(site: Site) -> Any:
     return site.builder.select(site.values[0], site.lanes(1, site.result), site.lanes(2, site.result))

@@ -1,14 +1,14 @@
-"""The one compiled function that Python calls: it runs a whole list of jobs."""
+"""The one compiled function that Python calls: it runs a whole batch."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.core.jobs import ACCUMULATOR, COPY, TILE, Copy, Input, Job
-from npusim.core.kernels.elements import item
+from npusim.core.jobs import ACCUMULATOR, COPY, TILE, Call, Copy, Input, Job
+from npusim.core.kernels.elements import copy_bytes, item
 from npusim.core.kernels.elementwise import elementwise
-from npusim.core.kernels.lanes import Bytes, load, minimum, move, peek, store
+from npusim.core.kernels.lanes import Bytes, load, minimum, peek, store
 from npusim.core.kernels.mac import convolve
 from npusim.core.kernels.output import write_output
 from npusim.core.kernels.pool import pool
@@ -18,25 +18,28 @@ from npusim.operations import BRICK, Function
 
 
 @entry
-def run_jobs(jobs: NDArray[Any], memory: Bytes, work: Bytes, tables: Bytes) -> int:
-    """Returns how many jobs finished: fewer than all if one met data that hardware has no result for."""
-    for index in range(len(jobs)):
-        job = jobs[index]
-        if not (
-            _copy(job.copy, memory, tables) if job.function == COPY else _compute(job, memory, work, tables)
-        ):
+def run_calls(calls: NDArray[Any], jobs: NDArray[Any], memory: Bytes, work: Bytes, tables: Bytes) -> int:
+    """Returns how many calls finished: fewer than all if one met data that has no known result."""
+    for index in range(len(calls)):
+        call = calls[index]
+        job = jobs[call.job]
+        if job.function == COPY:
+            finished = _copy(job.copy, call, memory, tables)
+        else:
+            finished = _compute(job, call, memory, work, tables)
+        if not finished:
             return index
-    return len(jobs)
+    return len(calls)
 
 
 @inline
-def _compute(job: Job, memory: Bytes, work: Bytes, tables: Bytes) -> bool:
+def _compute(job: Job, call: Call, memory: Bytes, work: Bytes, tables: Bytes) -> bool:
     function, pixel = job.function, 0
     for band in range(job.band_count):
         row = job.bands + 4 * 5 * band
-        stage(job.ifm, memory, work, tables, item(tables, row, 1), item(tables, row, 2))
-        stage(job.ifm2, memory, work, tables, item(tables, row, 3), item(tables, row, 4))
         end = item(tables, row, 0)
+        stage(job.ifm, call.ifm, memory, work, tables, item(tables, row, 1), item(tables, row, 2))
+        stage(job.ifm2, call.ifm2, memory, work, tables, item(tables, row, 3), item(tables, row, 4))
         while pixel < end:
             count = minimum(TILE, end - pixel)
             for brick in range((job.output.ofm.depth + BRICK - 1) // BRICK):
@@ -48,7 +51,7 @@ def _compute(job: Job, memory: Bytes, work: Bytes, tables: Bytes) -> bool:
                     return False
                 if job.adds_ifm2:
                     _add(job.ifm2, work, tables, pixel, count, brick)
-                write_output(job.output, memory, work, tables, pixel, count, brick)
+                write_output(job.output, call.ofm, memory, work, tables, pixel, count, brick)
             pixel += count
     return True
 
@@ -61,14 +64,17 @@ def _add(start: Input, work: Bytes, tables: Bytes, pixel: int, count: int, brick
 
 
 @inline
-def _copy(copy: Copy, memory: Bytes, tables: Bytes) -> bool:
-    for i in range(copy.count):
-        source, destination = item(tables, copy.sources, i), item(tables, copy.destinations, i)
-        if copy.limit >= 0:
+def _copy(copy: Copy, call: Call, memory: Bytes, tables: Bytes) -> bool:
+    sources, destinations, length, limit = copy.sources, copy.destinations, copy.length, copy.limit
+    source_moved, destination_moved = call.ifm, call.ofm
+    for i in range(copy.ranges):
+        source = source_moved + item(tables, sources, i)
+        destination = destination_moved + item(tables, destinations, i)
+        if limit >= 0:
             index = peek(memory, item(tables, copy.indices, i), np.int32)
-            if not 0 <= index <= copy.limit:
+            if not 0 <= index <= limit:
                 return False
             source += index * copy.source_step
             destination += index * copy.destination_step
-        move(memory, destination, memory, source, copy.length)
+        copy_bytes(memory, destination, memory, source, length)
     return True
