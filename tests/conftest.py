@@ -26,6 +26,18 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "whole_matrix: runs only with --whole-matrix")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("whole_matrix"):
+        config.hook.pytest_deselected(
+            items=[item for item in items if item.get_closest_marker("whole_matrix")]
+        )
+        items[:] = [item for item in items if not item.get_closest_marker("whole_matrix")]
+
+
 @pytest.fixture(scope="session")
 def example(tmp_path_factory) -> Path:
     """The example network, uncompiled: int8 (1, 96, 96, 3) to int8 (1, 10)."""

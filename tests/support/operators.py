@@ -76,15 +76,17 @@ class Operators(Model):
         return self.input(shape, to=BOOL, sample=self.random.random(shape) < true)
 
     def integers(self, shape, low, high, to=PARAMETER):
-        """An input that stores values from `low` to `high`."""
+        """An input whose sample is stored as values from `low` to `high`."""
         stored = self.random.integers(low, high, shape, endpoint=True)
         return self.input(shape, to=to, sample=(stored - to.zero_point) * (to.scale or 1))
 
     # Elementwise
 
-    def unary(self, code, x, **output):
+    def unary(self, x, code, **output):
         if code == "LOGISTIC":
             output["to"] = probability(x.dtype)
+        elif code == "LOGICAL_NOT":
+            output["to"] = BOOL
         elif code == "TANH":
             half = 2 ** (8 * x.dtype.itemsize - 1)
             output["to"] = Quantisation(x.dtype, 1 / half, np.iinfo(x.dtype).min + half)
@@ -101,7 +103,7 @@ class Operators(Model):
     def cast(self, x, dtype):
         return self.operator("CAST", [x], x.sample.astype(dtype), to=Quantisation(dtype, 1.0))
 
-    def binary(self, code, a, b, **output):
+    def binary(self, a, b, code, **output):
         if code == "ADD":
             return self.add(a, b, **output)
         if code in ARITHMETIC:
@@ -110,13 +112,15 @@ class Operators(Model):
         sample = (EXTREMA | COMPARISONS | LOGIC)[code](a.sample, b.sample)
         return self.operator(code, [a, b], sample, to=a.quantisation if code in EXTREMA else BOOL)
 
-    def select(self, code, condition, a, b):
+    def select(self, a, code, condition_shape):
+        """Choose between `a` and another input like it."""
+        condition, b = self.flags(condition_shape), self.like(a)
         sample = np.where(condition.sample, a.sample, b.sample)
         return self.operator(code, [condition, a, b], sample, to=a.quantisation)
 
     # Reductions
 
-    def reduce(self, code, x, axes, keep=True, **output):
+    def reduce(self, x, code, axes, keep=True, **output):
         if code.startswith("REDUCE"):
             output["to"] = x.quantisation
         sample = REDUCTIONS[code](x.sample, axis=axes, keepdims=keep)
@@ -152,7 +156,7 @@ class Operators(Model):
         record.inputs = [self.constant(y.shape).index, kernels, ifm, bias]
         return y
 
-    def with_runtime_weights(self, code, x, shape):
+    def with_runtime_weights(self, x, code, shape):
         """A convolution or fully connected layer whose weights are an input."""
         weights = self.input(shape, to=Quantisation("int8", 0.002))
         bias = self.random.normal(size=shape[-1 if code == "DEPTHWISE_CONV_2D" else 0])
@@ -211,7 +215,7 @@ class Operators(Model):
         options = schema.MirrorPadOptionsT(getattr(schema.MirrorPadMode, mode))
         return self.move("MIRROR_PAD", x, [widths], np.pad(x.sample, widths, mode.lower()), options)
 
-    def resize(self, kind, x, size, **flags):
+    def resize(self, x, kind, size, **flags):
         """`kind` is "BILINEAR" or "NEAREST_NEIGHBOR". The sample is only roughly the result."""
         rows, columns = (np.arange(new) * old // new for old, new in zip(x.shape[1:3], size, strict=True))
         options = (
