@@ -12,7 +12,7 @@ from npusim.core.lowering import Lowering
 from npusim.core.shortcuts import folded, is_pointwise, likeness, places
 from npusim.geometry import Box
 from npusim.memory.overlap import any_overlap
-from npusim.operations import ChainBuffer, Dma, FeatureMap, Kernel
+from npusim.operations import ChainBuffer, Dma, FeatureMap, Kernel, Start
 from npusim.program import Stream
 
 
@@ -70,7 +70,8 @@ class BatchBuilder:
                 box = kernel.box
             known = self._alike[key] = self._job(self._lowering.kernel(kernel, box, in_place)), starts
         job, first_starts = known
-        return Call(job, *(start - first for start, first in zip(starts, first_starts, strict=True)))
+        ifm, ifm2, ofm = (start - first for start, first in zip(starts, first_starts, strict=True))
+        return Call(job, ifm, ifm2, ofm, start=ifm2 if kernel.start is Start.IFM2 else 0)
 
     def _in_place(self, kernel: Kernel) -> bool:
         """Whether some of the output could land on input that is read later."""

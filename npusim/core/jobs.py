@@ -80,11 +80,11 @@ class Job(NamedTuple):
     """A DMA, or a box of a kernel operation's result, to compute in bands that fit the CPU's cache."""
 
     function: int
-    bands: int = 0  # table: for each, the output pixel that ends it, then both inputs' first and end pixels
+    bands: int = 0  # table: for each, the output pixel that ends it, then each input's first and end pixel
     band_count: int = 0
     ifm: Input = Input()
     ifm2: Input = Input()
-    adds_ifm2: int = 0  # whether IFM2 is the accumulators' starting value
+    start: Input = Input()  # the accumulators' starting values, unless its width is 0
     taps: int = 0  # table: staged bytes from an origin to each thing that is read
     tap_count: int = 0
     taps_per_sum: int = 0  # how many can be summed in 32 bits
@@ -100,6 +100,7 @@ class Call(NamedTuple):
     ifm: int = 0
     ifm2: int = 0
     ofm: int = 0
+    start: int = 0
 
 
 def _record(fields: Any) -> np.dtype[np.void]:

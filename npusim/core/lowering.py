@@ -84,26 +84,27 @@ class Lowering:
             elif kernel.function is Function.RESIZE_BILINEAR:
                 job = job._replace(weights=self.tables.add(sampling.bilinear_weights(kernel, box)))
 
-        bands = lay_out((ifm, self._ifm2(kernel, box)), len(ofm.pixels), self.tables, at_once=in_place)
+        operands = ifm, self._ifm2(kernel, box), self._start(kernel, box)
+        bands = lay_out(operands, len(ofm.pixels), self.tables, at_once=in_place)
         if bands.work_bytes > LARGEST:
             raise StreamError(
                 f"the operation's inputs need {bands.work_bytes:,} bytes at once", kernel.offset
             )
         self.work_bytes = max(self.work_bytes, bands.work_bytes)
 
-        carried = kernel.start is not Start.ZERO
-        reach += carried * 2.0**kernel.accumulator_bits
+        if kernel.start is not Start.ZERO:
+            reach += 2.0**kernel.accumulator_bits
         records = self._records(kernel, stage, box)
         output = lower_output(stage, ofm.lowered(self.tables), bias, records, reach, self.tables)
         if stage.table and isinstance(stage.table.entries, Ranges):
             output = output._replace(entries=self._space.hull(self._stream, stage.table.entries).start)
-        first, second = bands.inputs
+        first, second, start = bands.inputs
         return job._replace(
             bands=bands.table,
             band_count=bands.count,
             ifm=first,
             ifm2=second,
-            adds_ifm2=carried,
+            start=start,
             output=output,
         )
 
@@ -165,13 +166,15 @@ class Lowering:
             :, slice(*box.c)
         ]
 
+    def _start(self, kernel: Kernel, box: Box) -> Staged | None:
+        if kernel.start is Start.ZERO:
+            return None
+        start = kernel.ifm2 if kernel.start is Start.IFM2 and kernel.ifm2 else Operand(accumulators(kernel))
+        return replace(
+            self._operand(kernel, start, sampling.sample_pointwise(start.source.shape, box)), width=8
+        )
+
     def _ifm2(self, kernel: Kernel, box: Box) -> Staged | None:
-        if kernel.start is not Start.ZERO:
-            start = kernel.ifm2 if kernel.start is Start.IFM2 else Operand(accumulators(kernel))
-            if start is None or kernel.function.is_elementwise or kernel.function is Function.MATMUL:
-                raise StreamError("no rule is known for two inputs and a starting value", kernel.offset)
-            how = sampling.sample_pointwise(start.source.shape, box)
-            return replace(self._operand(kernel, start, how), width=8)
         operand = kernel.ifm2 or _UNUSED
         if kernel.function is Function.MATMUL:
             return self._operand(

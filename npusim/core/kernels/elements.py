@@ -8,7 +8,7 @@ from npusim.jit import inline
 
 @inline
 def item(tables: Bytes, table: int, index: int) -> int:
-    return np.int64(peek(tables, table + 4 * index, np.int32))
+    return int(peek(tables, table + 4 * index, np.int32))
 
 
 @inline
@@ -57,11 +57,11 @@ def store_bits_where(array: Bytes, at: int, size: int, values: Lanes, mask: Lane
 def copy_bytes(array: Bytes, at: int, source: Bytes, source_at: int, size: int) -> None:
     """Single elements are copied without a call."""
     if size == 1:
-        poke(array, at, peek(source, source_at, np.int8))
+        poke(array, at, np.int8, peek(source, source_at, np.int8))
     elif size == 2:
-        poke(array, at, peek(source, source_at, np.int16))
+        poke(array, at, np.int16, peek(source, source_at, np.int16))
     elif size == 4:
-        poke(array, at, peek(source, source_at, np.int32))
+        poke(array, at, np.int32, peek(source, source_at, np.int32))
     else:
         move(array, at, source, source_at, size)
 

@@ -93,16 +93,16 @@ def primitive(result_type: Callable[..., Any]) -> Callable[[Emitter], Callable[.
     return declare
 
 
-@primitive(lambda array, offset, dtype: dtype.instance_type)
+@primitive(lambda array, offset, dtype: types.int64)
 def peek(site: Site) -> Any:
-    """One integer."""
-    bits = site.result.bitwidth
-    return site.builder.load(site.pointer(ir.IntType(bits), bits // 8), align=1)
+    """One signed integer."""
+    bits = site.types[2].instance_type.bitwidth
+    return site.builder.sext(site.builder.load(site.pointer(ir.IntType(bits), bits // 8), align=1), _I64)
 
 
-@primitive(lambda array, offset, value: types.none)
+@primitive(lambda array, offset, dtype, value: types.none)
 def poke(site: Site) -> None:
-    value = site.values[2]
+    value = site.integer(3, site.types[2].instance_type)
     site.builder.store(value, site.pointer(value.type, value.type.width // 8), align=1)
 
 
@@ -199,17 +199,17 @@ def quotient(site: Site) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def registers(_: Any, count: Any) -> Any:
-    """A few int32 lanes, all zero, to index in loops of constant length, which LLVM keeps in registers."""
+def registers(_: Any, count: Any, dtype: Any) -> Any:
+    """A few lanes, all zero, to index in loops of constant length, which LLVM keeps in registers."""
     if not isinstance(count, types.IntegerLiteral):
         return None
-    kind = LanesType(types.int32)
+    kind = LanesType(dtype.instance_type)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         slots = ir.ArrayType(kind.vector, count.literal_value)
         return builder.bitcast(cgutils.alloca_once_value(builder, slots(None)), kind.vector.as_pointer())
 
-    return types.CPointer(kind)(count), emit
+    return types.CPointer(kind)(count, dtype), emit
 
 
 @primitive(lambda enum, value: enum.member_type)

@@ -37,7 +37,7 @@ def look_up(output: Output, array: Bytes, work: Bytes, values: Lanes) -> Lanes:
     lookup, bits = member(Lookup, output.lookup), output.fraction_bits
     store(work, 0, output.entries + ((values >> bits) - output.first_index) * output.entry_size)
     for j in range(BRICK):
-        poke(work, 8 * j, np.int64(peek(array, peek(work, 8 * j, np.int64), np.int32)))
+        poke(work, 8 * j, np.int64, peek(array, peek(work, 8 * j, np.int64), np.int32))
     entries = load(work, 0, np.int64)
     if lookup is Lookup.DIRECT:
         spare = 64 - 8 * output.entry_size

@@ -39,7 +39,7 @@ def _tile(
         while (
             count - done >= STRIP // 2
         ):  # a strip may run past the end, into accumulators that nothing reads
-            sums = registers(STRIP)
+            sums = registers(STRIP, np.int32)
             for tap in range(first, end):
                 at, lanes = (
                     channels + item(tables, taps, tap),

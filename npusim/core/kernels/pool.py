@@ -1,4 +1,4 @@
-"""Everything without encoded weights that reads several inputs for one output."""
+"""Pooling, reduction and resizing."""
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from npusim.core.kernels.lanes import (
     lanes_of,
     maximum,
     member,
-    peek,
     quotient,
     store,
     total,
@@ -34,7 +33,7 @@ def pool(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: in
                 divisor = item(tables, job.weights, pixel + i)
                 result = quotient(where(result < 0, result - divisor // 2, result + divisor // 2), divisor)
         elif function in (Function.MAX_POOL, Function.MIN_POOL):
-            flip = np.int32(-(function is Function.MIN_POOL))  # ~x reverses the order, and never overflows
+            flip = -1 if function is Function.MIN_POOL else 0  # ~x reverses the order, and never overflows
             best = lanes_of(-(2**31), np.int32)
             for tap in range(tap_count):
                 best = maximum(
@@ -49,11 +48,6 @@ def pool(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: in
             for c in range(0, depth, BRICK):
                 result += where(first_lanes(depth - c), load_staged(work, at + 4 * c), 0)
             result = lanes_of(total(result), np.int64)
-        elif function is Function.MATMUL:
-            column = item(tables, job.ifm2.origins, pixel + i) + brick * job.ifm2.brick_step
-            for c in range(depth):
-                a = np.int64(peek(work, at + 4 * c, np.int32))
-                result += load_staged(work, column + 4 * c * job.ifm2.source.depth) * a
         elif function in (Function.ARGMAX_X, Function.ARGMAX_Y):
             highest = load_staged(work, at)
             for tap in range(1, tap_count):

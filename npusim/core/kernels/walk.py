@@ -10,6 +10,7 @@ from npusim.core.kernels.elements import copy_bytes, item
 from npusim.core.kernels.elementwise import elementwise
 from npusim.core.kernels.lanes import Bytes, load, minimum, peek, store
 from npusim.core.kernels.mac import convolve
+from npusim.core.kernels.matmul import multiply
 from npusim.core.kernels.output import write_output
 from npusim.core.kernels.pool import pool
 from npusim.core.kernels.stage import stage
@@ -36,21 +37,25 @@ def run_calls(calls: NDArray[Any], jobs: NDArray[Any], memory: Bytes, work: Byte
 def _compute(job: Job, call: Call, memory: Bytes, work: Bytes, tables: Bytes) -> bool:
     function, pixel = job.function, 0
     for band in range(job.band_count):
-        row = job.bands + 4 * 5 * band
+        row = job.bands + 4 * 7 * band
         end = item(tables, row, 0)
         stage(job.ifm, call.ifm, memory, work, tables, item(tables, row, 1), item(tables, row, 2))
         stage(job.ifm2, call.ifm2, memory, work, tables, item(tables, row, 3), item(tables, row, 4))
+        if job.start.width:
+            stage(job.start, call.start, memory, work, tables, item(tables, row, 5), item(tables, row, 6))
         while pixel < end:
             count = minimum(TILE, end - pixel)
             for brick in range((job.output.ofm.depth + BRICK - 1) // BRICK):
                 if function == Function.CONV.value or function == Function.DEPTHWISE.value:
                     convolve(job, work, tables, pixel, count, brick)
+                elif function == Function.MATMUL.value:
+                    multiply(job, work, tables, pixel, count, brick)
                 elif function < Function.ADD.value:
                     pool(job, work, tables, pixel, count, brick)
                 elif not elementwise(job, work, tables, pixel, count, brick):
                     return False
-                if job.adds_ifm2:
-                    _add(job.ifm2, work, tables, pixel, count, brick)
+                if job.start.width:
+                    _add(job.start, work, tables, pixel, count, brick)
                 write_output(job.output, call.ofm, memory, work, tables, pixel, count, brick)
             pixel += count
     return True
