@@ -1,0 +1,193 @@
+"""The operators that have weights."""
+
+from dataclasses import replace
+from typing import NamedTuple, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from npusim.build import windows
+from npusim.build.arguments import Pair, integers, whole
+from npusim.build.filters import encode_filter
+from npusim.build.graph import Graph, Scaling
+from npusim.build.lowering import Lowering
+from npusim.build.quantisation import require_narrow, scaler, scales
+from npusim.build.task import Input, Task
+from npusim.build.tensor import Tensor, in_layout
+from npusim.errors import UsageError
+from npusim.geometry import Window
+from npusim.isa.u55_decoder import BIAS_BYTES
+from npusim.operations import BRICK, Function, Kernel, Scaler, Traversal
+from npusim.weights.encode import LARGEST_WEIGHT
+from npusim.weights.order import weight_order
+
+_LARGEST_WEIGHT_SUM = 127 * 65536  # of one channel's magnitudes, so that its accumulator cannot overflow
+
+
+class Weighting(Scaling, total=False):
+    """The further options of operators that have weights."""
+
+    weight_scale: ArrayLike  # one, or one for each output channel
+    weight_zero_point: int
+    depth_slice: int | None  # stream the weights through a double buffer, this many output channels at a time
+
+
+class _Parameters(NamedTuple):
+    weights: NDArray[np.int64]  # OHWI, less their zero point
+    bias: ArrayLike | None
+
+
+class Convolutions(Graph):
+    """Weights and biases are stored integers, laid out as TensorFlow Lite has them."""
+
+    def conv(
+        self,
+        x: Tensor,
+        weights: ArrayLike,
+        bias: ArrayLike | None = None,
+        *,
+        stride: Pair = 1,
+        padding: windows.Padding = "valid",
+        dilation: Pair = 1,
+        upscale: str | None = None,
+        **options: Unpack[Weighting],
+    ) -> Tensor:
+        """Convolve with weights of (output channels, height, width, input channels)."""
+        self._check(x)
+        kernel = _weights(weights, options)
+        if kernel.ndim != 4 or kernel.shape[3] != x.nhwc[-1]:
+            raise _wrong_weights(x, f"(output channels, height, width, {x.nhwc[-1]})", kernel)
+        sliding = windows.slide_over(
+            x, kernel.shape[1:3], stride, padding, dilation, windows.upscaling(upscale)
+        )
+        return self._weighted("conv", x, _Parameters(kernel, bias), *sliding, options)
+
+    def depthwise(
+        self,
+        x: Tensor,
+        weights: ArrayLike,
+        bias: ArrayLike | None = None,
+        *,
+        stride: Pair = 1,
+        padding: windows.Padding = "valid",
+        dilation: Pair = 1,
+        upscale: str | None = None,
+        **options: Unpack[Weighting],
+    ) -> Tensor:
+        """Convolve each channel by itself, with weights of (height, width, channels), or of (1, those)."""
+        self._check(x)
+        kernel = _weights(weights, options)
+        if kernel.ndim < 3 or kernel.shape[:-3] not in ((), (1,)) or kernel.shape[-1] != x.nhwc[-1]:
+            raise _wrong_weights(x, f"(height, width, {x.nhwc[-1]})", kernel)
+        kernel = kernel.reshape(1, *kernel.shape[-3:]).swapaxes(0, 3)
+        sliding = windows.slide_over(
+            x, kernel.shape[1:3], stride, padding, dilation, windows.upscaling(upscale)
+        )
+        return self._weighted("depthwise", x, _Parameters(kernel, bias), *sliding, options)
+
+    def fully_connected(
+        self, x: Tensor, weights: ArrayLike, bias: ArrayLike | None = None, **options: Unpack[Weighting]
+    ) -> Tensor:
+        """Multiply the last axis by weights of (outputs, inputs). The other axes stay."""
+        self._check(x)
+        if x.layout == "NCHW":
+            raise UsageError(
+                f"the last axis of {x.name!r} is its width, not its channels; reshape or permute it"
+            )
+        matrix = _weights(weights, options)
+        if matrix.ndim != 2 or matrix.shape[1] != x.shape[-1]:
+            raise _wrong_weights(x, f"(outputs, {x.shape[-1]})", matrix)
+        parameters = _Parameters(matrix[:, None, None], bias)
+        return self._weighted("fully_connected", x, parameters, Window(), x.shape[-3:-1], options)
+
+    def _weighted(
+        self,
+        operator: str,
+        x: Tensor,
+        parameters: _Parameters,
+        window: Window,
+        size: tuple[int, ...],
+        options: Weighting,
+    ) -> Tensor:
+        require_narrow(x.quantisation, operator)
+        windows.require_within(window, windows.CONVOLUTION)
+        weights = parameters.weights
+        if (largest := np.abs(weights).sum(axis=(1, 2, 3)).max()) > _LARGEST_WEIGHT_SUM:
+            raise UsageError(
+                f"one channel's weights add up to {largest:,} in magnitude, and past {_LARGEST_WEIGHT_SUM:,}"
+                " its accumulator could overflow"
+            )
+        if (depth_slice := options.get("depth_slice")) is not None and whole(
+            depth_slice, "depth_slice"
+        ) % BRICK:
+            raise UsageError(f"depth_slice must be a multiple of {BRICK} channels, not {depth_slice}")
+
+        shape = in_layout((*x.shape[:-3], *size, len(weights)), x.layout)
+        result = self._result(operator, shape, x, options, Weighting)
+        scalers = _channel_scalers(x, result, options, rounded_product=operator == "fully_connected")
+        columns = (
+            _bias(parameters.bias, len(weights)),
+            [s.multiplier for s in scalers],
+            [s.shift for s in scalers],
+        )
+        records = np.stack(np.broadcast_arrays(*columns), axis=1)
+
+        depthwise = operator == "depthwise"
+        task = Task(
+            Function.DEPTHWISE if depthwise else Function.CONV,
+            result,
+            (Input(self._pixels(x), x.zero_point),),
+            Scaler(rounding=scalers[0].rounding),
+            result.zero_point,
+            window=window,
+            traversal=Traversal.DEPTHWISE if depthwise else None,
+        )
+        task = task if depthwise else self._with_best_traversal(task)
+        kernel = self._first_kernel(self._configured(task, options), depth_slice)
+        task = replace(task, filter=encode_filter(kernel, self.npu, weights, records, depth_slice))
+        return self._run(operator, result, [task], options)
+
+    def _with_best_traversal(self, task: Task) -> Task:
+        """The one that needs less filler, and so wastes fewer of the MAC array's cycles."""
+
+        def weights_with_filler(task: Task) -> int:
+            return weight_order(self._first_kernel(task), self.npu).block_size(1)
+
+        traversals = Traversal.DEPTH_FIRST, Traversal.PART_KERNEL
+        return min((replace(task, traversal=traversal) for traversal in traversals), key=weights_with_filler)
+
+    def _first_kernel(self, task: Task, depth_slice: int | None = None) -> Kernel:
+        piece = next(task.pieces(self._first_stripe(task)))
+        return Lowering(self.npu).kernel(task, task.channels(piece, slice(depth_slice)))
+
+
+def _weights(weights: ArrayLike, options: Weighting) -> NDArray[np.int64]:
+    zero_point = whole(options.get("weight_zero_point", 0), "the weights' zero point", -128, 255)
+    return (
+        integers(weights, "the weights", zero_point - LARGEST_WEIGHT, zero_point + LARGEST_WEIGHT)
+        - zero_point
+    )
+
+
+def _wrong_weights(x: Tensor, expected: str, weights: NDArray[np.int64]) -> UsageError:
+    return UsageError(
+        f"the weights for an {x.layout} input of {x.shape} must be {expected}, not {weights.shape}"
+    )
+
+
+def _bias(bias: ArrayLike | None, channels: int) -> NDArray[np.int64]:
+    if bias is None:
+        return np.zeros(channels, np.int64)
+    limit = 1 << 8 * BIAS_BYTES - 1
+    values = integers(bias, "the biases", -limit, limit - 1)
+    if values.shape != (channels,):
+        raise UsageError(f"there must be a bias for each of {channels} output channels, not {values.shape}")
+    return values
+
+
+def _channel_scalers(x: Tensor, result: Tensor, options: Weighting, rounded_product: bool) -> list[Scaler]:
+    """One, or one for each channel. TensorFlow Lite multiplies some scales in single precision; so do we."""
+    products = x.scale * scales(options.get("weight_scale", 1.0), "the weight scale", result.nhwc[-1])
+    if products.size == 1 and (rounded_product or x.dtype == np.uint8):
+        products = products.astype(np.float32)
+    return [scaler(product / result.scale, short=x.dtype == np.int16) for product in products.tolist()]

@@ -1,0 +1,105 @@
+"""From steps to a Program: memory, then operations, then waits, then commands."""
+
+from collections.abc import Iterator, Sequence
+
+from npusim import isa, program
+from npusim.build.arena import Arena, InPlace, Lifetime
+from npusim.build.in_place import in_place
+from npusim.build.lowering import Lowering
+from npusim.build.task import Step
+from npusim.build.tensor import Tensor
+from npusim.build.view import Address, Home
+from npusim.errors import StreamError, UsageError
+from npusim.formats.payload import ALIGNMENT, ARENA, CONSTANTS, FAST_SCRATCH
+from npusim.geometry import round_up
+from npusim.hardware.npu import Npu
+from npusim.hardware.schema import MemoryMode
+from npusim.memory.ordering import synchronise
+from npusim.operations import Wait
+from npusim.program import Buffer, Extent, Layer, Program, Purpose, Stream
+
+
+def link(
+    name: str,
+    npu: Npu,
+    mode: MemoryMode,
+    steps: Sequence[Step],
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    overlap: bool,
+) -> Program:
+    lifetimes = _lifetimes(steps, inputs, outputs)
+    sharing = dict(_sharing(steps, npu, lifetimes)) if overlap else {}
+    addresses, regions = _lay_out(lifetimes, sharing, mode)
+    commands, layers = _commands(steps, Lowering(npu, addresses.__getitem__))
+
+    def for_host(tensor: Tensor) -> program.Tensor:
+        view, arena = tensor.view, regions[ARENA].buffer
+        offset = addresses[view.home].offset + view.offset
+        return program.Tensor(
+            tensor.name, tensor.shape, tensor.dtype, arena, offset, tensor.scale, tensor.zero_point
+        )
+
+    ends = tuple(map(for_host, inputs)), tuple(map(for_host, outputs))
+    stream = Stream(npu, commands, regions, *ends, layers)
+    return Program(name, npu, (stream,), *ends, memory_mode=mode.value)
+
+
+def _lifetimes(
+    steps: Sequence[Step], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> dict[Home, Lifetime]:
+    """The host writes the inputs before the first step, and reads the outputs after the last."""
+    uses = [(-1, tensor.view.home) for tensor in inputs]
+    uses += ((n, home) for n, step in enumerate(steps) for task in step.tasks for home in task.homes())
+    uses += ((len(steps), tensor.view.home) for tensor in outputs)
+    first = {home: n for n, home in reversed(uses)}
+    return {home: (first[home], n) for n, home in uses}
+
+
+def _sharing(
+    steps: Sequence[Step], npu: Npu, lifetimes: dict[Home, Lifetime]
+) -> Iterator[tuple[tuple[Home, Home], InPlace]]:
+    """Each OFM that is born in a step, with each IFM that dies in it."""
+    for n, step in enumerate(steps):
+        ofm = step.tasks[-1].ofm.view.home
+        for ifm in dict.fromkeys(source.view.home for task in step.tasks for source in task.sources):
+            (born, dies), variable = lifetimes[ifm], ifm.content is None
+            if variable and born < n == dies == lifetimes[ofm][0]:
+                yield (ofm, ifm), in_place(step, npu, ofm, ifm)
+
+
+def _lay_out(
+    lifetimes: dict[Home, Lifetime], sharing: dict[tuple[Home, Home], InPlace], mode: MemoryMode
+) -> tuple[dict[Home, Address], dict[int, Extent]]:
+    addresses, constants = {}, bytearray()
+    offsets: dict[bytes, int] = {}  # equal constants are stored once
+    scratch: dict[int, dict[Home, Lifetime]] = {ARENA: {}}
+    for home, lifetime in lifetimes.items():
+        if home.content is None:
+            fast = home.staging and mode is MemoryMode.DEDICATED_SRAM
+            scratch.setdefault(FAST_SCRATCH if fast else ARENA, {})[home] = lifetime
+            continue
+        if home.content not in offsets:
+            offsets[home.content] = len(constants)
+            constants += home.content.ljust(round_up(home.size, ALIGNMENT), b"\0")
+        addresses[home] = Address(CONSTANTS, offsets[home.content])
+
+    buffers = {CONSTANTS: Buffer(Purpose.CONSTANTS, len(constants), bytes(constants))}
+    for region, homes in scratch.items():
+        placed, size = Arena(homes, sharing).allocate()
+        addresses |= {home: Address(region, offset) for home, offset in placed.items()}
+        buffers[region] = Buffer(Purpose.ARENA if region == ARENA else Purpose.FAST_SCRATCH, size)
+    return addresses, {region: Extent(buffer, 0, buffer.size) for region, buffer in buffers.items()}
+
+
+def _commands(steps: Sequence[Step], lowering: Lowering) -> tuple[bytes, dict[int, Layer]]:
+    """The stream, and the layer at the offset of each operation."""
+    lowered, npu = [pair for step in steps for pair in lowering.step(step)], lowering.npu
+    commands = isa.assemble(synchronise((operation for _, operation in lowered), npu), npu)
+    try:
+        offsets = [
+            operation.offset for operation in isa.decode(commands, npu) if not isinstance(operation, Wait)
+        ]
+    except StreamError as error:
+        raise UsageError(f"the stream is too large to simulate: {error.message}") from error
+    return commands, {offset: task.layer for offset, (task, _) in zip(offsets, lowered, strict=True)}

@@ -1,0 +1,129 @@
+"""The operators that the NPU does by pooling."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from npusim.build import windows
+from npusim.build.arguments import Pair, integers, numbers
+from npusim.build.graph import Graph, Scaling, Storing
+from npusim.build.quantisation import Activation, Quantisation, divider, require_narrow, scaler
+from npusim.build.task import Input, Task
+from npusim.build.tensor import Tensor, in_layout
+from npusim.build.view import Home
+from npusim.errors import UsageError
+from npusim.operations import Function, Scaler
+
+Curve = Callable[[NDArray[np.float64]], ArrayLike]
+
+
+class Clamping(Storing, total=False):
+    activation: Activation | None
+
+
+class Looking(Storing, total=False):
+    scale: float
+    zero_point: int
+
+
+class Pools(Graph):
+    def max_pool(
+        self,
+        x: Tensor,
+        kernel: Pair,
+        *,
+        stride: Pair | None = None,
+        padding: windows.Padding = "valid",
+        **options: Unpack[Clamping],
+    ) -> Tensor:
+        """The largest value under the kernel. By default the stride is the kernel's size."""
+        return self._pool("max_pool", Function.MAX_POOL, x, kernel, stride, padding, options)
+
+    def average_pool(
+        self,
+        x: Tensor,
+        kernel: Pair,
+        *,
+        stride: Pair | None = None,
+        padding: windows.Padding = "valid",
+        **options: Unpack[Clamping],
+    ) -> Tensor:
+        """The mean of the stored values under the kernel, not counting padding, with ties away from zero."""
+        return self._pool("average_pool", Function.SUM_POOL, x, kernel, stride, padding, options)
+
+    def reduce_sum(self, x: Tensor, **options: Unpack[Scaling]) -> Tensor:
+        """The sum over the channels, whose axis stays, with size 1."""
+        self._check(x)
+        if x.bricks and (x.dtype.itemsize == 4 or self.npu.cores > 1):
+            raise UsageError(
+                f"the {self.npu} cannot sum {x.dtype} channels in bricks; store {x.name!r} plain"
+            )
+        result = self._result("reduce_sum", in_layout((*x.nhwc[:-1], 1), x.layout), x, options, Scaling)
+        inputs = (Input(self._pixels(x), x.zero_point),)
+        task = Task(Function.REDUCE_SUM, result, inputs, scaler(x.scale / result.scale), result.zero_point)
+        return self._run("reduce_sum", result, [task], options)
+
+    def upscale(self, x: Tensor, mode: str = "nearest", **options: Unpack[Storing]) -> Tensor:
+        """Double the height and width: repeat each pixel, or with mode "zeros" put real zeros after it."""
+        self._check(x)
+        require_narrow(x.quantisation, "upscale")
+        window, size = windows.slide_over(x, 1, upscale=windows.upscaling(mode))
+        result = self._result("upscale", in_layout((*x.shape[:-3], *size, x.nhwc[-1]), x.layout), x, options)
+        inputs = (Input(self._pixels(x), x.zero_point),)
+        task = Task(Function.SUM_POOL, result, inputs, zero_point=x.zero_point, window=window)
+        return self._run("upscale", result, [task], options)
+
+    def table(self, x: Tensor, entries: ArrayLike | Curve, **options: Unpack[Looking]) -> Tensor:
+        """Look each value up in a table, given as stored values or as a function of real ones.
+
+        An 8-bit table has 256 entries, from the lowest value up. An int16 one has 513, one for every 128th
+        value, and the NPU interpolates between them.
+        """
+        self._check(x)
+        require_narrow(x.quantisation, "table")
+        x = self._row_by_row(x)
+        result = self._result("table", x.shape, x, options, Looking, storage=x.plain_storage)
+        content = _table_bytes(entries, x.quantisation, result.quantisation)
+        task = Task(Function.SUM_POOL, result, (Input(x),), table=Home(len(content), content))
+        return self._run("table", result, [task], options)
+
+    def _pool(
+        self,
+        operator: str,
+        function: Function,
+        x: Tensor,
+        kernel: Pair,
+        stride: Pair | None,
+        padding: windows.Padding,
+        options: Clamping,
+    ) -> Tensor:
+        self._check(x)
+        require_narrow(x.quantisation, operator)
+        window, size = windows.slide_over(x, kernel, kernel if stride is None else stride, padding)
+        averages = function is Function.SUM_POOL
+        windows.require_within(
+            window, windows.PADDED_AVERAGE if averages and windows.is_padded(window) else windows.POOL
+        )
+        shape = in_layout((*x.shape[:-3], *size, x.nhwc[-1]), x.layout)
+        result = self._result(operator, shape, x, options, Clamping)
+        divide = divider(window.taps) if averages else Scaler()
+        task = Task(function, result, (Input(self._pixels(x)),), divide, window=window)
+        return self._run(operator, result, [task], options)
+
+
+def _table_bytes(entries: ArrayLike | Curve, index: Quantisation, result: Quantisation) -> bytes:
+    (low, high), wide = index.limits, index.dtype.itemsize == 2
+    points = np.arange(low, high + 1 + wide, 128 if wide else 1)
+    values: NDArray[Any]
+    if callable(entries):
+        values = result.saturated(numbers(entries(index.real(points)), "the values of the table's function"))
+    else:
+        values = integers(entries, "the table's entries", low, high)
+    if values.shape != points.shape:
+        raise UsageError(f"a table for {index.dtype} has {points.size} entries, not {values.shape}")
+    if wide:
+        slopes = integers(np.diff(values), "the steps between a table's entries", low, high)
+        values = np.stack([values[:-1], slopes], axis=1)
+    return values.astype(index.dtype).tobytes()

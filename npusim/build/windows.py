@@ -1,0 +1,105 @@
+"""From a kernel size, strides and padding to a window that the NPU can slide over an image."""
+
+import math
+from typing import NamedTuple
+
+from npusim.build.arguments import Margins, Pair, choice, margins, pair
+from npusim.build.tensor import Tensor
+from npusim.errors import UsageError
+from npusim.geometry import Slide, Upscale, Window, ceil_div
+
+Padding = str | Margins  # "valid", "same", or ((top, bottom), (left, right))
+
+_LONGEST_STRIDE = 3
+_LARGEST_DILATION = 2
+
+
+class KernelLimit(NamedTuple):
+    """On the kernel with its dilation."""
+
+    what: str
+    height: int
+    width: int
+    area: int
+
+
+CONVOLUTION = KernelLimit("a convolution", 64, 4096, 4096)
+POOL = KernelLimit("a pool", 256, 65536, 65536)
+PADDED_AVERAGE = KernelLimit("an average with padding", 8, 8, 64)
+
+
+def require_image(x: Tensor) -> None:
+    if x.rank < 3:
+        raise UsageError(f"a window needs a height, a width and channels, and {x.name!r} is {x.shape}")
+
+
+def upscaling(mode: str | None) -> Upscale:
+    return Upscale.NONE if mode is None else Upscale(choice(mode, "upscaling", "nearest", "zeros"))
+
+
+def slide_over(
+    x: Tensor,
+    kernel: Pair,
+    stride: Pair = 1,
+    padding: Padding = "valid",
+    dilation: Pair = 1,
+    upscale: Upscale = Upscale.NONE,
+) -> tuple[Window, tuple[int, int]]:
+    """The window, and the height and width of its result."""
+    require_image(x)
+    same = isinstance(padding, str) and choice(padding, "named padding", "valid", "same") == "same"
+    pads = ((0, 0), (0, 0)) if isinstance(padding, str) else margins(padding, "the padding")
+    axes = zip(
+        ("height", "width"),
+        x.nhwc[-3:-1],
+        pair(kernel, "the kernel size"),
+        pair(stride, "the stride"),
+        pair(dilation, "the dilation"),
+        pads,
+        strict=True,
+    )
+    (y, height), (across, width) = (
+        _slide(axis, size, Slide(taps, step, spread if taps > 1 else 1, *pad, upscale), same)
+        for axis, size, taps, step, spread, pad in axes
+    )
+    return Window(y, across), (height, width)
+
+
+def _slide(axis: str, size: int, slide: Slide, same: bool) -> tuple[Slide, int]:
+    size, extent, stride = size * slide.factor, slide.extent, slide.stride
+    before, after = slide.pad_before, slide.pad_after
+    if same:
+        missing = max((ceil_div(size, stride) - 1) * stride + extent - size, 0)
+        before, after = missing // 2, missing - missing // 2
+    outputs = (before + size + after - extent) // stride + 1
+    if outputs < 1:
+        raise UsageError(
+            f"the kernel's {axis} of {extent} exceeds the padded input's of {before + size + after}"
+        )
+    if max(before, after) >= extent:
+        raise UsageError(f"padding of {max(before, after)} must be less than the kernel's {axis} of {extent}")
+    if outputs == 1:
+        stride = 1  # it takes no step
+    if stride > (longest := _LONGEST_STRIDE if slide.upscale is Upscale.NONE else 1):
+        upscaled = "" if slide.upscale is Upscale.NONE else " over an upscaled input"
+        raise UsageError(f"the NPU's stride{upscaled} is at most {longest}, not {stride}")
+    if slide.dilation > _LARGEST_DILATION:
+        raise UsageError(
+            f"the NPU's dilation is at most {_LARGEST_DILATION}, not {slide.dilation};"
+            " put the convolution between space_to_batch() and batch_to_space()"
+        )
+    after = max((outputs - 1) * stride + extent - before - size, 0)  # only what the last output meets
+    return Slide(slide.taps, stride, slide.dilation, before, after, slide.upscale), outputs
+
+
+def require_within(window: Window, limit: KernelLimit) -> None:
+    height, width = size = window.y.extent, window.x.extent
+    if height > limit.height or width > limit.width or math.prod(size) > limit.area:
+        raise UsageError(
+            f"the kernel of {limit.what} can be {limit.height} high, {limit.width} wide and"
+            f" {limit.area} in area, not {height}x{width}"
+        )
+
+
+def is_padded(window: Window) -> bool:
+    return any(slide.pad_before or slide.pad_after for slide in (window.y, window.x))
