@@ -1,5 +1,8 @@
 """The application: which commands there are, and how a run ends."""
 
+import atexit
+import gc
+import io
 import os
 import sys
 import warnings
@@ -19,12 +22,22 @@ COMMANDS = ("run", "time", "sweep", "info", "disasm")
 FINDING, BAD_INPUT, BROKEN_PIPE = 1, 2, 141  # exit statuses; typer gives Ctrl-C its 130
 
 
-def main(args: Sequence[str] | None = None) -> None:
+def main() -> None:
+    """The process's entry point. Start-up and shut-down are most of a short command, so it trims both."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that nothing here uses
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # or it searches every installed package
+    gc.set_threshold(500_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # and the last collection would visit them all
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a tensor's name may not fit the locale
+    invoke(sys.argv[1:])
+
+
+def invoke(args: Sequence[str]) -> None:
     """Run one command and exit with its status."""
-    args = sys.argv[1:] if args is None else args
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_npusim)
-    # Start-up is most of a short run, so a command does not pay for the others' imports.
+    # A command does not pay for the others' imports.
     for name in args[:1] if args and args[0] in COMMANDS else COMMANDS:
         command = getattr(import_module(f"npusim.cli.{name}"), name)
         app.command(name)(_ending_cleanly(with_option_groups(command)))

@@ -42,11 +42,12 @@ def _read(path: Path, tensor: Tensor) -> NDArray[Any]:
 
 def _read_npy(path: Path, tensor: Tensor) -> NDArray[Any]:
     try:
-        return np.lib.format.open_memmap(path, mode="r")
+        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
     except OSError:
         raise
     except Exception as error:  # numpy evaluates the header, which can fail in any way that Python can
         raise FormatError(f"{path} is not a whole .npy file of numbers: {error}") from None
+    return array
 
 
 def _read_raw(path: Path, tensor: Tensor) -> NDArray[Any]:

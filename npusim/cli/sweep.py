@@ -33,7 +33,7 @@ def sweep(
         Option(
             metavar="LIMIT",
             help="Find the cheapest points within a limit, such as 'latency<1ms' or sram=256KiB. "
-            "Without --vary, it tries every NPU, compiled for speed and for size.",
+            "Without --vary, it searches for the smallest NPU and SRAM.",
         ),
     ] = None,
     recompile: Annotated[

@@ -75,4 +75,5 @@ def _rate(spans: Sequence[tuple[int, int, int]], edges: Series) -> Series:
     order = np.argsort(times, kind="stable")
     times, rates = times[order], np.cumsum(slopes[order])
     total = np.concatenate([[0], np.cumsum(rates[:-1] * np.diff(times))])
-    return np.maximum(np.diff(np.interp(edges, times, total)) / np.diff(edges), 0)
+    mean: Series = np.diff(np.interp(edges, times, total)) / np.diff(edges)
+    return mean.clip(0)

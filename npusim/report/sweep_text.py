@@ -3,7 +3,7 @@
 from npusim.report.text import byte_size, counted, duration, percent
 from npusim.study.advice import Trial
 from npusim.study.sweep import Point, Sweep
-from npusim.study.sweep.keys import Value, is_size
+from npusim.study.sweep.keys import DEFAULT, Value, is_size
 from npusim.timing.accuracy import measured_error
 
 
@@ -13,7 +13,9 @@ def value_text(key: str, value: Value) -> str:
 
 def point_text(point: Point) -> str:
     others = ", ".join(
-        f"{key}={value_text(key, value)}" for key, value in point.values.items() if key != "npu"
+        f"{key}={value_text(key, value)}"
+        for key, value in point.values.items()
+        if key != "npu" and value != DEFAULT
     )
     return f"{point.npu} ({others})" if others else str(point.npu)
 
@@ -42,10 +44,8 @@ def close_call(sweep: Sweep, point: Point) -> str | None:
 
 
 def verdict(sweep: Sweep, point: Point) -> str:
-    met = sweep.goals and sweep.meets_goals(point)
-    return point.problem or ", ".join(
-        filter(None, [met and "meets goals", point in sweep.front and "Pareto"])
-    )
+    earned = {"meets goals": sweep.goals and sweep.meets_goals(point), "Pareto": point in sweep.front}
+    return point.problem or ", ".join(label for label, has in earned.items() if has)
 
 
 def work_done(sweep: Sweep) -> str:

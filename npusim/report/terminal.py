@@ -15,22 +15,22 @@ WIDTH = 100
 Cell = str | Text
 
 
-class _Console(Console):
-    def __init__(self, *, stderr: bool = False) -> None:
-        super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
-        self.width = min(self.width, WIDTH) if self.is_terminal else WIDTH
-
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError  # rich would exit with 1, which here means a finding
+def _console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
+    return console
 
 
 def show(*parts: RenderableType | None) -> None:
     """Print the parts with a blank line between them, leaving out those that are None."""
-    console = _Console()
-    for index, part in enumerate(part for part in parts if part is not None):
-        if index:
+    console = _console()
+    with console.capture() as captured:
+        for part in (part for part in parts if part is not None):
+            console.print(_safe(part) if isinstance(part, str) else part)
             console.print()
-        console.print(_safe(part) if isinstance(part, str) else part)
+    print(
+        "\n".join(line.rstrip() for line in captured.get().rstrip().split("\n")), flush=True
+    )  # rich pads them
 
 
 def heading(text: str, style: str = "bold") -> Text:
@@ -74,7 +74,7 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[..
     """A bar on stderr, if it is a terminal. Tell what this gives how many more are done, and any total."""
     from rich.progress import MofNCompleteColumn, Progress
 
-    console = _Console(stderr=True)
+    console = _console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(description, total=total)

@@ -16,13 +16,9 @@ def byte_size(count: float) -> str:
 
 
 def duration(milliseconds: float) -> str:
-    if milliseconds >= 1000:
-        return f"{milliseconds / 1000:,.2f} s"
-    return (
-        f"{milliseconds:.{3 if milliseconds < 10 else 2}f} ms"
-        if milliseconds >= 0.1
-        else f"{milliseconds * 1000:.1f} us"
-    )
+    if milliseconds < 0.01:
+        return f"{milliseconds * 1000:.2f} us"
+    return f"{milliseconds:,.{3 if milliseconds < 10 else 1}f} ms"
 
 
 def percent(share: float) -> str:

@@ -49,6 +49,6 @@ def _layers(timing: Timing, count: int) -> Iterator[list[str]]:
             short_name(layer.operator, 17),
             f"{layer.cycles:,}",
             percent(share(layer.cycles, timing)),
-            percent(layer.utilisation),
+            percent(layer.utilisation) if layer.macs else "",
             main_cause(layer) or "",
         ]

@@ -16,6 +16,10 @@ from npusim.timing.result import Timing
 
 WORTHWHILE = 0.01  # a smaller saving is within the cycle model's error
 MEMORY_NAMES: dict[PortName, str] = {"sram": "SRAM", "ext": "external memory"}
+_MORE_SRAM = {
+    MemoryMode.DEDICATED_SRAM: ("all activations in SRAM", MemoryMode.SHARED_SRAM),
+    MemoryMode.SHARED_SRAM: ("the weights in SRAM too", MemoryMode.SRAM_ONLY),
+}
 
 
 class Trial(NamedTuple):
@@ -63,10 +67,10 @@ def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[s
         return trial(change, simulate(timing.program, timing.system.replace(settings)), *options)
 
     trials = [retimed(*change) for change in _faster_memories(timing)]
-    if timing.system.memory_mode is MemoryMode.SHARED_SRAM:
-        trials.append(retimed("the weights in SRAM too", {"memory_mode": MemoryMode.SRAM_ONLY}))
     if source:
         trials += (trial(*build) for build in _other_builds(timing, source, vela_flags))
+    elif timing.system.memory_mode is MemoryMode.SHARED_SRAM:  # the driver alone can move the constants
+        trials.append(retimed(_MORE_SRAM[MemoryMode.SHARED_SRAM][0], {"memory_mode": MemoryMode.SRAM_ONLY}))
     perfect = timing.system.model_copy(update={"sram": Memory(), "ext": Memory()})
     return Advice(
         trials=tuple(sorted(trials, key=lambda trial: trial.cycles)),
@@ -114,9 +118,9 @@ def _other_builds(timing: Timing, source: StrPath, flags: Sequence[str]) -> Iter
         for larger in NPUS.values()
         if (larger.family, larger.macs) == (npu.family, npu.macs * 2)
     ]
-    if system.memory_mode is MemoryMode.DEDICATED_SRAM:
-        shared = system.replace({"memory_mode": MemoryMode.SHARED_SRAM})
-        builds.append(("all activations in SRAM", "--memory-mode Shared_Sram", npu, shared, flags))
+    if system.memory_mode in _MORE_SRAM:
+        change, mode = _MORE_SRAM[system.memory_mode]
+        builds.append((change, f"--memory-mode {mode}", npu, system.replace({"memory_mode": mode}), flags))
     if {"Size", "--optimise=Size"} & set(flags):
         faster = (*flags, "--optimise", "Performance")
         builds.append(

@@ -2,7 +2,7 @@ from typing import NamedTuple
 
 import pytest
 
-from npusim.cli import main
+from npusim.cli.app import invoke
 
 
 class Finished(NamedTuple):
@@ -18,7 +18,7 @@ def cli(capsys, monkeypatch, tmp_path):
 
     def cli(*args) -> Finished:
         with pytest.raises(SystemExit) as end:
-            main([str(arg) for arg in args])
+            invoke([str(arg) for arg in args])
         return Finished(end.value.code, *capsys.readouterr())
 
     return cli

@@ -1,6 +1,7 @@
 """What all plots share: their style, and shapes that stay small in an SVG however many there are."""
 
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
@@ -18,6 +19,7 @@ from npusim.report.colours import FAINT, GRID, INK
 P = ParamSpec("P")
 
 WIDTH = 11  # inches
+_PATH_DATA = re.compile(r'<path d="[^"]*"')
 STYLE: Any = {
     "axes.axisbelow": True,
     "axes.edgecolor": FAINT,
@@ -63,7 +65,12 @@ class Plot(Figure):
         ):
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw it
             self.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-        return "<svg" + text.getvalue().partition("<svg")[2]
+        return _PATH_DATA.sub(_shortened, "<svg" + text.getvalue().partition("<svg")[2])
+
+
+def _shortened(path: re.Match[str]) -> str:
+    """Six decimals of a point would be half of a page's bytes."""
+    return re.sub(r"(\.\d\d)\d+", r"\1", path[0]).replace(" \n", "")
 
 
 def styled(draw: Callable[P, Plot]) -> Callable[P, Plot]:

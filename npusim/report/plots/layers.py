@@ -46,10 +46,10 @@ def costliest_layers(timing: Timing, count: int = 12) -> Plot:
         rectangles(axes, ((low, high, row - 0.36, row + 0.36) for row, low, high in segments), CAUSES[cause])
     for row, layer in enumerate(layers):
         usage = f", MAC use {percent(layer.utilisation)}" if layer.macs else ""
-        note = f"  {percent(share(layer.cycles, timing))}{usage}"
-        axes.text(layer.cycles, row, note, va="center_baseline", color=FAINT, size=8)
+        note = f"{percent(share(layer.cycles, timing))}{usage}"
+        axes.annotate(note, (layer.cycles, row), (5, -3), textcoords="offset points", color=FAINT, size=8)
     axes.set_yticks(
-        range(len(layers)), [f"{short_name(layer.name)}  #{i}" for i, layer in chosen.items()], color=INK
+        range(len(layers)), [f"{short_name(layer.name)} #{i}" for i, layer in chosen.items()], color=INK
     )
     axes.set(
         xlim=(0, 1.2 * max([1, *(layer.cycles for layer in layers)])),

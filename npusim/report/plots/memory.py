@@ -1,22 +1,23 @@
 """A memory's addresses against time."""
 
+from collections.abc import Iterator
 from itertools import accumulate
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from npusim.hardware.npu import KIB
 from npusim.hardware.system import PortName
-from npusim.memory.lifetimes import Content, Moment, memory_map
-from npusim.memory.preflight import memory_use
+from npusim.memory.lifetimes import Content, MemoryMap, Moment, memory_map
+from npusim.memory.preflight import MemoryUse, memory_use
 from npusim.program import Purpose, Stream
-from npusim.report.colours import ALERT, FAINT, INK
+from npusim.report.colours import ALERT, FAINT
 from npusim.report.plots.canvas import Plot, rectangles, say_empty, styled
 from npusim.report.plots.timeline import time_axis
 from npusim.report.summary import PORT_NAMES
 from npusim.report.text import byte_size, short_name
 from npusim.timing.result import Timing
 
-KIB = 1024
 _LEGEND = {  # light enough to write on
     "input or output": ("#eedd88", {Content.INPUT, Content.OUTPUT}),
     "activation": ("#77aadd", {Content.ACTIVATION}),
@@ -30,70 +31,60 @@ Block = tuple[float, float, float, float]  # first and last cycle, lowest and hi
 
 @styled
 def memory_lifetimes(timing: Timing, port: PortName = "sram") -> Plot:
-    """Each tensor as a block: its addresses, from its first use to its last. A line adds up what is live."""
+    """Each tensor as a block: its addresses, from its first use to its last. Above, how much is live."""
     memory, clock = memory_map(timing.program), _Clock(timing)
     use = memory_use(timing.program, timing.system, memory)[port]
-    buffers = sorted(use.buffers, key=lambda buffer: buffer.purpose is Purpose.CONSTANTS)
-    bases = dict(zip(buffers, accumulate((buffer.size for buffer in buffers), initial=0), strict=False))
-    blocks: list[tuple[Content, str, Block]] = []
-    for a in memory.activations:
-        if a.buffer in bases:
-            first = clock.span(a.first)[0]
-            last = max(clock.span(a.last)[1], first + timing.cycles / 500)  # wide enough to see
-            blocks.append(
-                (
-                    a.kind,
-                    a.name,
-                    (first, last, (bases[a.buffer] + a.start) / KIB, (bases[a.buffer] + a.end) / KIB),
-                )
-            )
-    if constants := [base for buffer, base in bases.items() if buffer.purpose is Purpose.CONSTANTS]:
-        blocks.append(
-            (
-                Content.CONSTANT,
-                "constants and commands",
-                (0, timing.cycles, constants[0] / KIB, use.needed / KIB),
-            )
-        )
-
-    plot = Plot(4.4)
-    axes = plot.subplots()
-    colours = {}
-    for label, (colour, kinds) in _LEGEND.items():
-        if shapes := [block for kind, _, block in blocks if kind in kinds]:
-            rectangles(axes, shapes, colour, edgecolor="white", linewidth=0.6 if len(blocks) < 300 else 0)
-            colours[label] = colour
-    axes.set(ylim=(0, 1.1 * max(use.needed, 16) / KIB), ylabel=f"{PORT_NAMES[port]} address (KiB)")
+    blocks = list(_blocks(memory, use, clock))
+    plot = Plot(5 if blocks else 2)
+    total, axes = plot.subplots(2, sharex=True, height_ratios=(1, 4))
+    axes.set(ylim=(0, 1.02 * max(use.needed, 16) / KIB), ylabel=f"{PORT_NAMES[port]} address (KiB)")
     axes.grid(False)
     time_axis(axes, timing)
     if not blocks:
+        total.remove()
         say_empty(axes, "nothing is kept in this memory")
         return plot
+    colours = {}
+    for label, (colour, kinds) in _LEGEND.items():
+        if shapes := [block for kind, _, block in blocks if kind in kinds]:
+            rectangles(axes, shapes, colour, edgecolor="white", linewidth=0.5 if len(blocks) < 300 else 0)
+            colours[label] = colour
     for _, name, block in blocks:
         _name(axes, name, block)
-
-    live = memory.live(use.buffers)
-    commands = use.peak - max(live.values(), default=0)
-    steps = [*sorted((clock.span(moment)[0], (size + commands) / KIB) for moment, size in live.items())]
-    lines = _levels(axes, steps, timing.cycles, use.peak, use.needed)
-    plot.key(colours, *lines)
+    plot.key(colours, *_live(total, memory, use, clock))
     return plot
 
 
-def _levels(axes: Axes, steps: list[tuple[int, float]], end: int, peak: int, needed: int) -> list[Line2D]:
-    lines = [
+def _blocks(memory: MemoryMap, use: MemoryUse, clock: "_Clock") -> Iterator[tuple[Content, str, Block]]:
+    """Firmware chooses where each buffer goes. Here they are end to end, with the constants on top."""
+    writable = [buffer for buffer in use.buffers if buffer.purpose is not Purpose.CONSTANTS]
+    *starts, top = accumulate((buffer.size for buffer in writable), initial=0)
+    bases = dict(zip(writable, starts, strict=True))
+    for item in memory.activations:
+        if (base := bases.get(item.buffer)) is not None:
+            first = clock.span(item.first)[0]
+            last = max(clock.span(item.last)[1], first + clock.end / 500)  # wide enough to see
+            yield item.kind, item.name, (first, last, (base + item.start) / KIB, (base + item.end) / KIB)
+    if top < use.needed:
+        yield Content.CONSTANT, "constants and commands", (0, clock.end, top / KIB, use.needed / KIB)
+
+
+def _live(axes: Axes, memory: MemoryMap, use: MemoryUse, clock: "_Clock") -> list[Line2D]:
+    live = memory.live(use.buffers)
+    commands = use.peak - max(live.values(), default=0)
+    # Operations overlap, but what is live is known in their order.
+    starts = [*accumulate((clock.span(moment)[0] for moment in live), max)] or [0]
+    sizes = [(size + commands) / KIB for size in live.values() or [0]]
+    axes.stairs(sizes, [*starts, max(clock.end, starts[-1])], fill=True, color="#c9cdd4", linewidth=0)
+    axes.set(ylim=(0, 1.12 * use.needed / KIB), ylabel="live (KiB)")
+    axes.grid(False)
+    top = starts[sizes.index(max(sizes))], max(sizes)
+    return [
+        *axes.plot(*top, "D", color=ALERT, markersize=5, clip_on=False, label=f"peak: {byte_size(use.peak)}"),
         axes.axhline(
-            needed / KIB, color=FAINT, linestyle="--", linewidth=0.9, label=f"reserved: {byte_size(needed)}"
-        )
+            use.needed / KIB, color=FAINT, ls="--", lw=0.9, label=f"reserved: {byte_size(use.needed)}"
+        ),
     ]
-    if steps:
-        cycles, sizes = zip(*steps, (end, steps[-1][1]), strict=True)
-        lines += axes.step(cycles, sizes, where="post", color=INK, linewidth=0.9, label="live")
-        at, highest = max(steps, key=lambda step: step[1])
-        lines += axes.plot(
-            at, highest, "D", color=ALERT, markersize=5, clip_on=False, label=f"peak: {byte_size(peak)}"
-        )
-    return lines
 
 
 def _name(axes: Axes, name: str, block: Block) -> None:
@@ -114,6 +105,7 @@ class _Clock:
     """The cycles of each moment of the memory map."""
 
     def __init__(self, timing: Timing) -> None:
+        self.end = timing.cycles
         nodes = [index for index, node in enumerate(timing.program.nodes) if isinstance(node, Stream)]
         self._spans = {Moment(nodes[s.stream], s.offset): (s.start, s.end) for s in timing.trace.operations}
         self._node_ends: dict[int, int] = {}

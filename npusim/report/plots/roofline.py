@@ -15,7 +15,7 @@ LABELLED = 5  # layers
 
 @styled
 def roofline(timing: Timing) -> Plot:
-    """A roof for each memory. A dot is a layer with MACs, sized by cycles and coloured by their main cause."""
+    """A roof for each memory. A dot is a layer with MACs, sized by cycles and coloured by main cause."""
     plot = Plot(4.2)
     panels = plot.subplots(1, 2, sharey=True)
     causes = set().union(*(_roof(axes, timing, port) for port, axes in zip(PORTS, panels, strict=True)))
@@ -43,9 +43,7 @@ def _roof(axes: Axes, timing: Timing, port: PortName) -> set[Cause]:
     axes.annotate(
         f"{peak} MACs per cycle", (x[-1], peak), (-3, 4), textcoords="offset points", ha="right", color=FAINT
     )
-    axes.set(
-        xlim=x[::2], xlabel="MACs per byte", title=f"{PORT_NAMES[port]} port: {limit:.3g} bytes per cycle"
-    )
+    axes.set(xlim=x[::2], xlabel="MACs per byte", title=f"{PORT_NAMES[port]} port: {limit:.3g} B per cycle")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
         axis.set_minor_formatter(NullFormatter())

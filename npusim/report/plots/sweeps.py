@@ -1,8 +1,9 @@
 """A sweep's trade-offs, and how latency answers to each varied key."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -16,7 +17,7 @@ from npusim.report.colours import ALERT, FAINT, INK, SERIES
 from npusim.report.plots.canvas import Plot, say_empty, styled
 from npusim.report.sweep_text import value_text
 from npusim.study.sweep import Point, Sweep
-from npusim.study.sweep.keys import Value, is_size
+from npusim.study.sweep.keys import DEFAULT, Value, is_size
 
 _MARKERS = {"U55": "o", "U65": "s", "U85": "^"}
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,g}")
@@ -34,11 +35,18 @@ def pareto_front(sweep: Sweep, model: str | None = None) -> Plot:
     groups = defaultdict(list)
     for point in points:
         groups[point in sweep.front, point.npu].append(point)
-    for axes, x in ((by_sram, lambda p: p.figures.sram_bytes / 1024), (by_macs, lambda p: p.npu.macs)):
+    panels: dict[Axes, Callable[[Point], float]] = {
+        by_sram: lambda point: point.figures.sram_bytes / 1024,
+        by_macs: lambda point: point.npu.macs,
+    }
+    for axes, x in panels.items():
         for (on_front, npu), group in sorted(groups.items(), key=lambda item: item[0][0]):
             colour = colours[npu.macs]
             latencies = [point.figures.latency_ms for point in group]
-            style = {"marker": _MARKERS[npu.family.name], "mfc": colour if on_front else "none"}
+            style: dict[str, Any] = {
+                "marker": _MARKERS[npu.family.name],
+                "mfc": colour if on_front else "none",
+            }
             axes.plot([*map(x, group)], latencies, linestyle="", color=colour, markersize=6.5, **style)
         if chosen:
             axes.plot(x(chosen), chosen.figures.latency_ms, "o", color=ALERT, mfc="none", markersize=15)
@@ -48,7 +56,7 @@ def pareto_front(sweep: Sweep, model: str | None = None) -> Plot:
             by_sram.axvline(goal.limit / 1024, color=ALERT, linestyle=":", linewidth=1, label=str(goal))
         ]
     _latency_axis(by_sram, points)
-    by_sram.set_xlabel("SRAM (KiB)")
+    by_sram.set(xlabel="SRAM (KiB)", xlim=(0, by_sram.get_xlim()[1] * 1.04))
     by_macs.set_xscale("log")
     by_macs.set_xticks(sizes, map(str, sizes))
     by_macs.set_xticks([], minor=True)
@@ -70,20 +78,15 @@ def pareto_front(sweep: Sweep, model: str | None = None) -> Plot:
 def response(sweep: Sweep, x: str | None = None, by: str | None = None, model: str | None = None) -> Plot:
     """Latency over the key `x`: a curve for each value of `by`, or a heat map where curves would not do.
 
-    By default they are the first two keys. Any other key keeps the value that it has at `sweep.choice()`.
+    Any other key keeps the value that it has at `sweep.choice()`. By default `x` is the key with most values.
     """
     if x is None:
-        x, by = key_pairs(sweep)[0]
+        x, by = key_pairs(sweep, model)[0]
     if unknown := {x, by or x} - sweep.axes.keys():
         raise UsageError(f"this sweep did not vary {unknown.pop()}; it varied {', '.join(sweep.axes)}")
-    chosen = sweep.choice(model)
-    held = (
-        {k: v for k, v in chosen.values.items() if k not in (x, by) and len(sweep.axes[k]) > 1}
-        if chosen
-        else {}
-    )
-    points = [point for point in _working(sweep, model) if held.items() <= point.values.items()]
-    columns, rows = sweep.axes[x], sweep.axes[by] if by else ()
+    held, section = _section(sweep, model, {x, by})
+    points = [point for point in section if not point.problem]
+    columns, rows = _values(section, x), _values(section, by) if by else []
     as_map = by and (isinstance(columns[0], str) or len(rows) > len(SERIES) - 2)
     plot = Plot(min(1.3 + 0.4 * len(rows), 6) if as_map else 3.8)
     axes = plot.subplots()
@@ -93,20 +96,44 @@ def response(sweep: Sweep, x: str | None = None, by: str | None = None, model: s
     elif by and as_map:
         _heat_map(plot, axes, sweep, points, x, by)
     else:
-        plot.key({}, *_curves(axes, sweep, points, x, by), *_goal_lines(axes, sweep))
+        plot.key({}, *_curves(axes, points, x, by), *_goal_lines(axes, sweep))
     return plot
 
 
-def key_pairs(sweep: Sweep) -> list[tuple[str, str | None]]:
+def key_pairs(sweep: Sweep, model: str | None = None) -> list[tuple[str, str | None]]:
     """The (x, by) of enough plots to show every key: the one with most values, against each of the others."""
     x, *others = sorted(sweep.axes, key=lambda key: -len(sweep.axes[key]))
-    return [(x, key) for key in others if len(sweep.axes[key]) > 1] or [(x, None)]
+    pairs: list[tuple[str, str | None]] = []
+    for key in others:
+        _, section = _section(sweep, model, {x, key})
+        if len(values := _values(section, key)) > 1:
+            pairs.append((x, key) if len(section) == len(values) * len(_values(section, x)) else (key, None))
+    return pairs if any(pair[0] == x for pair in pairs) else [(x, None), *pairs]
 
 
-def _curves(axes: Axes, sweep: Sweep, points: list[Point], x: str, by: str | None) -> list[Line2D]:
-    named = isinstance(sweep.axes[x][0], str)
+def _section(sweep: Sweep, model: str | None, free: set[str | None]) -> tuple[dict[str, Value], list[Point]]:
+    """Points that differ only in the free keys: as many as can be, and through the chosen one if possible."""
+    held = [key for key, values in sweep.axes.items() if key not in free and len(values) > 1]
+    sections = defaultdict(list)
+    for point in sweep.points:
+        if point.model == (model or sweep.models[0]):
+            sections[tuple(point.values[key] for key in held)].append(point)
+    chosen = sweep.choice(model)
+    values, points = max(sections.items(), key=lambda item: (len(item[1]), chosen in item[1]))
+    return dict(zip(held, values, strict=True)), points
+
+
+def _values(points: list[Point], key: str) -> list[Value]:
+    return list(dict.fromkeys(point.values[key] for point in points))
+
+
+def _curves(axes: Axes, points: list[Point], x: str, by: str | None) -> list[Line2D]:
+    # Vela's default size has no place among numbers.
+    points = [point for point in points if point.values[x] != DEFAULT] or points
+    values = _values(points, x)
+    named = isinstance(values[0], str)
     positions = {
-        v: i if isinstance(v, str) else v / (1024 if is_size(x) else 1) for i, v in enumerate(sweep.axes[x])
+        v: i if isinstance(v, str) else v / (1024 if is_size(x) else 1) for i, v in enumerate(values)
     }
     curves = defaultdict(list)
     for point in points:
@@ -114,7 +141,7 @@ def _curves(axes: Axes, sweep: Sweep, points: list[Point], x: str, by: str | Non
         curves[label].append((positions[point.values[x]], point.figures.latency_ms))
     lines = []
     for (label, curve), colour, marker in zip(curves.items(), cycle(SERIES), cycle("os^Dv")):
-        style = {
+        style: dict[str, Any] = {
             "linestyle": "" if named else "-",
             "markersize": 7 if named else 4 if len(curve) <= 40 else 0,
         }
@@ -122,7 +149,7 @@ def _curves(axes: Axes, sweep: Sweep, points: list[Point], x: str, by: str | Non
             *zip(*sorted(curve), strict=True), color=colour, marker=marker, label=label, **style
         )
     if named:
-        axes.set_xticks(*_ticks(x, sweep.axes[x]))
+        axes.set_xticks(*_ticks(x, values))
         axes.set_xlim(-0.5, len(positions) - 0.5)
     elif min(positions.values()) > 0 and np.median([*positions.values()]) < max(positions.values()) / 4:
         axes.set_xscale("log", base=2)
@@ -133,17 +160,17 @@ def _curves(axes: Axes, sweep: Sweep, points: list[Point], x: str, by: str | Non
 
 
 def _heat_map(plot: Plot, axes: Axes, sweep: Sweep, points: list[Point], x: str, by: str) -> None:
-    columns, rows = sweep.axes[x], sweep.axes[by]
+    columns, rows = _values(points, x), _values(points, by)
     cells = {(rows.index(point.values[by]), columns.index(point.values[x])): point for point in points}
     grid = np.full((len(rows), len(columns)), np.nan)
     for at, point in cells.items():
         grid[at] = point.figures.latency_ms
     norm = (LogNorm if _is_wide(points) else Normalize)(np.nanmin(grid), np.nanmax(grid))
-    image = axes.imshow(grid, cmap="cividis", norm=norm, aspect="auto", interpolation="none")
+    image = axes.imshow(grid, cmap="YlGnBu", norm=norm, aspect="auto", interpolation="none")
     small = len(columns) <= 16 and len(rows) <= 16
     for (row, column), point in cells.items() if small else ():
         latency, met = point.figures.latency_ms, sweep.goals and sweep.meets_goals(point)
-        colour = "white" if norm(latency) < 0.55 else INK
+        colour = "white" if norm(latency) > 0.55 else INK
         axes.text(column, row, f"{latency:.3g}{' ✓' if met else ''}", ha="center", va="center", color=colour)
     if not small:
         plot.colorbar(image, label="latency (ms)", pad=0.01, format=_PLAIN).ax.yaxis.set_minor_formatter(

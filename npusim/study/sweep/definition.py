@@ -36,17 +36,13 @@ class Study:
     vela_flags: Sequence[str] = ()
     recompile: bool = False  # for each system too, with a vela.ini that describes it
 
-    def axes(self) -> dict[str, tuple[Value, ...]]:
-        """Each varied key with its values, both in their one spelling."""
-        keys = [canonical_key(key) for key in self.vary]
-        if repeated := {key for key in keys if keys.count(key) > 1}:
-            raise UsageError(f"{min(repeated)} is varied twice")
-        return {
-            key: canonical_values(key, values) for key, values in zip(keys, self.vary.values(), strict=True)
-        }
-
     def combinations(self) -> list[dict[str, Value]]:
-        axes = self.axes()
+        """Of the varied keys and their values, both in their one spelling."""
+        axes = {}
+        for text, values in self.vary.items():
+            if (key := canonical_key(text)) in axes:
+                raise UsageError(f"{key} is varied twice")
+            axes[key] = canonical_values(key, values)
         count = len(self.models) * math.prod(map(len, axes.values()))
         if count > MAX_POINTS:
             raise UsageError(f"the sweep has {count:,} points, and the limit is {MAX_POINTS:,}")

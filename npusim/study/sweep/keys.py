@@ -16,6 +16,7 @@ Value = int | float | str
 MAX_POINTS = 100_000
 COMPILER_KEYS = ("npu", "optimise", "arena_cache_size")  # these need a source model
 STRATEGIES = ("Performance", "Size")
+DEFAULT = "default"  # an arena_cache_size that leaves it to the memory mode
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 _SIZE = rf"({_NUMBER})\s*(?:([km])i?)?b?"
@@ -88,6 +89,8 @@ def _canonical(key: str, text: str) -> Value:
         if text.capitalize() not in STRATEGIES:
             raise UsageError(f"optimise is {' or '.join(STRATEGIES)}, not {text!r}")
         return text.capitalize()
+    if key == "arena_cache_size" and text.lower() == DEFAULT:
+        return DEFAULT
     if is_size(key):
         if (size := byte_count(text)) is None:
             raise UsageError(f"{key} takes bytes, such as 65536 or 64KiB, not {text!r}")

@@ -15,7 +15,7 @@ from npusim.loading import is_source, load, model_bytes
 from npusim.program import Program
 from npusim.storage import StrPath
 from npusim.study.sweep.definition import Study
-from npusim.study.sweep.keys import COMPILER_KEYS, STRATEGIES, Value
+from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, Value
 from npusim.study.sweep.worker import Binary, Build, Source
 
 
@@ -31,18 +31,9 @@ class Case:
     problem: str | None = None  # why these values cannot go together
 
 
-def completed(study: Study) -> Study:
-    """A goal with nothing to vary asks which NPU and how much SRAM."""
+def plan(study: Study) -> list[Case]:
     if not study.models:
         raise UsageError("a sweep needs a model")
-    if study.vary:
-        return study
-    if not (study.goals and all(isinstance(_opened(study, model), bytes) for model in study.models)):
-        raise UsageError("a sweep needs something to vary, such as --vary ext.read_latency=32,64,128")
-    return replace(study, vary=({} if study.npu else {"npu": "all"}) | {"optimise": STRATEGIES})
-
-
-def plan(study: Study) -> list[Case]:
     names = [model.name if isinstance(model, Program) else Path(model).stem for model in study.models]
     return [
         case
@@ -71,7 +62,10 @@ def _cases(study: Study, name: str, model: bytes | Program) -> Iterator[Case]:
     builds: dict[Build, Build] = {}
     for values in combinations:
         npu = model.npu if isinstance(model, Program) else find_npu(str(values.get("npu", study.npu)))
-        system, problem = base_system(npu, values.get("system", study.system)), None
+        system, problem = (
+            base_system(npu, str(values["system"]) if "system" in values else study.system),
+            None,
+        )
         try:
             system = system.replace({k: v for k, v in values.items() if k not in (*COMPILER_KEYS, "system")})
         except UsageError as error:
@@ -95,7 +89,7 @@ def _require_buildable(study: Study, name: str, model: bytes | Program, keys: Co
 
 def _flags(values: Mapping[str, Value]) -> Iterator[str]:
     for key in ("optimise", "arena_cache_size"):
-        if key in values:
+        if values.get(key, DEFAULT) != DEFAULT:
             yield from (f"--{key.replace('_', '-')}", str(values[key]))
 
 

@@ -67,13 +67,19 @@ class Examination(NamedTuple):
 class Sweep:
     """Each model is ranked on its own."""
 
-    axes: Mapping[str, tuple[Value, ...]]
     goals: tuple[Goal, ...]
     points: tuple[Point, ...] = field(repr=False)  # by model, with the last key changing fastest
     resumed: int  # how many of them an earlier sweep had measured
     _examined: dict[Point, Examination] = field(default_factory=dict, init=False, repr=False)
 
-    @property
+    @cached_property
+    def axes(self) -> dict[str, tuple[Value, ...]]:
+        """Each varied key, with its values."""
+        return {
+            key: tuple(dict.fromkeys(p.values[key] for p in self.points)) for key in self.points[0].values
+        }
+
+    @cached_property
     def models(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(point.model for point in self.points))
 
@@ -120,7 +126,7 @@ class Sweep:
         if (point := self.choice(model)) and point not in self._examined:
             timing = point.timing()
             self._examined[point] = Examination(point, timing, advise(timing))
-        return point and self._examined[point]
+        return self._examined[point] if point else None
 
     def _undominated(
         self, points: Iterable[Point], costs: Callable[[Point], Sequence[float]]

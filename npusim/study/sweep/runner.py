@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
 from os import PathLike
 from queue import SimpleQueue
 from typing import Any
@@ -14,9 +15,11 @@ from npusim.program import Program
 from npusim.storage import StrPath
 from npusim.study.sweep.definition import Study
 from npusim.study.sweep.executors import local_executor
+from npusim.study.sweep.goals import Goal
 from npusim.study.sweep.journal import Journal
-from npusim.study.sweep.plan import Case, completed, plan
+from npusim.study.sweep.plan import Case, plan
 from npusim.study.sweep.results import Point, Sweep
+from npusim.study.sweep.search import every_npu, less_sram
 from npusim.study.sweep.worker import Batch, Build, Figures, Source, measure
 
 BATCH = 8  # points in a task: enough to hide the cost of sending it, few enough to lose at an interruption
@@ -49,33 +52,50 @@ def run_study(
     progress: Progress | None = None,
 ) -> Sweep:
     """Without an executor, it uses `jobs` processes, or all cores. `resume` reuses finished points."""
-    study = completed(study)
-    goals, cases = study.limits(), plan(study)
-    journals = {build: Journal(build) for build in dict.fromkeys(case.build for case in cases)}
-    outcomes: dict[Case, Figures | str] = {case: case.problem for case in cases if case.problem}
-    waiting: dict[Build, list[Case]] = defaultdict(list)
-    resumed = 0
-    for case in (case for case in cases if not case.problem):
-        if resume and (figures := journals[case.build].recall(case.system)):
-            outcomes[case] = figures
-            resumed += 1
-        else:
-            waiting[case.build].append(case)
+    run = _Run(study.limits(), executor, jobs, resume, progress or (lambda more, total: None))
+    if study.vary:
+        return run.add(plan(study))
+    return run.add(list(less_sram(study, run.add(every_npu(study)))))
 
-    tell = progress or (lambda done, total: None)
-    tell(len(outcomes), len(cases))
-    tasks = sum(ceil_div(len(group), BATCH) for group in waiting.values())
-    with (
-        nullcontext(executor) if executor else local_executor(jobs, tasks) as pool,
-        closing(_measured(waiting, pool)) as batches,
-    ):
-        for batch in batches:
-            for case, outcome in batch.items():
-                if isinstance(outcome, Figures):  # a failure may not last, so it is tried again
-                    journals[case.build].record(case.system, outcome)
-            outcomes |= batch
-            tell(len(batch), len(cases))
-    return Sweep(study.axes(), goals, tuple(_points(cases, outcomes)), resumed)
+
+@dataclass
+class _Run:
+    goals: tuple[Goal, ...]
+    executor: Executor | None
+    jobs: int | None
+    resume: bool
+    progress: Progress
+    cases: list[Case] = field(default_factory=list)
+    outcomes: dict[Case, Figures | str] = field(default_factory=dict)
+    resumed: int = 0
+
+    def add(self, cases: list[Case]) -> Sweep:
+        """Measure more cases, and give the sweep so far."""
+        self.cases += cases
+        journals = {build: Journal(build) for build in {case.build for case in cases}}
+        waiting: dict[Build, list[Case]] = defaultdict(list)
+        for case in cases:
+            if case.problem:
+                self.outcomes[case] = case.problem
+            elif self.resume and (figures := journals[case.build].recall(case.system)):
+                self.outcomes[case] = figures
+                self.resumed += 1
+            else:
+                waiting[case.build].append(case)
+        self.progress(sum(case in self.outcomes for case in cases), len(self.cases))
+
+        tasks = sum(ceil_div(len(group), BATCH) for group in waiting.values())
+        with (
+            nullcontext(self.executor) if self.executor else local_executor(self.jobs, tasks) as pool,
+            closing(_measured(waiting, pool)) as batches,
+        ):
+            for batch in batches:
+                for case, outcome in batch.items():
+                    if isinstance(outcome, Figures):  # a failure may not last, so it is tried again
+                        journals[case.build].record(case.system, outcome)
+                self.outcomes |= batch
+                self.progress(len(batch), len(self.cases))
+        return Sweep(self.goals, tuple(_points(self.cases, self.outcomes)), self.resumed)
 
 
 def _measured(
