@@ -9,6 +9,7 @@ from npusim.geometry import Shape4D
 KIB = 1024
 TABLE_MEMORY = 2 * KIB
 TABLE_SLOT = 256  # bytes: the smallest table, and the alignment of all
+SUB_KERNEL = 8  # the widest and tallest dilated kernel that the MAC array takes in one pass
 
 
 class Family(Enum):
@@ -27,6 +28,8 @@ class Npu:
     microblocks: tuple[Shape4D, ...]  # the OFM shapes that one core's MAC array can work on at once
     cores: int = 1
     weight_decoders: int = 1
+    ifm_buffer_bytes: int = 0  # U85 only: the others cut both of these out of their SHRAM
+    accumulator_bytes: int = 0
 
     @property
     def name(self) -> str:
@@ -54,12 +57,23 @@ class Npu:
         """Where the table memory begins in the internal region."""
         return self.internal_bytes - TABLE_MEMORY
 
+    @property
+    def lends_table_memory(self) -> bool:
+        """Whether an operation that uses no table may overwrite the table memory."""
+        return self.family is Family.U55 and self.macs <= 64
+
     def __str__(self) -> str:
         return self.name
 
 
 def _shapes(*shapes: tuple[int, int, int]) -> tuple[Shape4D, ...]:
     return tuple(Shape4D(1, *shape) for shape in shapes)
+
+
+def _u85(
+    macs: int, microblocks: tuple[Shape4D, ...], decoders: int, ifm_kib: int, accumulator_kib: int
+) -> Npu:
+    return Npu(Family.U85, macs, TABLE_MEMORY, microblocks, 1, decoders, ifm_kib * KIB, accumulator_kib * KIB)
 
 
 NPUS = {
@@ -71,11 +85,11 @@ NPUS = {
         Npu(Family.U55, 256, 48 * KIB, _shapes((2, 2, 8))),
         Npu(Family.U65, 256, 48 * KIB, _shapes((2, 2, 8))),
         Npu(Family.U65, 512, 48 * KIB, _shapes((2, 2, 8)), cores=2, weight_decoders=2),
-        Npu(Family.U85, 128, 2 * KIB, _shapes((1, 2, 8), (1, 1, 16))),
-        Npu(Family.U85, 256, 2 * KIB, _shapes((1, 2, 16), (1, 4, 8), (2, 2, 8))),
-        Npu(Family.U85, 512, 2 * KIB, _shapes((2, 2, 16), (1, 4, 16)), weight_decoders=2),
-        Npu(Family.U85, 1024, 2 * KIB, _shapes((2, 2, 32), (1, 4, 32), (2, 4, 16)), weight_decoders=4),
-        Npu(Family.U85, 2048, 2 * KIB, _shapes((2, 2, 64), (1, 4, 64), (4, 4, 16)), weight_decoders=4),
+        _u85(128, _shapes((1, 2, 8), (1, 1, 16)), decoders=1, ifm_kib=8, accumulator_kib=8),
+        _u85(256, _shapes((1, 2, 16), (1, 4, 8), (2, 2, 8)), decoders=1, ifm_kib=16, accumulator_kib=16),
+        _u85(512, _shapes((2, 2, 16), (1, 4, 16)), decoders=2, ifm_kib=16, accumulator_kib=32),
+        _u85(1024, _shapes((2, 2, 32), (1, 4, 32), (2, 4, 16)), decoders=4, ifm_kib=16, accumulator_kib=64),
+        _u85(2048, _shapes((2, 2, 64), (1, 4, 64), (4, 4, 16)), decoders=4, ifm_kib=32, accumulator_kib=128),
     )
 }
 

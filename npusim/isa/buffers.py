@@ -8,10 +8,9 @@ Their one shared buffer (SHRAM) is laid out in banks of 1 KiB:
 from typing import NamedTuple
 
 from npusim.geometry import Shape4D, Slide, Upscale, ceil_div, round_up
-from npusim.hardware.npu import KIB, TABLE_MEMORY, Family, Npu
+from npusim.hardware.npu import KIB, SUB_KERNEL, TABLE_MEMORY, Family, Npu
 from npusim.operations import BRICK, FeatureMap, Function, Kernel, Ranges, Shram
 
-SUBKERNEL = 8  # a larger kernel is cut into pieces of at most this extent
 MAX_U55_BLOCK = Shape4D(1, 32, 64, 128)
 _OUTPUT_BANKS = 2
 
@@ -31,7 +30,6 @@ _GRANULES = {  # by the MACs of one core
     128: _Granules(4, 8, 8, 12),
     256: _Granules(8, 16, 16, 20),
 }
-_U85_KIB = {128: (8, 8), 256: (16, 16), 512: (16, 32), 1024: (16, 64), 2048: (32, 128)}  # IFM, accumulators
 
 
 def block_fault(kernel: Kernel, npu: Npu) -> str | None:
@@ -87,13 +85,13 @@ def _u85_fault(kernel: Kernel, npu: Npu) -> str | None:
     """Only what no arrangement could hold: one block, with no rounding of the IFM and no double buffering."""
     if kernel.function.is_elementwise or kernel.resize:
         return None  # these stream through, and use neither buffer
-    block, (ifm_kib, accumulator_kib) = kernel.block, _U85_KIB[npu.macs]
+    block = kernel.block
     accumulators = block.h * block.w * round_up(block.c, BRICK) * kernel.accumulator_bits // 8
-    parts = {"accumulators": (accumulators, accumulator_kib * KIB)}
+    parts = {"accumulators": (accumulators, npu.accumulator_bytes)}
     if kernel.ifm:
         source = kernel.ifm.source
         held = Shape4D(*map(min, _ifm_block(kernel), source.shape))
-        parts["IFM"] = held.size * source.dtype.itemsize, ifm_kib * KIB
+        parts["IFM"] = held.size * source.dtype.itemsize, npu.ifm_buffer_bytes
     return _shortfall(parts, f"the {npu} has")
 
 
@@ -115,7 +113,7 @@ def _ifm_block(kernel: Kernel) -> Shape4D:
 
 
 def _input_span(slide: Slide, outputs: int) -> int:
-    span = (outputs - 1) * slide.stride + min(slide.extent, SUBKERNEL) + (slide.upscale is Upscale.NEAREST)
+    span = (outputs - 1) * slide.stride + min(slide.extent, SUB_KERNEL) + (slide.upscale is Upscale.NEAREST)
     return ceil_div(span, slide.factor)
 
 
@@ -144,9 +142,8 @@ def _double_banks(size: int, granule: int) -> int:
 
 
 def _usable_banks(kernel: Kernel, npu: Npu) -> int:
-    """The smallest SHRAM lends its table memory to operations that use no table."""
     table = kernel.output and kernel.output.table
-    reserved = npu.internal_bytes > 16 * KIB or (table and isinstance(table.entries, Ranges))
+    reserved = not npu.lends_table_memory or (table and isinstance(table.entries, Ranges))
     return (npu.internal_bytes - (TABLE_MEMORY if reserved else 0)) // KIB
 
 
