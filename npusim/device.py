@@ -1,8 +1,8 @@
 """An NPU and the CPU beside it, running one program."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -71,10 +71,15 @@ class Device:
     def _plan(self) -> Plan:
         return plan(self._machine.space, self._program.nodes)
 
+    @cached_property
+    def _runs(self) -> list[Callable[[], None]]:
+        return [self._prepare(part) for part in self._plan]
+
     def reset(self) -> None:
         self._machine.reset()
         if self._program.setup:
-            self._follow(plan(self._machine.space, self._program.setup))
+            for part in plan(self._machine.space, self._program.setup):
+                self._prepare(part)()
 
     def outputs(self) -> Arrays:
         return [view.copy() for view in self._outputs]
@@ -82,7 +87,8 @@ class Device:
     def run(self, inputs: Arrays) -> Arrays:
         """Returns views of the outputs, which the next run overwrites."""
         self._feed(inputs)
-        self._follow(self._plan)
+        for run in self._runs:
+            run()
         return self._outputs
 
     def steps(self, inputs: Arrays, blocks: bool) -> Iterator[Step]:
@@ -90,7 +96,7 @@ class Device:
         self._feed(inputs)
         for node in self._program.nodes:
             if isinstance(node, CpuOperator):
-                self._run_on_cpu(node)
+                self._prepare(node)()
                 yield Step(node, None, None, machine)
                 continue
             for operation in node.operations:
@@ -110,16 +116,18 @@ class Device:
         for view, array in zip(self._inputs, inputs, strict=True):
             view[...] = array
 
-    def _follow(self, parts: Plan) -> None:
-        for part in parts:
-            if isinstance(part, Batch):
-                self._machine.run(part)
-            elif isinstance(part, Late):
-                self._machine.execute(*part)
-            else:
-                self._run_on_cpu(part)
+    def _prepare(self, part: Batch | Late | CpuOperator) -> Callable[[], None]:
+        if isinstance(part, Batch):
+            return self._machine.prepare(part)
+        if isinstance(part, Late):
+            return partial(self._machine.execute, *part)
+        inputs, outputs = (
+            [self._machine.view(tensor) for tensor in side] for side in (part.inputs, part.outputs)
+        )
+        cpu = self._cpu
 
-    def _run_on_cpu(self, node: CpuOperator) -> None:
-        results = self._cpu.run(node, [self._machine.view(tensor) for tensor in node.inputs])
-        for tensor, result in zip(node.outputs, results, strict=True):
-            self._machine.view(tensor)[...] = result
+        def run() -> None:
+            for view, result in zip(outputs, cpu.run(part, inputs), strict=True):
+                view[...] = result
+
+        return run

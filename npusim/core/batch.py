@@ -48,7 +48,8 @@ class BatchBuilder:
         self._operations.append(operation)
 
     def finish(self) -> Batch:
-        calls, jobs, lowering = np.array(self._calls, CALL), np.array(self._jobs, JOB), self._lowering
+        calls, jobs = np.array(self._calls, CALL), np.array(self._jobs, JOB)
+        lowering = self._lowering
         return Batch(calls, tuple(self._operations), jobs, lowering.tables.joined(), lowering.work_bytes)
 
     def _job(self, job: Job) -> int:

@@ -1,10 +1,9 @@
 """Which integer dot-product instructions the kernels may use on this computer."""
 
-import os
 from functools import cache
 from typing import NamedTuple
 
-from npusim.jit import cpu_features
+from npusim.jit.target import target
 
 
 class Instruction(NamedTuple):
@@ -29,6 +28,6 @@ INSTRUCTIONS = (
 @cache
 def dot_instruction(bits: int) -> Instruction | None:
     """None stands for the portable form, which NPUSIM_PORTABLE=1 selects on any CPU."""
-    if os.environ.get("NPUSIM_PORTABLE") == "1":
+    if target().portable:
         return None
-    return next((i for i in INSTRUCTIONS if i.bits == bits and i.feature in cpu_features()), None)
+    return next((i for i in INSTRUCTIONS if i.bits == bits and target().has(i.feature)), None)

@@ -64,7 +64,8 @@ class Lowering:
             (count, steps[side]), *outer = sides[side].repeats
             sides[side] = sides[side]._replace(repeats=((count, 0), *outer))
             indices, limit = self.tables.add(self._starts(dma.indices.ranges)), dma.indices.limit
-        return self._copy(*map(self._starts, sides), dma.source.length, indices, limit, *steps)
+        sources, destinations = map(self._starts, sides)
+        return self._copy(sources, destinations, dma.source.length, indices, limit, *steps)
 
     def kernel(self, kernel: Kernel, box: Box, in_place: bool) -> Job:
         stage = kernel.output or OutputStage(accumulators(kernel))

@@ -1,15 +1,20 @@
 """A program's memory, and the means to execute operations on it."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from npusim.core.address_space import AddressSpace, Bytes, aligned_zeros
 from npusim.core.batch import Batch, BatchBuilder
-from npusim.core.kernels.walk import run_calls
+from npusim.core.jobs import CALL, JOB, SLACK
 from npusim.errors import StreamError
 from npusim.geometry import Box
+from npusim.jit import Native
 from npusim.operations import ChainBuffer, Dma, FeatureMap, Kernel
 from npusim.program import Buffer, Program, Stream, Tensor
+
+_run_calls = Native("npusim.core.kernels.walk", "run_calls", CALL, JOB, np.uint8, np.uint8, np.uint8)
 
 
 class Machine:
@@ -39,18 +44,24 @@ class Machine:
         """Execute one of a stream's operations, or one box of it, on memory as it is now."""
         builder = BatchBuilder(self.space, stream, self.memory)
         builder.add(operation, box)
-        self.run(builder.finish())
+        self.prepare(builder.finish())()
 
-    def run(self, batch: Batch) -> None:
-        if self._work.size < batch.work_bytes:
+    def prepare(self, batch: Batch) -> Callable[[], None]:
+        """A function that runs the batch on this machine."""
+        if self._work.size < batch.work_bytes + SLACK:
             self._work = aligned_zeros(batch.work_bytes)
-        done = run_calls(batch.calls, batch.jobs, self.memory, self._work, batch.tables)
-        if done < len(batch.calls):
-            operation = batch.operations[done]
-            if isinstance(operation, Dma) and operation.indices:
-                fault = f"an index is outside 0 to {operation.indices.limit}"
-            else:
-                fault = "a divisor is zero"
-            raise StreamError(
-                f"{fault}, and the NPU's result for that is unknown; check the input", operation.offset
-            )
+        call = _run_calls.bound(batch.calls, batch.jobs, self.memory, self._work, batch.tables)
+
+        def run() -> None:
+            if (done := call()) < len(batch.operations):
+                raise _unknown_result(batch.operations[done])
+
+        return run
+
+
+def _unknown_result(operation: Kernel | Dma) -> StreamError:
+    indices = operation.indices if isinstance(operation, Dma) else None
+    fault = f"an index is outside 0 to {indices.limit}" if indices else "a divisor is zero"
+    return StreamError(
+        f"{fault}, and the NPU's result for that is unknown; check the input", operation.offset
+    )

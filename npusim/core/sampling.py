@@ -76,7 +76,7 @@ def counted_taps(sampling: Sampling) -> Ints:
     y, x = (
         (a.sources[np.add.outer(a.origins, a.taps)] != PADDING).sum(axis=1) for a in (sampling.y, sampling.x)
     )
-    return np.maximum(np.outer(y, x), 1)
+    return np.outer(y, x).clip(min=1)
 
 
 def bilinear_weights(kernel: Kernel, box: Box) -> Ints:

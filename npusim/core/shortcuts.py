@@ -75,10 +75,9 @@ def folded(kernel: Kernel) -> Kernel:
     ):
         return kernel
     for place in places(kernel):
-        if place and not isinstance(place, Scalar):
-            plain = isinstance(place, FeatureMap) and place.layout is Layout.NHWC and len(place.tiles) == 1
-            if not (plain and place.shape == kernel.shape and place.stride_x == depth * place.dtype.itemsize):
-                return kernel
+        foldable = isinstance(place, FeatureMap) and place.shape == kernel.shape and _has_dense_rows(place)
+        if not (foldable or place is None or isinstance(place, Scalar)):
+            return kernel
     fills = (n for n in range(1, width) if width % n == 0 and round_up(n * depth, BRICK) <= 1.125 * n * depth)
     merged = next(fills, width)
     shape = kernel.shape._replace(w=width // merged, c=depth * merged)
@@ -95,6 +94,11 @@ def folded(kernel: Kernel) -> Kernel:
     assert isinstance(output.ofm, FeatureMap)
     ifm, ifm2 = fold_operand(kernel.ifm), fold_operand(kernel.ifm2)
     return replace(kernel, shape=shape, ifm=ifm, ifm2=ifm2, output=replace(output, ofm=fold(output.ofm)))
+
+
+def _has_dense_rows(feature_map: FeatureMap) -> bool:
+    pixel = feature_map.shape.c * feature_map.dtype.itemsize
+    return (feature_map.layout, len(feature_map.tiles), feature_map.stride_x) == (Layout.NHWC, 1, pixel)
 
 
 def likeness(kernel: Kernel) -> Hashable | None:

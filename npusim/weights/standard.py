@@ -8,7 +8,7 @@ holding some unary quotients and then the remainders that belong to the chunk be
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.jit import entry, kernel
+from npusim.jit import Native, kernel
 
 DENSEST = 64  # weights per byte: no bit stands for more than eight zeros
 
@@ -26,6 +26,8 @@ _FAULTS = {
     _BAD_HEADER: "has a slice header that the format does not define",
     _BAD_CODE: "has a weight of more than 9 bits",
 }
+
+_decode = Native(__name__, "decode_slices", np.uint32, int, np.int16, np.int16, np.int64, np.int64)
 
 
 def decode_standard(stream: NDArray[np.uint8], weights: NDArray[np.int16]) -> None:
@@ -45,8 +47,8 @@ def _bits(words: NDArray[np.uint32], at: int, count: int) -> int:
     return pair >> (at & 31) & (1 << count) - 1  # type: ignore[return-value]
 
 
-@entry
-def _decode(
+@kernel
+def decode_slices(
     words: NDArray[np.uint32],
     end: int,
     weights: NDArray[np.int16],

@@ -14,11 +14,11 @@ from npusim.core.kernels.matmul import multiply
 from npusim.core.kernels.output import write_output
 from npusim.core.kernels.pool import pool
 from npusim.core.kernels.stage import stage
-from npusim.jit import entry, inline
+from npusim.jit import inline, kernel
 from npusim.operations import BRICK, Function
 
 
-@entry
+@kernel
 def run_calls(calls: NDArray[Any], jobs: NDArray[Any], memory: Bytes, work: Bytes, tables: Bytes) -> int:
     """Returns how many calls finished: fewer than all if one met data that has no known result."""
     for index in range(len(calls)):

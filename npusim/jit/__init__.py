@@ -1,0 +1,10 @@
+"""How npusim's hot loops become machine code.
+
+numba compiles them once, in a child process, to a self-contained object file. Later runs only load that
+file, since importing numba takes longer than simulating a small network does.
+"""
+
+from npusim.jit.marks import inline, kernel
+from npusim.jit.native import Native
+
+__all__ = ["Native", "inline", "kernel"]

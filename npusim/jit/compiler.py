@@ -1,0 +1,80 @@
+"""The child process that compiles one kernel: its name comes on standard input, and object code goes out.
+
+numba would optimise every function again inside each of its callers, so it runs with optimisation off,
+and LLVM optimises the whole once.
+"""
+
+import gc
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import binding as llvm
+from numba import types
+from numba.extending import intrinsic, register_jitable
+from numba.np.arrayobj import populate_array
+
+from npusim.jit.marks import MARKED
+from npusim.jit.native import SYMBOL
+from npusim.jit.target import target
+
+Parameters = Sequence[np.dtype[Any] | None]
+
+_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def object_code(function: Callable[..., int], parameters: Parameters) -> bytes:
+    for marked, inlined in MARKED.items():
+        register_jitable(forceinline=inlined, **_OPTIONS)(marked)
+    unpack = _unpacker(parameters)
+    signature = (types.CPointer(types.int64),)
+    entry = numba.njit(types.int64(*signature), **_OPTIONS)(lambda words: function(*unpack(words)))
+
+    module = llvm.parse_assembly(entry.inspect_llvm(signature))
+    for symbol in (*module.functions, *module.global_variables):
+        if symbol.name == entry.overloads[signature].fndesc.mangled_name:
+            symbol.name = SYMBOL
+        elif not symbol.is_declaration:
+            symbol.linkage = "internal"
+    machine = target().machine()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = False  # the kernels choose their own vectors
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+
+    if needed := [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]:
+        raise RuntimeError(f"the kernel needs numba's runtime, for {needed}")
+    return bytes(machine.emit_object(module))
+
+
+def _unpacker(parameters: Parameters) -> Any:
+    """Makes the arguments from pairs of words: an array's address and size, or an int and nothing."""
+    kinds = [
+        types.int64 if dtype is None else types.Array(numba.from_dtype(dtype), 1, "C") for dtype in parameters
+    ]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def word(index: int) -> Any:
+            return builder.load(builder.gep(values[0], [context.get_constant(types.int64, index)]))
+
+        arguments = [word(2 * index) for index in range(len(kinds))]
+        for index, dtype in enumerate(parameters):
+            if dtype is not None:
+                array = context.make_array(kinds[index])(context, builder)
+                data = builder.inttoptr(arguments[index], array.data.type)
+                size = context.get_constant(types.intp, dtype.itemsize)
+                populate_array(array, data, [builder.udiv(word(2 * index + 1), size)], [size], size, None)
+                arguments[index] = array._getvalue()
+        return context.make_tuple(builder, signature.return_type, arguments)
+
+    return intrinsic(lambda _, words: (types.Tuple(kinds)(words), emit))
+
+
+if __name__ == "__main__":
+    gc.disable()  # it takes a tenth of the time, and this process is short
+    module, name, parameters = pickle.load(sys.stdin.buffer)
+    sys.stdout.buffer.write(object_code(getattr(import_module(module), name), parameters))
