@@ -3,16 +3,19 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from npusim.geometry import Box
+from npusim.memory.bounds import require_in_bounds
 from npusim.memory.footprint import Use, footprints, mnemonic
 from npusim.memory.overlap import select, simplified
 from npusim.operations import INTERNAL, FeatureMap, Kernel, Ranges
 from npusim.program import Buffer, Layer, Node, Program, Purpose, Stream, Tensor
 
+PARAMETERS = ("weights", "scales", "table")  # roles
 BEFORE = -1  # the node number of whatever precedes a run
 
 
@@ -88,8 +91,26 @@ class Touch:
             yield select(cells, ranges, origin - use.origin)
 
 
-def link(program: Program, touches: list[Touch]) -> None:
-    """Tell each read its writers, and each write its readers. All must be in bounds."""
+_TRACES: WeakKeyDictionary[Program, list[Touch]] = WeakKeyDictionary()
+
+
+def trace(program: Program) -> list[Touch]:
+    """Every read and write in order, linked. Raises StreamError for an access that is out of bounds."""
+    if program not in _TRACES:
+        for stream in every_stream(program):
+            require_in_bounds(stream)
+        touches = list(all_touches(program))
+        _link(program, touches)
+        _TRACES[program] = touches
+    return _TRACES[program]
+
+
+def every_stream(program: Program) -> list[Stream]:
+    return [node for node in (*program.setup, *program.nodes) if isinstance(node, Stream)]
+
+
+def _link(program: Program, touches: list[Touch]) -> None:
+    """Tell each read its writers, and each write its readers."""
     writers: list[Touch | None] = [None, *touches]  # a cell holds 1 more than the time of its last write
     cell = np.min_scalar_type(len(writers))
     shadows: dict[Hashable, NDArray[Any]] = {
@@ -128,7 +149,7 @@ def _distinct(view: NDArray[Any]) -> list[int]:
 
 
 def all_touches(program: Program) -> Iterator[Touch]:
-    """Every read and write, in order."""
+    """Every read and write in order, not yet linked."""
 
     def host(number: int, node: Node | None, tensors: Sequence[Tensor], writes: bool) -> Iterator[Touch]:
         for t in tensors:

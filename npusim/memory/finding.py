@@ -62,6 +62,7 @@ class Finding:
     fix: str
     sites: tuple[Site, ...] = ()  # in the order that they run
     bytes: Bytes | None = None
+    tolerated: bool = False  # only a warning: the rules allow it to go wrong, but products ship with it
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}; {self.fix}"

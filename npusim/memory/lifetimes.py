@@ -7,10 +7,9 @@ from enum import StrEnum
 
 import numpy as np
 
-from npusim.memory.bounds import require_in_bounds
-from npusim.memory.dataflow import Moment, Touch, all_touches, link
+from npusim.memory.dataflow import PARAMETERS, Moment, Touch, trace
 from npusim.memory.stripes import series
-from npusim.program import Buffer, Program, Purpose, Stream, Tensor
+from npusim.program import Buffer, Program, Purpose, Tensor
 
 __all__ = ["Allocation", "Content", "MemoryMap", "Moment", "memory_map"]
 
@@ -69,12 +68,7 @@ class MemoryMap:
 
 def memory_map(program: Program) -> MemoryMap:
     """Everything that a run keeps in memory, in order of first use."""
-    for node in (*program.setup, *program.nodes):
-        if isinstance(node, Stream):
-            require_in_bounds(node)
-    touches = list(all_touches(program))
-    link(program, touches)
-    touches = [touch for touch in touches if isinstance(touch.space, Buffer)]
+    touches = [touch for touch in trace(program) if isinstance(touch.space, Buffer)]
     tensors = _Tensors(touches)
     constants = _grouped((t for t in touches if t.is_constant), lambda t: (t.space, t.low, t.high))
     return MemoryMap(
@@ -90,13 +84,14 @@ class _Tensors:
     def __init__(self, touches: list[Touch]) -> None:
         self._parents = {touch: touch for touch in touches if touch.writes}
         self._rolling: set[Touch] = set()
-        runs: dict[Hashable, tuple[Touch, int, int]] = {}  # a series' latest stripe, and their hull so far
+        numbers = series(touches)
+        runs: dict[int, tuple[Touch, int, int]] = {}  # a series' latest stripe, and their hull so far
         for touch in touches:
             if not touch.writes:
                 for writer in touch.links[1:]:
                     self._join(touch.links[0], writer)
             elif (ofm := touch.feature_map) and ofm.shape.h * ofm.shape.w > 1:
-                key = series(touch)
+                key = numbers[touch]
                 last, low, high = runs.get(key, (touch, touch.low, touch.high))
                 gap = abs(ofm.stride_y)
                 if touch.low - gap > high or touch.high + gap < low:
@@ -166,9 +161,7 @@ def _constant(reads: list[Touch]) -> Allocation:
 
 def _parameter(reads: list[Touch]) -> Touch | None:
     """The read that tells best what some bytes are, if they are weights, scales or a table."""
-    return next(
-        (read for role in ("weights", "scales", "table") for read in reads if read.role == role), None
-    )
+    return next((read for role in PARAMETERS for read in reads if read.role == role), None)
 
 
 def _spanning(

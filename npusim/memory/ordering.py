@@ -10,11 +10,14 @@ from dataclasses import replace
 from itertools import islice, product
 from typing import NamedTuple
 
-from npusim.geometry import Box, Shape4D
+from npusim.geometry import Box, Shape4D, Slide, Window, ceil_div
 from npusim.hardware.npu import Npu
 from npusim.memory.footprint import WORKSPACE, Use, footprint
-from npusim.memory.overlap import Regions, boxes_overlap
+from npusim.memory.overlap import Regions, any_overlap
 from npusim.operations import ChainBuffer, Dma, Function, Kernel, Operation, Queue, Start, Wait
+
+# A larger kernel is cut into so many sub-kernels that the rest of its window is read in good time.
+_FIRST_ROWS, _FIRST_COLUMNS = 32, 64
 
 
 class Need(NamedTuple):
@@ -40,15 +43,20 @@ class Scoreboard:
             self._queues[queue].popleft()
 
     def issue(self, operation: Kernel | Dma, uses: list[Use], blockdep: int) -> list[Need]:
-        """Add an operation. Give the waits that it lacks, now taken as made, and any lower BLOCKDEP."""
+        """Add an operation. Give the waits that it lacks, which then count as made.
+
+        After them come the lower BLOCKDEPs that its inputs need, the lowest last.
+        """
         own, other = (Queue.DMA, Queue.KERNEL) if isinstance(operation, Dma) else (Queue.KERNEL, Queue.DMA)
         self.wait(own, self._depth[own] - 1)
         needs = self._wait_for(other, uses, any_write=True)
         if isinstance(operation, Dma):
             needs += self._wait_for(own, uses, any_write=False)
         else:
-            if blockdep and self._queues[own] and (need := _blockdep(self._queues[own][-1], uses, blockdep)):
-                needs.append(need)
+            if blockdep and self._queues[own]:
+                needs += sorted(
+                    _blockdeps(self._queues[own][-1], uses, blockdep), key=lambda need: -need.limit
+                )
             if continues_chain(operation):
                 self._chain += uses
                 return needs
@@ -66,39 +74,37 @@ class Scoreboard:
         return []
 
 
-def _blockdep(previous: list[Use], uses: list[Use], below: int) -> Need | None:
-    tightest = None
+def _blockdeps(previous: list[Use], uses: list[Use], below: int) -> Iterator[Need]:
     for earlier in previous:
-        if earlier.role == "OFM":
-            for later in uses:
-                if not later.writes and earlier.meets(later):
-                    tightest = (
-                        _closest_jobs(earlier, later, tightest.limit if tightest else below) or tightest
-                    )
-        elif earlier.role == "table" and uses and uses[-1].role == WORKSPACE and earlier.meets(uses[-1]):
-            return Need(None, 0, earlier, uses[-1])
-    return tightest
+        if earlier.role == "table" and uses and uses[-1].role == WORKSPACE and earlier.meets(uses[-1]):
+            yield Need(None, 0, earlier, uses[-1])
+        for later in uses if earlier.role == "OFM" else ():
+            if later.writes or not earlier.meets(later):
+                continue
+            assert isinstance(later.operation, Kernel)
+            if not later.feature_map:  # weights and scales are fetched ahead of the jobs
+                yield Need(None, 0, earlier, later)
+            elif need := closest_jobs(earlier, later, input_jobs(later.operation, later.role), below):
+                yield need
 
 
 def continues_chain(kernel: Kernel) -> bool:
     return kernel.output is not None and isinstance(kernel.output.ofm, ChainBuffer)
 
 
-def _closest_jobs(earlier: Use, later: Use, below: int) -> Need | None:
+def closest_jobs(earlier: Use, later: Use, jobs: Iterable[Box], below: int) -> Need | None:
     """With BLOCKDEP k, job n may read while the last k - n blocks of the previous kernel are unwritten."""
     producer, ofm, source = earlier.operation, earlier.feature_map, later.feature_map
-    assert isinstance(producer, Kernel) and isinstance(later.operation, Kernel) and producer.output and ofm
-    if source is None:  # weights and scales are fetched ahead of the jobs
-        return Need(None, 0, earlier, later)
+    assert isinstance(producer, Kernel) and producer.output and ofm and source
     tail = [producer.output.ofm_box(block) for block in islice(_backwards(producer), below)]
+    written = [ofm.ranges(box) for box in tail]
     need = None
-    for job, read in enumerate(input_jobs(later.operation, later.role)):
-        if job >= below:
-            break
-        for behind, written in enumerate(tail[: below - job]):
-            if boxes_overlap(ofm, written, source, read, later.regions):
-                below = job + behind
-                need = Need(None, below, earlier, later, (written, read))
+    for number, job in enumerate(islice(jobs, below)):
+        read = source.ranges(job) if number < below else []
+        for behind, parts in enumerate(written[: max(below - number, 0)]):
+            if any_overlap(parts, read, later.regions):
+                below = number + behind
+                need = Need(None, below, earlier, later, (tail[behind], job))
                 break
     return need
 
@@ -116,10 +122,17 @@ def input_jobs(kernel: Kernel, role: str) -> Iterator[Box]:
     sliced = depth > step and (
         role == "IFM" or (kernel.function is Function.MATMUL and kernel.start is not Start.IFM2)
     )
+    y, x = kernel.window.y, kernel.window.x
+    if y.extent > _FIRST_ROWS or x.extent > _FIRST_COLUMNS:
+        kernel = replace(kernel, window=Window(_shortened(y, _FIRST_ROWS), _shortened(x, _FIRST_COLUMNS)))
     for block in kernel.blocks():
         box = kernel.ifm_box(block) if role == "IFM" else kernel.ifm2_box(block)
         for first in range(0, depth, step):
             yield Box.spanning(box.h, box.w, (first, min(first + step, depth))) if sliced else box
+
+
+def _shortened(slide: Slide, extent: int) -> Slide:
+    return replace(slide, taps=min(slide.taps, ceil_div(extent, slide.dilation)))
 
 
 def synchronise(

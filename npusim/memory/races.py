@@ -1,6 +1,7 @@
 """Waits and BLOCKDEPs that are weaker than an operation needs, and OFMs that overrun an input in place."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from npusim.memory.dataflow import Touch
 from npusim.memory.evidence import clash, site
@@ -8,6 +9,7 @@ from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use, footprints
 from npusim.memory.ordering import Need, Scoreboard, continues_chain
 from npusim.memory.overlap import first_overrun, overlaps_itself
+from npusim.memory.precedent import vela_overlooks
 from npusim.operations import Kernel, Wait
 from npusim.program import Stream, Tensor
 
@@ -38,7 +40,8 @@ def _race(need: Need, touches: Touches) -> Finding:
     else:
         assert isinstance(later.operation, Kernel)
         fix = f"lower BLOCKDEP from {later.operation.blockdep} to {need.limit} at {offset:#x}"
-    return clash(kind, touches[earlier], touches[later], message, fix, need.boxes)
+    finding = clash(kind, touches[earlier], touches[later], message, fix, need.boxes)
+    return replace(finding, tolerated=True) if vela_overlooks(need) else finding
 
 
 def overruns(stream: Stream, touches: Touches) -> Iterator[Finding]:

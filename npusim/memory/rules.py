@@ -1,50 +1,80 @@
 """What can be told from one operation alone: alignment, registers never set, and whether its block fits."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from npusim.hardware.npu import Family, Npu
 from npusim.isa.buffers import block_fault
-from npusim.memory.finding import Kind
+from npusim.memory.dataflow import PARAMETERS, Touch
+from npusim.memory.evidence import site
+from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use
-from npusim.operations import INTERNAL, Dma, FeatureMap, Kernel, Layout
+from npusim.operations import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Layout
 
 ALIGNMENT = 16
 
-
-def faults(operation: Kernel | Dma, npu: Npu) -> Iterator[tuple[Kind, str, str]]:
-    """Each with what is wrong, and the fix."""
-    if operation.unset:
-        names = ", ".join(operation.unset)
-        yield Kind.REGISTER_UNSET, f"it uses {names}, left as some earlier job set them", "set them first"
-    elif isinstance(operation, Kernel) and (fault := block_fault(operation, npu)):
-        yield Kind.BLOCK_FIT, fault, "choose a smaller block"
+Demand = tuple[str, int, int]  # a quantity's name, its value, and what it must be a multiple of
 
 
-def misalignment(use: Use, npu: Npu) -> tuple[str, int, int] | None:
-    """The first address, stride or length that is out of step, as (name, value, required multiple)."""
-    ranges = use.parts[0]
+def broken_rules(touches: list[Touch], npu: Npu) -> Iterator[Finding]:
+    reported: set[str] = set()  # a register that is unset for one operation is so for many
+    for touch in touches:
+        if not isinstance(use := touch.subject, Use):
+            continue
+        if misaligned := _misalignment(touch, use, npu):
+            yield misaligned
+        if touch is not touch.siblings[0]:
+            continue
+        operation = use.operation
+        if names := [name for name in operation.unset if name not in reported]:
+            reported.update(names)
+            where = replace(site(touch), role=None)
+            message = f"{where} takes {', '.join(names)} from whatever ran before"
+            yield Finding(Kind.REGISTER_UNSET, message, "set every register that it uses", (where,))
+        elif isinstance(operation, Kernel) and not operation.unset and (fault := block_fault(operation, npu)):
+            where = replace(site(touch), role=None)
+            fix = "choose a block and a division of the buffer that suit this NPU"
+            yield Finding(Kind.BLOCK_FIT, f"in {where}, {fault}", fix, (where,))
+
+
+def _misalignment(touch: Touch, use: Use, npu: Npu) -> Finding | None:
+    for name, value, unit in _demands(use, npu):
+        if value % unit:
+            # Vela's legacy core refuses a misaligned copy on the U55, but its default core tiles tensors so.
+            plain_copy = isinstance(use.operation, Dma) and use.role != "indices" and use.region != INTERNAL
+            tolerated = plain_copy and not any(read.role in PARAMETERS for read in touch.siblings[-1].links)
+            message, fix = f"the {name} of {site(touch)} is {value:#x}", f"make it a multiple of {unit}"
+            return Finding(Kind.MISALIGNED, message, fix, (site(touch),), tolerated=tolerated)
+    return None
+
+
+def _demands(use: Use, npu: Npu) -> list[Demand]:
     if use.feature_map:
-        demands = _feature_map_demands(use.feature_map)
-    elif use.role == "scales":
-        demands = [("length", ranges.length, ALIGNMENT)]
-    elif use.role == "indices":
-        demands = [("address", ranges.address, 4)]
-    elif use.role == "weights" or (
-        isinstance(use.operation, Dma) and (npu.family is Family.U55 or ranges.region == INTERNAL)
-    ):
-        demands = [("address", ranges.address, ALIGNMENT), ("length", ranges.length, ALIGNMENT)]
-    else:
-        return None
-    return next((demand for demand in demands if demand[1] % demand[2]), None)
+        return _feature_map_demands(use.feature_map)
+    address, length = ("address", use.parts[0].address, ALIGNMENT), ("length", use.parts[0].length, ALIGNMENT)
+    match use.role:
+        case "weights":
+            return [address, length]
+        case "scales":
+            return [length]
+        case "indices":
+            return [("address", use.parts[0].address, 4)]
+        case "source" | "destination" if use.region == INTERNAL:
+            return [address, length]
+        case "source" | "destination" if npu.family is Family.U55:
+            return [address]
+    return []
 
 
-def _feature_map_demands(source: FeatureMap) -> list[tuple[str, int, int]]:
+def _feature_map_demands(source: FeatureMap) -> list[Demand]:
     """A stride that is never taken may hold anything."""
     unit = ALIGNMENT if source.layout is Layout.NHCWB16 else source.dtype.itemsize
-    demands = [("address", tile.base, unit) for tile in source.tiles]
+    if unit == 1:
+        return []
     strides = (
         ("row stride", source.stride_y, source.shape.h > 1),
         ("column stride", source.stride_x, source.shape.w > 1),
-        ("brick stride", source.stride_c, source.shape.c > 16),
+        ("brick stride", source.stride_c, source.shape.c > BRICK),
     )
-    return demands + [(name, stride, unit) for name, stride, taken in strides if taken]
+    bases = [("address", tile.base, unit) for tile in source.tiles]
+    return bases + [(name, stride, unit) for name, stride, taken in strides if taken]

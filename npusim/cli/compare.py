@@ -1,0 +1,63 @@
+"""`npusim compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from npusim.cli.app import FINDING
+from npusim.cli.inputs import read_inputs
+from npusim.cli.options import InputFiles, JsonFile, Target
+from npusim.cli.saving import check_destinations, save
+from npusim.errors import UsageError
+from npusim.report.compare import comparison_json, show_comparison
+from npusim.simulator import Simulator
+from npusim.study import compare as study
+from npusim.study.result import read_result
+
+Thresholds = Annotated[
+    list[str] | None,
+    Option(
+        "--threshold",
+        metavar="[METRIC=]PERCENT",
+        help=f"Exit with 1 if B is worse by more than this. The metric is one of {', '.join(study.METRICS)}; "
+        "by default, cycles.",
+    ),
+]
+
+
+def compare(
+    a: Annotated[Path, Argument(metavar="A", help="The baseline: a model, or the JSON of `run` or `time`.")],
+    b: Annotated[Path, Argument(metavar="B", help="What to compare with it: either kind.")],
+    target: Target,
+    threshold: Thresholds = None,
+    input_files: InputFiles = None,
+    seed: Annotated[
+        int | None, Option(min=0, metavar="N", help="Of random inputs; by default a saved run's, or 0.")
+    ] = None,
+    outputs: Annotated[bool, Option(help="Run both, and exit with 1 if their outputs differ.")] = True,
+    layers: Annotated[int, Option(min=0, metavar="N", help="How many of the changed layers to show.")] = 20,
+    json_file: JsonFile = None,
+) -> None:
+    """Lay two builds or saved results side by side: cycles, traffic, memory and outputs."""
+    check_destinations([json_file], [*target.files(a), b, *(input_files or ())])
+    thresholds = dict(map(_threshold, threshold or ()))
+    sides = [read_result(p) if p.suffix.lower() == ".json" else Simulator(*target.open(p)) for p in (a, b)]
+    programs = [side.program for side in sides if isinstance(side, Simulator)]
+    if not programs and (input_files or target != Target()):
+        raise UsageError("two saved results are compared as they are; options for models do not apply")
+    inputs = read_inputs(input_files, programs[0].inputs) if input_files else None
+    comparison = study.compare(*sides, thresholds=thresholds, inputs=inputs, seed=seed, outputs=outputs)
+    written = save({json_file: comparison_json(comparison)} if json_file else {})
+    show_comparison(comparison, (str(a), str(b)), layers, written)
+    if not comparison.passed:
+        raise typer.Exit(FINDING)
+
+
+def _threshold(text: str) -> tuple[str, float]:
+    metric, _, percent = text.rpartition("=")
+    try:
+        return metric.strip().lower() or "cycles", float(percent.strip().removesuffix("%"))
+    except ValueError:
+        raise UsageError(f"--threshold takes a percentage, such as 2 or sram=0.5, not {text!r}") from None

@@ -1,0 +1,47 @@
+"""All that `npusim check` finds out about a program and the board that it is meant for."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from npusim.errors import StreamError
+from npusim.hardware.npu import Npu, find_npu
+from npusim.hardware.system import PortName, System, resolve_system
+from npusim.memory.finding import Finding
+from npusim.memory.hazards import hazards
+from npusim.memory.lifetimes import MemoryMap, memory_map
+from npusim.memory.preflight import MemoryUse, cpu_operators, memory_use, preflight
+from npusim.program import Program
+from npusim.storage import StrPath
+
+
+@dataclass(frozen=True)
+class Checkup:
+    program: Program
+    system: System
+    npu: Npu  # the board's
+    findings: list[Finding]
+    warnings: list[Finding]
+    memory_map: MemoryMap | None  # None if an access is out of bounds
+    memory: dict[PortName, MemoryUse]
+    cpu_operators: Counter[str]
+
+
+def check(program: Program, system: System | StrPath | None = None, npu: Npu | str | None = None) -> Checkup:
+    """Look for hazards, and test the program against a board. By default that has the program's own NPU."""
+    board = find_npu(npu or program.npu)
+    system = resolve_system(board, system, compiled_for=program.memory_mode)
+    found = [*preflight(program, system, board), *hazards(program)]
+    try:
+        memory = memory_map(program)
+    except StreamError:
+        memory = None
+    return Checkup(
+        program,
+        system,
+        board,
+        [finding for finding in found if not finding.tolerated],
+        [finding for finding in found if finding.tolerated],
+        memory,
+        memory_use(program, system, memory) if memory else {},
+        cpu_operators(program),
+    )

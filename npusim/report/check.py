@@ -1,0 +1,189 @@
+"""What `npusim check` found, on the terminal and as JSON."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Group, RenderableType
+
+from npusim.memory.checkup import Checkup
+from npusim.memory.dataflow import BEFORE
+from npusim.memory.finding import Finding, Site
+from npusim.memory.hazards import MOST_FINDINGS
+from npusim.memory.lifetimes import Allocation, MemoryMap, Moment
+from npusim.program import CpuOperator, Program, Tensor
+from npusim.report.terminal import facts, heading, show, table
+from npusim.report.text import counted, dimensions, short_name
+
+_SHOWN = 10  # findings, warnings or tensors; the JSON has them all
+
+
+def show_checkup(checkup: Checkup, whole_map: bool, written: str | None) -> None:
+    show(
+        heading(f"{checkup.program.name} on {checkup.npu}"),
+        facts(_board(checkup)),
+        *_memory(checkup, whole_map),
+        *_listed(checkup.warnings, "warning", "bold yellow"),
+        *_listed(checkup.findings, "finding", "bold red"),
+        _verdict(checkup),
+        written,
+    )
+
+
+def _board(checkup: Checkup) -> dict[str, str | list[str] | None]:
+    program, system = checkup.program, checkup.system
+    operators = [
+        name + (f" (x{count})" if count > 1 else "") for name, count in checkup.cpu_operators.items()
+    ]
+    needs_cop2 = any(stream.header.format == "COP2" for stream in program.streams)
+    return {
+        "system": f"{system.name}, {system.memory_mode}",
+        "assumed": list(system.assumed),
+        "inputs": [_described(tensor) for tensor in program.inputs],
+        "outputs": [_described(tensor) for tensor in program.outputs],
+        "CPU operators": "firmware must register " + ", ".join(operators) if operators else "none",
+        "driver": "must take COP2 payloads, which that of November 2025 does not" if needs_cop2 else None,
+    }
+
+
+def _described(tensor: Tensor) -> str:
+    quantisation = f", scale {tensor.scale:.6g}, zero point {tensor.zero_point}" if tensor.scale else ""
+    return f"{tensor.dtype} {dimensions(tensor.shape)}{quantisation} ({short_name(tensor.name, 24)})"
+
+
+def _memory(checkup: Checkup, whole_map: bool) -> Iterator[RenderableType]:
+    if not (memory := checkup.memory_map):
+        return
+    rows = (
+        [
+            port,
+            ", ".join(dict.fromkeys(buffer.purpose.value for buffer in use.buffers)),
+            f"{use.needed:,}",
+            f"{use.peak:,}",
+            "not given" if use.size is None else f"{use.size:,}",
+        ]
+        for port, use in checkup.memory.items()
+    )
+    yield table(["memory", "holds", ">bytes needed", ">live at peak", ">size"], rows)
+    if whole_map:
+        yield _map(checkup.program, "Activations", memory.activations)
+        yield _map(checkup.program, "Constants", memory.constants)
+    elif memory.activations:
+        now, alive = _at_peak(memory)
+        title = f"Largest tensors at the peak, at {_when(checkup.program, now)} (--map lists all)"
+        yield _map(checkup.program, title, tuple(sorted(alive, key=lambda a: -a.size)[:_SHOWN]))
+
+
+def _at_peak(memory: MemoryMap) -> tuple[Moment, list[Allocation]]:
+    live = memory.live({allocation.buffer for allocation in memory.activations})
+    order = {moment: number for number, moment in enumerate(live)}
+    now = max(live, key=live.__getitem__)
+    return now, [a for a in memory.activations if order[a.first] <= order[now] <= order[a.last]]
+
+
+def _map(program: Program, title: str, allocations: tuple[Allocation, ...]) -> RenderableType:
+    rows = (
+        [
+            "  " * (part is not whole) + short_name(part.name, 28),
+            part.kind if part is whole else "sub-tensor",
+            part.buffer.purpose.value,
+            f"{part.start:#x}",
+            f"{part.size:,}",
+            _when(program, part.first),
+            _when(program, part.last),
+        ]
+        for whole in allocations
+        for part in (whole, *whole.parts)
+    )
+    return table(["tensor", "kind", "in", ">at", ">bytes", ">first use", ">last use"], rows, title)
+
+
+def _when(program: Program, moment: Moment) -> str:
+    if not 0 <= moment.node < len(program.nodes):
+        return "start" if moment.node == BEFORE else "end"
+    if isinstance(program.nodes[moment.node], CpuOperator):
+        return f"{moment.node}:CPU"
+    return (f"{moment.node}:" if len(program.nodes) > 1 else "") + f"{moment.offset:#x}"
+
+
+def _listed(findings: list[Finding], noun: str, style: str) -> Iterator[RenderableType]:
+    for finding in findings[:_SHOWN]:
+        details: dict[str, str | list[str] | None] = {
+            "what": finding.message,
+            "where": [_located(site) for site in finding.sites],
+            "bytes": str(finding.bytes or ""),
+            "fix": finding.fix,
+        }
+        yield Group(heading(f"{noun.capitalize()}: {finding.kind}", style), facts(details))
+    if len(findings) > _SHOWN:
+        yield f"... and {counted(len(findings) - _SHOWN, f'more {noun}')}, which --json lists."
+
+
+def _located(site: Site) -> str:
+    where = Site(site.node, site.offset, site.operation)
+    return (
+        f"step {site.node}, " * (site.offset is not None)
+        + f"{where}"
+        + (f": {short_name(site.layer, 56)}" if site.layer else "")
+    )
+
+
+def _verdict(checkup: Checkup) -> RenderableType:
+    count = len(checkup.findings)
+    warned = f" {counted(len(checkup.warnings), 'warning')}, for streams that Vela does emit." * bool(
+        checkup.warnings
+    )
+    if not count:
+        return heading(f"No findings.{warned}", "bold green")
+    stopped = ", at which the search stops" * (count >= MOST_FINDINGS)
+    return heading(f"{counted(count, 'finding')}{stopped}.{warned}", "bold red")
+
+
+def checkup_json(checkup: Checkup) -> str:
+    program, memory = checkup.program, checkup.memory_map
+    numbers = {buffer: number for number, buffer in enumerate(program.buffers)}
+
+    def allocation(a: Allocation) -> dict[str, Any]:
+        moments = {"first": a.first._asdict(), "last": a.last._asdict()}
+        return vars(a) | moments | {"buffer": numbers[a.buffer], "parts": list(map(allocation, a.parts))}
+
+    document = {
+        "schema_version": 1,
+        "model": program.name,
+        "npu": checkup.npu.name,
+        "system": checkup.system.name,
+        "memory_mode": checkup.system.memory_mode,
+        "assumed": checkup.system.assumed,
+        "findings": list(map(_finding, checkup.findings)),
+        "warnings": list(map(_finding, checkup.warnings)),
+        "inputs": list(map(_tensor, program.inputs)),
+        "outputs": list(map(_tensor, program.outputs)),
+        "cpu_operators": list(checkup.cpu_operators),
+        "buffers": [{"purpose": buffer.purpose.value, "size": buffer.size} for buffer in program.buffers],
+        "memory": {
+            port: vars(use) | {"buffers": [numbers[buffer] for buffer in use.buffers]}
+            for port, use in checkup.memory.items()
+        },
+        "memory_map": memory
+        and {
+            "activations": list(map(allocation, memory.activations)),
+            "constants": list(map(allocation, memory.constants)),
+        },
+    }
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {
+        "kind": finding.kind,
+        "message": finding.message,
+        "fix": finding.fix,
+        "sites": [vars(site) | {"box": site.box and site.box._asdict()} for site in finding.sites],
+        "bytes": finding.bytes and asdict(finding.bytes),
+    }
+
+
+def _tensor(tensor: Tensor) -> dict[str, Any]:
+    fields = {name: getattr(tensor, name) for name in ("name", "shape", "scale", "zero_point")}
+    return fields | {"dtype": str(tensor.dtype)}

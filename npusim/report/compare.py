@@ -1,0 +1,137 @@
+"""A comparison, on the terminal and as JSON."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from npusim.report.terminal import Cell, facts, heading, show, table
+from npusim.report.text import byte_size, counted, duration, short_name
+from npusim.study.compare import METRICS, Comparison, traffic
+from npusim.study.result import LayerRecord, Result
+
+Pair = tuple[LayerRecord | None, LayerRecord | None]
+
+_TOTALS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "cycles": ("cycles", "{:,}".format),
+    "latency": ("latency", duration),
+    "sram_traffic": ("SRAM traffic", byte_size),
+    "ext_traffic": ("external traffic", byte_size),
+    "sram": ("SRAM needed", byte_size),
+    "ext": ("external memory needed", byte_size),
+}
+_LAYER_METRICS: dict[str, Callable[[LayerRecord], int]] = {
+    "cycles": lambda layer: layer.cycles,
+    "traffic": lambda layer: traffic(layer.ports),
+    "sram": lambda layer: layer.sram_bytes,
+}
+_AGREEMENT = {True: ("agree", "green"), False: ("differ", "bold red"), None: ("not compared", "yellow")}
+
+
+def show_comparison(comparison: Comparison, names: tuple[str, str], layers: int, written: str | None) -> None:
+    a, b = comparison.a, comparison.b
+    changed = [
+        f"{key}: {a.settings.get(key)} -> {value}"
+        for key, value in b.settings.items()
+        if a.settings.get(key) != value
+    ]
+    sides: dict[str, str | list[str]] = {
+        "A": _described(names[0], a),
+        "B": _described(names[1], b),
+        "changed": changed if a.system == b.system else [],
+        "assumed": list(dict.fromkeys((*a.assumed, *b.assumed))),
+    }
+    word, style = _AGREEMENT[comparison.outputs.same]
+    show(
+        facts(sides),
+        table(["", ">A", ">B", ">change"], _totals(a, b)),
+        _layers(comparison.layers, layers),
+        heading(f"Outputs {word}: {comparison.outputs.detail}.", style),
+        *_gate(comparison),
+        written,
+    )
+
+
+def _described(name: str, result: Result) -> str:
+    return f"{name}: {result.npu}, system {result.system}, {result.settings.get('memory_mode')}"
+
+
+def _totals(a: Result, b: Result) -> Iterator[list[Cell]]:
+    for metric, (label, text) in _TOTALS.items():
+        before, after = METRICS[metric](a), METRICS[metric](b)
+        yield [label, text(before), text(after), _change(before, after)]
+
+
+def _change(before: float, after: float) -> Text:
+    if before == after:
+        return Text("=", "dim")
+    return Text(f"{after / before - 1:+.1%}" if before else "new", "red" if after > before else "green")
+
+
+def _figures(pair: Pair, metric: str) -> tuple[int, int]:
+    one, other = (_LAYER_METRICS[metric](layer) if layer else 0 for layer in pair)
+    return one, other
+
+
+def _layers(pairs: list[Pair], most: int) -> RenderableType | None:
+    def movement(index: int) -> list[int]:
+        return [abs(b - a) for a, b in (_figures(pairs[index], metric) for metric in _LAYER_METRICS)]
+
+    moved = [index for index in range(len(pairs)) if any(movement(index))]
+    if not (moved and most):
+        return "No layer differs." if most else None
+    shown = sorted(sorted(moved, key=movement, reverse=True)[:most])
+    title = f"{counted(len(moved), 'layer')} of {len(pairs):,} changed"
+    title += f"; these {len(shown)} moved most in cycles (--layers shows more)" * (len(shown) < len(moved))
+    columns = ["layer", ">cycles A", ">cycles B", ">change", ">traffic A", ">traffic B", ">SRAM A", ">SRAM B"]
+    return table(columns, (_layer_row(pairs[index]) for index in shown), title)
+
+
+def _layer_row(pair: Pair) -> list[Cell]:
+    def cells(metric: str, text: Callable[[int], str]) -> list[str]:
+        return [text(_LAYER_METRICS[metric](layer)) if layer else "-" for layer in pair]
+
+    name = next(layer.name for layer in pair if layer)
+    return [
+        short_name(name, 26),
+        *cells("cycles", "{:,}".format),
+        _change(*_figures(pair, "cycles")),
+        *cells("traffic", byte_size),
+        *cells("sram", byte_size),
+    ]
+
+
+def _gate(comparison: Comparison) -> Iterator[Text]:
+    for metric, a, b, threshold in comparison.regressions:
+        rise = f"{b / a - 1:.2%}" if a else "more than any share"
+        yield heading(
+            f"Regression: {metric} rose by {rise}, and the threshold is {threshold:g}%.", "bold red"
+        )
+    if comparison.thresholds and not comparison.regressions:
+        limits = ", ".join(f"{metric} {percent:g}%" for metric, percent in comparison.thresholds.items())
+        yield heading(f"Within the thresholds: {limits}.", "green")
+
+
+def comparison_json(comparison: Comparison) -> str:
+    def side(result: Result) -> dict[str, Any]:
+        identity = result.model_dump(mode="json", include={"model", "npu", "system", "settings", "assumed"})
+        return identity | {metric: gauge(result) for metric, gauge in METRICS.items()}
+
+    def layer(record: LayerRecord | None) -> dict[str, Any] | None:
+        if record is None:
+            return None
+        return {"name": record.name} | {metric: gauge(record) for metric, gauge in _LAYER_METRICS.items()}
+
+    document = {
+        "schema_version": 1,
+        "passed": comparison.passed,
+        "a": side(comparison.a),
+        "b": side(comparison.b),
+        "outputs": comparison.outputs._asdict(),
+        "thresholds": dict(comparison.thresholds),
+        "regressions": [regression._asdict() for regression in comparison.regressions],
+        "layers": [{"a": layer(a), "b": layer(b)} for a, b in comparison.layers],
+    }
+    return json.dumps(document, indent=2) + "\n"
