@@ -170,6 +170,10 @@ class Lowering:
     def _start(self, kernel: Kernel, box: Box) -> Staged | None:
         if kernel.start is Start.ZERO:
             return None
+        if kernel.function in (Function.AVERAGE_POOL, Function.ARGMAX_X, Function.ARGMAX_Y):
+            raise StreamError(
+                f"no rule is known for {kernel.function.name} with a starting value", kernel.offset
+            )
         start = kernel.ifm2 if kernel.start is Start.IFM2 and kernel.ifm2 else Operand(accumulators(kernel))
         return replace(
             self._operand(kernel, start, sampling.sample_pointwise(start.source.shape, box)), width=8

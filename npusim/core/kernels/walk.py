@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from npusim.core.jobs import ACCUMULATOR, COPY, TILE, Call, Copy, Input, Job
 from npusim.core.kernels.elements import copy_bytes, item
 from npusim.core.kernels.elementwise import elementwise
-from npusim.core.kernels.lanes import Bytes, load, minimum, peek, store
+from npusim.core.kernels.lanes import Bytes, load, maximum, minimum, peek, store
 from npusim.core.kernels.mac import convolve
 from npusim.core.kernels.matmul import multiply
 from npusim.core.kernels.output import write_output
@@ -55,17 +55,27 @@ def _compute(job: Job, call: Call, memory: Bytes, work: Bytes, tables: Bytes) ->
                 elif not elementwise(job, work, tables, pixel, count, brick):
                     return False
                 if job.start.width:
-                    _add(job.start, work, tables, pixel, count, brick)
+                    _combine(function, job.start, work, tables, pixel, count, brick)
                 write_output(job.output, call.ofm, memory, work, tables, pixel, count, brick)
             pixel += count
     return True
 
 
 @inline
-def _add(start: Input, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> None:
+def _combine(
+    function: int, start: Input, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int
+) -> None:
+    """Carry on from the starting values, as if they had been accumulated first."""
     for i in range(count):
         values = load(work, item(tables, start.origins, pixel + i) + brick * start.brick_step, np.int64)
-        store(work, i * ACCUMULATOR, load(work, i * ACCUMULATOR, np.int64) + values)
+        new = load(work, i * ACCUMULATOR, np.int64)
+        if function == Function.MAX_POOL.value:
+            values = maximum(values, new)
+        elif function == Function.MIN_POOL.value:
+            values = minimum(values, new)
+        else:
+            values += new
+        store(work, i * ACCUMULATOR, values)
 
 
 @inline
