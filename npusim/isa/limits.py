@@ -7,9 +7,9 @@ from npusim.geometry import ceil_div
 from npusim.hardware.npu import SUB_KERNEL
 from npusim.operations import Dma, Kernel, Operation
 
-MAX_OPERATIONS = 2**18
+MAX_OPERATIONS = 2**20
 MAX_ELEMENTS = 2**28  # in one feature map, or bytes in one DMA
-MAX_JOBS = 2**22  # passes of a block through the MAC array, and DMA ranges, over the whole stream
+MAX_JOBS = 2**23  # passes of a block through the MAC array, and DMA ranges, over the whole stream
 MAX_WORK = 2**39  # products, pooled elements and bytes copied, over the whole stream
 
 
