@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from npusim.loading import load
     from npusim.program import Program
     from npusim.simulator import Simulator
+    from npusim.study.sweep import sweep
 
 # Imported on first use, so that each command pays only for what it needs.
 _HOMES = {
@@ -19,6 +20,7 @@ _HOMES = {
     "System": "hardware.system",
     "load": "loading",
     "random_inputs": "inputs",
+    "sweep": "study.sweep",
 }
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "UsageError",
     "load",
     "random_inputs",
+    "sweep",
 ]
 
 

@@ -88,7 +88,7 @@ class Loading:
         """The model, if it is one that can be compiled again in other ways."""
         return model if not self.array and is_source(model_bytes(model)) else None
 
-    def load(self, model: Path) -> Program:
+    def load(self, model: Path, *, any_npu: bool = False) -> Program:
         return load(
             model,
             self.npu,
@@ -98,6 +98,7 @@ class Loading:
             regions=assignments("--region", self.regions),
             inputs=self.inputs_at or (),
             outputs=self.outputs_at or (),
+            any_npu=any_npu,
         )
 
 
@@ -121,29 +122,34 @@ class Target(Loading):
 
     @property
     def overrides(self) -> dict[str, str]:
-        return assignments("--set", self.changes)
+        """The last word on a key wins, as it does for any other option."""
+        return dict(_assignment("--set", text) for text in self.changes or ())
 
     def files(self, model: Path) -> list[Path | str]:
         system = self.system or ""
         return [*super().files(model), system, system.rpartition(":")[0]]
 
-    def open(self, model: Path) -> "tuple[Program, System]":
+    def open(self, model: Path, *, any_npu: bool = False) -> "tuple[Program, System]":
         from npusim.hardware.system import choose_system, resolve_system
 
         choices = self.system, self.memory_mode, self.overrides
         mode = choose_system(self.npu, *choices).memory_mode if self.npu else self.memory_mode
-        program = replace(self, memory_mode=mode).load(model)
-        return program, resolve_system(program.npu, *choices, compiled_for=program.memory_mode)
+        program = replace(self, memory_mode=mode).load(model, any_npu=any_npu)
+        return program, resolve_system(self.npu or program.npu, *choices, compiled_for=program.memory_mode)
 
 
 def assignments(option: str, texts: Sequence[str] | None) -> dict[str, str]:
-    """Split each `KEY=VALUE`."""
+    """Split each `KEY=VALUE`. No key may come twice."""
     pairs = {}
-    for text in texts or ():
-        key, equals, value = (part.strip() for part in text.partition("="))
-        if not (key and equals and value):
-            raise UsageError(f"{option} takes KEY=VALUE, not {text!r}")
+    for key, value in (_assignment(option, text) for text in texts or ()):
         if key in pairs:
             raise UsageError(f"{option} gives {key} twice")
         pairs[key] = value
     return pairs
+
+
+def _assignment(option: str, text: str) -> tuple[str, str]:
+    key, _, value = (part.strip() for part in text.partition("="))
+    if not (key and value):
+        raise UsageError(f"{option} takes KEY=VALUE, not {text!r}")
+    return key, value

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from npusim.cli.options import CsvFile, JsonFile, ReportFile, Target, TraceFile
+from npusim.report.terminal import progress
 from npusim.timing.result import Timing
 
 if TYPE_CHECKING:
@@ -43,8 +44,9 @@ class Results:
             from npusim.report.pages import timing_page
             from npusim.study.advice import advise
 
-            advice = advise(timing, target.source(model), target.vela_flags)
-            texts[self.report_file] = timing_page(timing, advice)
+            with progress("Trying changes, and drawing"):
+                advice = advise(timing, target.source(model), target.vela_flags)
+                texts[self.report_file] = timing_page(timing, advice)
         if self.trace_file:
             from npusim.report.chrome_trace import chrome_trace
 

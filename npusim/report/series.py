@@ -62,7 +62,7 @@ def turns(timing: Timing) -> list[Turn]:
     for layer, activities in groupby(finishes, lambda activity: activity.layer):
         start = found[-1].end if found else 0
         found.append(Turn(layer, start, max(start, *(activity.end for activity in activities))))
-    return found
+    return [*found[:-1], *(last._replace(end=timing.cycles) for last in found[-1:])]
 
 
 def _rate(spans: Sequence[tuple[int, int, int]], edges: Series) -> Series:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from npusim.hardware.system import PortName
+from npusim.memory.preflight import preflight
 from npusim.report.text import counted, percent, short_name
 from npusim.timing.accuracy import measured_error
 from npusim.timing.result import Cause, LayerTiming, Timing
@@ -61,6 +62,7 @@ def conditions(timing: Timing) -> dict[str, str]:
     found = {
         "system": f"{system.name}, {system.clock_mhz:g} MHz, {system.memory_mode}",
         "assumed": "; ".join(system.assumed),
+        "warning": "; ".join(finding.message for finding in preflight(timing.program, system)),
         "untimed": _untimed(timing),
         "accuracy": str(measured_error(timing.npu)),
     }

@@ -35,8 +35,8 @@ def counted(count: int, noun: str) -> str:
 
 # The last parts of TensorFlow's names say which operators were fused, which tells no two layers apart.
 _FUSED = re.compile(
-    r"(/(Relu6?|BiasAdd|Conv2D|MatMul|depthwise|FusedBatchNorm\w*|ReadVariableOp\w*|resource|FakeQuant\w*|act_quant)"
-    r"(_?\d+)?)+$"
+    r"/(Relu6?|BiasAdd|Conv2D|MatMul|(Fused)?BatchNorm|ReadVariableOp|resource|FakeQuant\w{0,30}|act_quant"
+    r"|(?<=/depthwise/)depthwise)[V_]?\d*$"
 )
 
 
@@ -45,8 +45,9 @@ def short_name(name: str, width: int = 40) -> str:
     name = printable(name)
     if len(name) <= width:
         return name
-    name = name.split(";")[0] or name
-    name = _FUSED.sub("", name) or name
+    name = (name.split(";")[0] or name)[-10 * width :]
+    while (stem := _FUSED.sub("", name)) not in ("", name):
+        name = stem
     while len(name) > width and "/" in name.strip("/"):
         name = name.partition("/")[2]
     return name if len(name) <= width else f"...{name[3 - width :]}"

@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from npusim.report.summary import PORT_NAMES, bottleneck, conditions, costliest, main_cause, port_load, share
 from npusim.report.terminal import facts, table
 from npusim.report.text import byte_size, duration, percent, short_name
+from npusim.study.advice import memory_of
 from npusim.timing.result import Timing
 
 
@@ -21,7 +22,9 @@ def timing_parts(timing: Timing, layers: int) -> Iterator[RenderableType]:
             "bottleneck": bottleneck(timing),
         }
     )
-    yield table(["port", ">read", ">written", ">bandwidth", ">bytes/cycle", ">of limit"], _ports(timing))
+    yield table(
+        ["memory", ">needed", ">read", ">written", ">bandwidth", ">bytes/cycle", ">of limit"], _ports(timing)
+    )
     if rows := list(_layers(timing, layers)):
         name = f"layer (costliest {len(rows)} of {len(timing.layers):,})"
         yield table([">#", name, "operator", ">cycles", ">share", ">MAC use", "main cause"], rows)
@@ -29,10 +32,12 @@ def timing_parts(timing: Timing, layers: int) -> Iterator[RenderableType]:
 
 
 def _ports(timing: Timing) -> Iterator[list[str]]:
+    memory = memory_of(timing)
     for port, traffic in timing.ports.items():
         rate = share(traffic.read_bytes + traffic.write_bytes, timing)
         yield [
             PORT_NAMES[port],
+            byte_size(memory[port].needed),
             byte_size(traffic.read_bytes),
             byte_size(traffic.write_bytes),
             f"{rate * timing.system.clock_mhz:,.0f} MB/s",

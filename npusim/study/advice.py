@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from npusim.errors import HostError
-from npusim.hardware.npu import NPUS
-from npusim.hardware.system import PORTS, Memory, MemoryMode, PortName
+from npusim.hardware.npu import NPUS, Npu
+from npusim.hardware.system import PORTS, Memory, MemoryMode, PortName, default_preset
 from npusim.loading import load
 from npusim.memory.lifetimes import memory_map
 from npusim.memory.preflight import MemoryUse, memory_use
@@ -34,7 +34,7 @@ class Trial(NamedTuple):
 @dataclass(frozen=True)
 class Advice:
     trials: tuple[Trial, ...]  # the largest saving first
-    ideal: Trial  # memories with no latency and no limits: a bound on what any memory could save
+    ideal: Trial  # memories with no latency and no limits: about the most that faster ones could save
 
     @property
     def worthwhile(self) -> tuple[Trial, ...]:
@@ -67,6 +67,7 @@ def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[s
         return trial(change, simulate(timing.program, timing.system.replace(settings)), *options)
 
     trials = [retimed(*change) for change in _faster_memories(timing)]
+    trials = [whole for whole in trials if not any(_does_as_well(part, whole) for part in trials)]
     if source:
         trials += (trial(*build) for build in _other_builds(timing, source, vela_flags))
     elif timing.system.memory_mode is MemoryMode.SHARED_SRAM:  # the driver alone can move the constants
@@ -76,6 +77,10 @@ def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[s
         trials=tuple(sorted(trials, key=lambda trial: trial.cycles)),
         ideal=trial("memories with no latency or limits", simulate(timing.program, perfect)),
     )
+
+
+def _does_as_well(part: Trial, whole: Trial) -> bool:
+    return set(part.options) < set(whole.options) and whole.saving < part.saving + WORTHWHILE
 
 
 def memory_of(timing: Timing) -> dict[PortName, MemoryUse]:
@@ -114,7 +119,13 @@ def _faster_memories(timing: Timing) -> Iterator[tuple[str, dict[str, Any]]]:
 def _other_builds(timing: Timing, source: StrPath, flags: Sequence[str]) -> Iterator[tuple[str, Timing, str]]:
     npu, system = timing.npu, timing.system
     builds = [
-        (f"the next larger NPU, {larger}", f"--npu {larger}", larger, system, flags)
+        (
+            f"the next larger NPU, {larger}",
+            f"--npu {larger}{_same_system(timing, larger)}",
+            larger,
+            system,
+            flags,
+        )
         for larger in NPUS.values()
         if (larger.family, larger.macs) == (npu.family, npu.macs * 2)
     ]
@@ -132,3 +143,9 @@ def _other_builds(timing: Timing, source: StrPath, flags: Sequence[str]) -> Iter
         except HostError:
             continue  # a build that Vela refuses is no advice
         yield change, simulate(program, new_system), options
+
+
+def _same_system(timing: Timing, npu: Npu) -> str:
+    """The option that stops another NPU from bringing its own default system."""
+    name = timing.system.name
+    return f" --system {name}" if default_preset(timing.npu) == name != default_preset(npu) else ""

@@ -12,10 +12,11 @@ from npusim.memory.lifetimes import Content, MemoryMap, Moment, memory_map
 from npusim.memory.preflight import MemoryUse, memory_use
 from npusim.program import Purpose, Stream
 from npusim.report.colours import ALERT, FAINT
-from npusim.report.plots.canvas import Plot, rectangles, say_empty, styled
+from npusim.report.plots.canvas import Plot, rectangles, styled
 from npusim.report.plots.timeline import time_axis
 from npusim.report.summary import PORT_NAMES
 from npusim.report.text import byte_size, short_name
+from npusim.study.advice import MEMORY_NAMES
 from npusim.timing.result import Timing
 
 _LEGEND = {  # light enough to write on
@@ -35,15 +36,16 @@ def memory_lifetimes(timing: Timing, port: PortName = "sram") -> Plot:
     memory, clock = memory_map(timing.program), _Clock(timing)
     use = memory_use(timing.program, timing.system, memory)[port]
     blocks = list(_blocks(memory, use, clock))
-    plot = Plot(5 if blocks else 2)
+    plot = Plot(5 if blocks else 0.5)
+    if not blocks:
+        plot.text(0.5, 0.5, f"nothing is kept in {MEMORY_NAMES[port]}", ha="center", color=FAINT)
+        return plot
     total, axes = plot.subplots(2, sharex=True, height_ratios=(1, 4))
-    axes.set(ylim=(0, 1.02 * max(use.needed, 16) / KIB), ylabel=f"{PORT_NAMES[port]} address (KiB)")
+    axes.set(
+        ylim=(0, 1.02 * max(block[3] for *_, block in blocks)), ylabel=f"{PORT_NAMES[port]} address (KiB)"
+    )
     axes.grid(False)
     time_axis(axes, timing)
-    if not blocks:
-        total.remove()
-        say_empty(axes, "nothing is kept in this memory")
-        return plot
     colours = {}
     for label, (colour, kinds) in _LEGEND.items():
         if shapes := [block for kind, _, block in blocks if kind in kinds]:
@@ -65,8 +67,10 @@ def _blocks(memory: MemoryMap, use: MemoryUse, clock: "_Clock") -> Iterator[tupl
             first = clock.span(item.first)[0]
             last = max(clock.span(item.last)[1], first + clock.end / 500)  # wide enough to see
             yield item.kind, item.name, (first, last, (base + item.start) / KIB, (base + item.end) / KIB)
-    if top < use.needed:
-        yield Content.CONSTANT, "constants and commands", (0, clock.end, top / KIB, use.needed / KIB)
+    if constants := use.needed - top:
+        shown = min(constants, top / 5 or constants)  # or they would squash all that changes
+        name = f"constants and commands, {byte_size(constants)}{', cut off' if shown < constants else ''}"
+        yield Content.CONSTANT, name, (0, clock.end, top / KIB, (top + shown) / KIB)
 
 
 def _live(axes: Axes, memory: MemoryMap, use: MemoryUse, clock: "_Clock") -> list[Line2D]:

@@ -21,7 +21,7 @@ def roofline(timing: Timing) -> Plot:
     causes = set().union(*(_roof(axes, timing, port) for port, axes in zip(PORTS, panels, strict=True)))
     rates = [layer.macs / layer.cycles for layer in timing.layers if layer.macs and layer.cycles]
     panels[0].set(
-        ylabel="MACs per cycle", ylim=(min([timing.npu.macs / 10, *rates]) / 2, timing.npu.macs * 2.5)
+        ylabel="MACs per cycle", ylim=(min([timing.npu.macs / 16, *rates]) / 2, timing.npu.macs * 2.5)
     )
     plot.key({cause: colour for cause, colour in CAUSES.items() if cause in causes})
     return plot

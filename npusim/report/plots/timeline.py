@@ -80,7 +80,7 @@ def port_bandwidth(timing: Timing) -> Plot:
     for port, axes in zip(PORTS, plot.subplots(2, sharex=True), strict=True):
         seen |= _port(axes, timing, port, edges)
     time_axis(axes, timing)
-    limit = Line2D([], [], color=INK, linestyle="--", linewidth=0.9, label="limit")
+    limit = Line2D([], [], color=INK, linestyle="--", linewidth=0.9, label="sustained limit")
     plot.key({channel: colour for channel, colour in CHANNELS.items() if channel in seen}, limit)
     return plot
 
@@ -105,6 +105,6 @@ def _port(axes: Axes, timing: Timing, port: PortName, edges: Series) -> set[Chan
         axes.set_ylim(bottom=0)
     if not (traffic.reads or traffic.writes):
         say_empty(axes, "no traffic")
-    directions = "reads above, writes below" if apart else "reads and writes" if traffic.writes else "reads"
+    directions = "reads above, writes below" if apart else "reads and writes"
     axes.set(title=f"{PORT_NAMES[port]} port: {directions}", ylabel="bytes per cycle")
     return {*traffic.reads, *traffic.writes}
