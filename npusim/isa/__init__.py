@@ -1,5 +1,6 @@
 """Command streams: their encoding, and what they mean."""
 
+import gc
 from collections.abc import Iterator
 
 from npusim.hardware.npu import Family, Npu
@@ -33,7 +34,14 @@ def operations(commands: bytes, npu: Npu) -> Iterator[Operation]:
 
 def decode(commands: bytes, npu: Npu) -> tuple[Operation, ...]:
     """All of a stream's operations, or a StreamError."""
-    return tuple(operations(commands, npu))
+    # Operations hold no cycles, and searching them for some doubles the time of a long stream.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return tuple(operations(commands, npu))
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def disassemble(commands: bytes, npu: Npu) -> Iterator[Line]:

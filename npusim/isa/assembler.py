@@ -14,6 +14,7 @@ from npusim.isa.u55_commands import COMMANDS
 from npusim.isa.u55_decoder import INT32_RANGE, ROUNDINGS, SCALE_STREAMS
 from npusim.operations import (
     INTERNAL,
+    ChainBuffer,
     Dma,
     DType,
     FeatureMap,
@@ -27,6 +28,7 @@ from npusim.operations import (
     Ranges,
     Scalar,
     Scaler,
+    Start,
     Traversal,
 )
 
@@ -105,8 +107,12 @@ class _Assembler:
 
     def kernel(self, kernel: Kernel) -> None:
         function, ifm, output = kernel.function, kernel.ifm, kernel.output
-        if ifm is None or output is None or function is Function.MATMUL or kernel.resize:
-            raise UsageError(f"the {self.npu} has no {function.name} operation of this form")
+        if ifm is None or output is None or kernel.start is not Start.ZERO:
+            raise UsageError(f"the {self.npu} cannot keep its accumulators from one operation to the next")
+        if function is Function.MATMUL or kernel.resize:
+            raise UsageError(f"the {self.npu} has no {function.name} operation")
+        if output.axes != (0, 1, 2) or output.reverse is not None:
+            raise UsageError(f"the {self.npu} cannot transpose or reverse an OFM; give it other strides")
         self._extent("OFM", kernel.shape)
         self._extent("OFM_BLK", kernel.block)
         self.set("BLOCKDEP", kernel.blockdep)
@@ -196,7 +202,9 @@ class _Assembler:
             return output.table.lookup.name
         return f"TABLE_{(output.table.entries.address - self.npu.table_address) // TABLE_SLOT}"
 
-    def _feature_map(self, name: str, feature_map: object, **modes: int | str) -> None:
+    def _feature_map(
+        self, name: str, feature_map: FeatureMap | ChainBuffer | Scalar, **modes: int | str
+    ) -> None:
         if not isinstance(feature_map, FeatureMap):
             raise UsageError(f"the {name} must be in memory on the {self.npu}")
         self.set(f"{name}_REGION", feature_map.region)

@@ -69,6 +69,7 @@ def test_what_a_u55_cannot_do_is_refused():
     rows = Ranges(1, 0, 16, ((2, 32),))
     for operation, message in (
         (replace(add, function=Function.XOR), "mode is 'XOR'"),
+        (replace(add, output=replace(add.output, reverse=0)), "cannot transpose or reverse"),
         (replace(add, ifm=replace(add.ifm, zero_point=40_000)), "IFM_ZERO_POINT is 40000"),
         (replace(dma, source=rows._replace(repeats=((2, 16),)), destination=rows), "one contiguous range"),
     ):
