@@ -10,9 +10,10 @@ from npusim.errors import UsageError
 from npusim.geometry import Shape4D, ceil_div, round_up
 from npusim.hardware.npu import Npu
 from npusim.isa.buffers import MAX_U55_BLOCK
-from npusim.operations import BRICK, Kernel
+from npusim.operations import BRICK, FeatureMap, Kernel, Layout
 
 _BLOCK_OVERHEAD = 256  # what starting a block is taken to cost, in bytes fetched
+_BURST_OVERHEAD = 16  # and what a pixel costs more if it is read in part, with a burst of its own
 
 
 def require_legal_block(kernel: Kernel, npu: Npu) -> None:
@@ -59,5 +60,6 @@ def _bytes_fetched(kernel: Kernel, block: Shape4D) -> int:
     reduced = ifm.shape.c if kernel.function.reduces_depth else 0
     pixels = len(range(*y.input_range(0, block.h))) * len(range(*x.input_range(0, block.w)))
     weights = kernel.window.taps * (reduced or 1) * block.c if kernel.weights else 0
-    inputs = pixels * (reduced or block.c) * ifm.dtype.itemsize
+    scattered = slices > 1 and not reduced and isinstance(ifm, FeatureMap) and ifm.layout is Layout.NHWC
+    inputs = pixels * ((reduced or block.c) * ifm.dtype.itemsize + scattered * _BURST_OVERHEAD)
     return rows * columns * slices * (inputs + weights + _BLOCK_OVERHEAD)

@@ -12,8 +12,8 @@ from npusim.build.pooling import Pools
 from npusim.build.task import Step
 from npusim.build.tensor import Tensor
 from npusim.errors import UsageError
+from npusim.hardware.memory_mode import MemoryMode
 from npusim.hardware.npu import Family, Npu, find_npu
-from npusim.hardware.schema import MemoryMode
 from npusim.program import Layer, Program
 
 

@@ -153,11 +153,11 @@ class Convolutions(Graph):
         def weights_with_filler(task: Task) -> int:
             return weight_order(self._first_kernel(task), self.npu).block_size(1)
 
-        traversals = Traversal.DEPTH_FIRST, Traversal.PART_KERNEL
+        traversals = Traversal.PART_KERNEL, Traversal.DEPTH_FIRST
         return min((replace(task, traversal=traversal) for traversal in traversals), key=weights_with_filler)
 
     def _first_kernel(self, task: Task, depth_slice: int | None = None) -> Kernel:
-        piece = next(task.pieces(self._first_stripe(task)))
+        piece = next(task.pieces(self._first_stripe(task.ofm)))
         return Lowering(self.npu).kernel(task, task.channels(piece, slice(depth_slice)))
 
 

@@ -10,7 +10,7 @@ from npusim.build.arguments import numbers, whole
 from npusim.build.graph import Graph, Scaling, Storing, copy_task
 from npusim.build.quantisation import Quantisation, scaler, shifter
 from npusim.build.task import Input, Task
-from npusim.build.tensor import Tensor
+from npusim.build.tensor import Storage, Tensor
 from npusim.errors import UsageError
 from npusim.isa.u55_decoder import INPUT_SHIFTS
 from npusim.operations import Function, Scalar, Scaler
@@ -132,7 +132,16 @@ class Elementwise(Graph):
         result = self._result(
             operator, shape, like, options, allowed, layout=larger.layout, storage=larger.plain_storage
         )
+        if self._first_stripe(result):
+            a, b = (x if x.layout == result.layout else self._relaid(x, result) for x in (a, b))
         return a, b, result
+
+    def _relaid(self, x: Tensor, result: Tensor) -> Tensor:
+        """A copy of an operand whose innermost axis is the one that the result has as its channels."""
+        shape = (1,) * (result.rank - x.rank) + x.shape
+        return self._stored(
+            replace(x.part(lambda view: view.broadcast(shape)), layout=result.layout), Storage.PIXELS
+        )
 
     def _number(self, value: float, like: Tensor, is_factor: bool) -> Tensor:
         """A factor is kept exactly. Any other number is rounded to the steps of the other operand."""

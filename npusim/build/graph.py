@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from npusim import isa
 from npusim.build.arguments import choice, integers, numbers, whole, wholes
+from npusim.build.axes import LONGEST_AXIS
 from npusim.build.cascade import cascade
 from npusim.build.lowering import Lowering
 from npusim.build.quantisation import Activation, Quantisation
@@ -19,7 +20,7 @@ from npusim.build.tensor import LAYOUTS, MAX_RANK, Storage, Tensor, host_storage
 from npusim.errors import UsageError
 from npusim.geometry import Shape4D
 from npusim.hardware.npu import Npu
-from npusim.isa.limits import MAX_ELEMENTS, MAX_OPERATIONS
+from npusim.isa.limits import MAX_ELEMENTS
 from npusim.operations import BRICK, Function, Kernel, Scalar
 from npusim.program import Layer
 
@@ -192,11 +193,11 @@ class Graph:
             else Shape4D(1, *wholes(block, "the block's height, width and depth", 3)),
         )
 
-    def _first_stripe(self, task: Task) -> Stripe | None:
-        """None outside a cascade. Inside one, the task must be able to join it."""
+    def _first_stripe(self, ofm: Tensor) -> Stripe | None:
+        """None outside a cascade. Inside one, the result must suit it."""
         if not self._stripe_height:
             return None
-        first, ofm = (self._cascaded or [task])[0].ofm, task.ofm
+        first = self._cascaded[0].ofm if self._cascaded else ofm
         if ofm.rank < 3 or (ofm.shape[:-3], ofm.layout) != (first.shape[:-3], first.layout):
             raise UsageError(
                 f"the layers of a cascade must give images of one layout and batch, unlike {ofm}"
@@ -205,14 +206,15 @@ class Graph:
 
     def _try(self, task: Task) -> None:
         """Assemble a task's first operation, so that what no register can hold is refused now."""
-        stripe = self._first_stripe(task)
-        if not stripe and (mapping := task.mapping()) and mapping.operations > MAX_OPERATIONS:
-            raise UsageError(
-                f"these strides need {mapping.operations:,} operations, and a stream can have"
-                f" {MAX_OPERATIONS:,}; do it in several steps, each moving fewer axes"
-            )
-        operations = Lowering(self.npu).task(task, stripe)
-        isa.assemble([next(op for op in operations if isinstance(op, Kernel))], self.npu)
+        operations = Lowering(self.npu).task(task, self._first_stripe(task.ofm))
+        kernel = next(operation for operation in operations if isinstance(operation, Kernel))
+        for role, feature_map, _ in kernel.maps():
+            if max(feature_map.shape) > LONGEST_AXIS:
+                raise UsageError(
+                    f"one operation can take {LONGEST_AXIS:,} rows, columns and channels, and this {role} is"
+                    f" {feature_map.shape}; split() it"
+                )
+        isa.assemble([kernel], self.npu)
 
     def _stored(self, x: Tensor, storage: Storage) -> Tensor:
         """A copy of a tensor, made once. An open cascade runs after it."""

@@ -12,8 +12,8 @@ from npusim.build.view import Address, Home
 from npusim.errors import StreamError, UsageError
 from npusim.formats.payload import ALIGNMENT, ARENA, CONSTANTS, FAST_SCRATCH
 from npusim.geometry import round_up
+from npusim.hardware.memory_mode import MemoryMode
 from npusim.hardware.npu import Npu
-from npusim.hardware.schema import MemoryMode
 from npusim.memory.ordering import synchronise
 from npusim.operations import Wait
 from npusim.program import Buffer, Extent, Layer, Program, Purpose, Stream

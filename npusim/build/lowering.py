@@ -9,7 +9,7 @@ from npusim.build.task import Piece, Step, Stripe, Task
 from npusim.build.view import Address, Home, Placement, View
 from npusim.build.windows import is_padded
 from npusim.geometry import Shape4D
-from npusim.hardware.npu import KIB, TABLE_MEMORY, Npu
+from npusim.hardware.npu import TABLE_MEMORY, Npu
 from npusim.isa.u55_decoder import BIAS_BYTES
 from npusim.memory.overlap import overlap
 from npusim.operations import (
@@ -112,7 +112,7 @@ class Lowering:
     def _load_table(self, table: Home | None) -> Iterator[Dma]:
         """Tables take the slots in turn, so that loading one need not wait for the last one's user."""
         if table is None:
-            if self.npu.internal_bytes <= 16 * KIB:
+            if self.npu.lends_table_memory:
                 self._tables.clear()
         elif table.content not in self._tables:
             start = self._next_table if self._next_table + table.size <= TABLE_MEMORY else 0

@@ -44,13 +44,13 @@ class Quantisation:
     def limits(self) -> tuple[int, int]:
         return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
 
-    def real(self, stored: NDArray[np.integer]) -> NDArray[np.float64]:
+    def real(self, stored: NDArray[np.int64]) -> NDArray[np.float64]:
         return (stored - self.zero_point) * np.float64(self.scale)
 
     def nearest(self, real: ArrayLike) -> NDArray[np.float64]:
         """The stored values for real ones, with ties away from zero. They may not fit the type."""
         steps = np.asarray(real, np.float64) / self.scale
-        return np.trunc(steps + np.copysign(0.5, steps)) + self.zero_point
+        return np.asarray(np.trunc(steps + np.copysign(0.5, steps)) + self.zero_point)
 
     def saturated(self, real: ArrayLike) -> NDArray[np.int64]:
         return self.nearest(real).clip(*self.limits).astype(np.int64)
@@ -88,7 +88,7 @@ def scales(values: ArrayLike, what: str, channels: int) -> NDArray[Any]:
         allowed = f" or one for each of {channels} channels" if channels > 1 else ""
         raise UsageError(f"{what} must be one number{allowed}, not {array.size}")
     if not (np.isfinite(array) & (array > 0)).all():
-        raise UsageError(f"{what} must be positive and finite, not {values}")
+        raise UsageError(f"{what} must be positive and finite, not {values!r}")
     return array
 
 

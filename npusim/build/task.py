@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.build.axes import Mapping, map_axes
+from npusim.build.axes import map_axes
 from npusim.build.filters import Filter
 from npusim.build.tensor import Tensor
 from npusim.build.view import Home, View
@@ -69,17 +69,12 @@ class Task:
             views = [view.broadcast(self.ofm.shape) for view in views]
         return [view.transposed(self.ofm.axes) for view in (self.ofm.view, *views)]
 
-    def mapping(self) -> Mapping | None:
-        """How the axes are folded and shared out; None if a window ties them to the image's own."""
-        if self.window != Window():
-            return None
-        whole_depth = self.function.reduces_depth or self.traversal is not None
-        return map_axes(self.views(), whole_depth=whole_depth, repeated=self.repeated)
-
     def pieces(self, stripe: Stripe | None = None) -> Iterator[Piece]:
         if stripe:
             yield self._piece(stripe)
-        elif mapping := self.mapping():
+        elif self.window == Window():  # nothing ties the NPU's axes to the image's own
+            whole_depth = self.function.reduces_depth or self.traversal is not None
+            mapping = map_axes(self.views(), whole_depth=whole_depth, repeated=self.repeated)
             yield from (Piece(views, self.window) for views in mapping)
         else:
             *batch, height, _, _ = self.ofm.nhwc

@@ -104,20 +104,21 @@ class View:
         brick = BRICK * self.dtype.itemsize
         if self.bricks == 2 and self.keeps_bricks(1) and self.offset % brick == 0 == stride_y % brick:
             layout, stride_x = Layout.NHCWB16, brick
-        elif depth <= (BRICK if self.bricks == 2 else depth if stride_c == self.dtype.itemsize else 1):
+        elif depth <= BRICK if self.bricks == 2 else depth == 1 or stride_c == self.dtype.itemsize:
             layout, stride_c = Layout.NHWC, brick
         else:
             raise UsageError(
                 "the NPU cannot step through an operand as it is stored; make a plain copy of it"
             )
-        (region, base), offset, rows = place(self.home), self.offset % self.home.size, height
-        if self.home.staging and stride_y:
-            rows = min(height, (self.home.size - offset) // stride_y)
-        tiles = Tile((0, rows), (0, width), base + offset), Tile((rows, height), (0, width), base)
-        shape = Shape4D(1, height, width, depth)
-        return FeatureMap(
-            region, shape, self.dtype, layout, tiles[: 1 + (rows < height)], stride_y, stride_x, stride_c
+        (region, base), size = place(self.home), self.home.size
+        wrap = ceil_div(size - self.offset % size, stride_y) if self.home.staging and stride_y else height
+        tiles = tuple(
+            Tile((top, bottom), (0, width), base + (self.offset + top * stride_y) % size)
+            for top, bottom in ((0, min(wrap, height)), (wrap, height))
+            if top < bottom
         )
+        shape = Shape4D(1, height, width, depth)
+        return FeatureMap(region, shape, self.dtype, layout, tiles, stride_y, stride_x, stride_c)
 
 
 def _dense(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:

@@ -59,8 +59,8 @@ def slide_over(
         strict=True,
     )
     (y, height), (across, width) = (
-        _slide(axis, size, Slide(taps, step, spread if taps > 1 else 1, *pad, upscale), same)
-        for axis, size, taps, step, spread, pad in axes
+        _slide(axis, size, Slide(taps, step, spread if taps > 1 else 1, before, after, upscale), same)
+        for axis, size, taps, step, spread, (before, after) in axes
     )
     return Window(y, across), (height, width)
 

@@ -9,6 +9,6 @@ from npusim.weights.order import WeightOrder
 LARGEST_WEIGHT = 255  # in magnitude, once the zero point is taken off
 
 
-def encode_weights(order: WeightOrder, weights: NDArray[np.integer]) -> list[bytes]:
+def encode_weights(order: WeightOrder, weights: NDArray[np.int64]) -> list[bytes]:
     """The streams for OHWI weights, each a multiple of 16 bytes long. Vela's codec compresses them."""
     return [bytes(mlw_codec.encode(stream.tolist())) for stream in order.scatter(weights)]

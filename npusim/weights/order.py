@@ -8,17 +8,17 @@ the taps are walked differ. A loop always runs whole, and zeros fill the places 
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.geometry import Slide, ceil_div, round_up
-from npusim.hardware.npu import Family, Npu
+from npusim.geometry import ceil_div, round_up
+from npusim.hardware.npu import SUB_KERNEL, Family, Npu
 from npusim.operations import Kernel, Traversal
 
-SUB_KERNEL = 8  # the widest and tallest dilated kernel that the MAC array takes in one pass
-
 Index = NDArray[np.intp]
+Count = TypeVar("Count", int, Index)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +97,7 @@ class WeightOrder:
 
     def block_size(self, depth: int, stream: int = 0) -> int:
         """The weights, filler included, that a stream holds for an OFM block of `depth` channels."""
-        size = self._microblocks(depth, stream) * self._microblock_size
+        size = self.microblocks(depth, stream) * self._microblock_size
         return size * self.streams if self.merged else size
 
     def stream_sizes(self) -> list[int]:
@@ -114,7 +114,7 @@ class WeightOrder:
         runs = ordered.reshape(-1, self.run).take(_places(self), axis=0)
         return np.ascontiguousarray(runs.reshape(*self.shape[:3], -1)[..., : self.ifm_depth])
 
-    def scatter(self, weights: NDArray[np.integer]) -> list[NDArray[np.int16]]:
+    def scatter(self, weights: NDArray[np.int64]) -> list[NDArray[np.int16]]:
         """The streams that hold these OHWI weights."""
         sizes, places = self.stream_sizes(), _places(self)
         runs = np.pad(weights, [(0, 0)] * 3 + [(0, -self.ifm_depth % self.run)])
@@ -122,8 +122,9 @@ class WeightOrder:
         ordered.reshape(-1, self.run)[places] = runs.reshape(*places.shape, self.run)
         return np.split(ordered, np.cumsum(sizes[:-1], dtype=int))
 
-    def _microblocks(self, depth: int, stream: int) -> int:
-        return ceil_div(depth - (0 if self.lockstep else stream), self.lanes * self.streams)
+    def microblocks(self, depth: Count | int, stream: Count) -> Count:
+        """Those in which a stream has a channel, of an OFM block of this depth."""
+        return (depth - 1 - stream * (not self.lockstep)) // (self.lanes * self.streams) + 1
 
     @property
     def _microblock_size(self) -> int:
@@ -138,7 +139,7 @@ def _places(order: WeightOrder) -> Index:
     turn, stream = np.divmod(turn, order.streams)
     microblock, lane = np.divmod(turn * order.deal + dealt, order.lanes)
     depth = np.minimum(order.ofm_block, order.ofm_depth - block * order.ofm_block)
-    microblocks = order._microblocks(depth, stream)  # type: ignore[arg-type]
+    microblocks = order.microblocks(depth, stream)
 
     runs_per_slice, slices_per_block = order.ifm_slice // order.run, order.ifm_block // order.ifm_slice
     all_slices = ceil_div(order.ifm_depth, order.ifm_slice)
@@ -155,7 +156,7 @@ def _places(order: WeightOrder) -> Index:
         + ifm_slice % slices_per_block * slots
     )
     tap = tap * microblocks + (microblock * slots + slot)
-    tap += block * order._microblocks(order.ofm_block, stream) * all_slices * order.taps.total_slots  # type: ignore[arg-type]
+    tap += block * order.microblocks(order.ofm_block, stream) * all_slices * order.taps.total_slots
     if order.merged:
         group, tap = np.divmod(tap, order.taps.group)
         tap += (group * order.streams + stream) * order.taps.group
@@ -187,7 +188,13 @@ def weight_order(kernel: Kernel, npu: Npu) -> WeightOrder:
             ifm_slice, group = kernel.ifm_block_depth, 1
     y, x = kernel.window.y, kernel.window.x
     phases = (1, 1) if traversal is Traversal.DEPTH_FIRST else (y.stride, x.stride)
-    taps = Taps((y.taps, x.taps), (_sub_kernel(y), _sub_kernel(x)), group, gap, phases if u85 else None)
+    taps = Taps(
+        (y.taps, x.taps),
+        (SUB_KERNEL // y.dilation, SUB_KERNEL // x.dilation),
+        group,
+        gap,
+        phases if u85 else None,
+    )
     return WeightOrder(
         ofm_depth=kernel.shape.c,
         ifm_depth=1 if traversal is Traversal.DEPTHWISE else kernel.ifm.source.shape.c,
@@ -202,7 +209,3 @@ def weight_order(kernel: Kernel, npu: Npu) -> WeightOrder:
         lockstep=u85,
         merged=kernel.weights.fast,
     )
-
-
-def _sub_kernel(slide: Slide) -> int:
-    return SUB_KERNEL // slide.dilation

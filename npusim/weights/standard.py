@@ -42,9 +42,9 @@ def decode_standard(stream: NDArray[np.uint8], weights: NDArray[np.int16]) -> No
 
 @kernel
 def _bits(words: NDArray[np.uint32], at: int, count: int) -> int:
-    word = np.uint64(at >> 5)
-    pair = np.int64(words[word]) | np.int64(words[word + np.uint64(1)]) << 32
-    return pair >> (at & 31) & (1 << count) - 1  # type: ignore[return-value]
+    word = np.uint64(at >> 5)  # unsigned indices spare numba its test for negative ones
+    pair = int(np.int64(words[word]) | np.int64(words[word + np.uint64(1)]) << 32)
+    return pair >> (at & 31) & (1 << count) - 1
 
 
 @kernel
@@ -57,13 +57,13 @@ def decode_slices(
     runs: NDArray[np.int64],
 ) -> int:
     """The number of weights decoded, or a fault."""
-    at = filled = plain_bits = np.int64(0)
+    at = filled = plain_bits = 0
     while at + 3 <= end:
-        run_bits = _bits(words, at, np.int64(3))
+        run_bits = _bits(words, at, 3)
         if run_bits == _PADDING:
             at = (at + 10) & -8
             continue
-        header = _bits(words, at + 3, np.int64(20))
+        header = _bits(words, at + 3, 20)
         at += 23
         count, code_bits = (header & 0x7FFF) + 1, header >> 15 & 7
         truncated, new_palette = header >> 18 & 1, header >> 19
@@ -73,7 +73,7 @@ def decode_slices(
             return _SURPLUS
 
         if new_palette:
-            header = _bits(words, at, np.int64(13))
+            header = _bits(words, at, 13)
             at += 13
             offset, entries, width = header & 31, header >> 5 & 31, (header >> 10) + 2
             entries += entries > 0
@@ -104,7 +104,7 @@ def decode_slices(
             more_codes = lead < 8 and codes_begun < count
             first = 0
             if more_codes and not plain:
-                first = _bits(words, at, np.int64(_CHUNK))
+                first = _bits(words, at, _CHUNK)
                 at += _CHUNK
             if lead >= 0 and runs_begun < run_count:
                 length = _CHUNK if run_bits < 3 else 8
@@ -116,7 +116,7 @@ def decode_slices(
                     runs_begun += 1 - more
                     run = (run + 1) * more
             if more_codes:
-                second = _bits(words, at, np.int64(_CHUNK))  # a bit for each one that is set in `first`
+                second = _bits(words, at, _CHUNK)  # a bit for each one that is set in `first`
                 for i in range(8 if code_bits > 5 else _CHUNK):
                     bit = first >> i & 1
                     more = second & bit
