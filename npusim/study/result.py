@@ -1,6 +1,7 @@
 """The saved result of `run` and `time`: a versioned JSON document, and its reader."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -75,11 +76,11 @@ class ArrayRecord(Record):
 
     @classmethod
     def of(cls, tensor: Tensor, array: NDArray[Any]) -> Self:
-        samples = array if array.ndim > len(tensor.shape) else array.reshape(1, *tensor.shape)
+        is_one = array.size == math.prod(tensor.shape)
         digest = hashlib.sha256()
-        for sample in samples:  # one at a time, since a data set may not fit in memory
+        for sample in [array] if is_one else array:  # one at a time, since a data set may not fit in memory
             digest.update(np.asarray(sample, tensor.dtype).tobytes())
-        shape = array.shape if samples is array else tensor.shape
+        shape = tensor.shape if is_one else (len(array), *tensor.shape)
         return cls(name=tensor.name, dtype=str(tensor.dtype), shape=shape, sha256=digest.hexdigest())
 
 

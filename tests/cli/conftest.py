@@ -3,6 +3,8 @@ from typing import NamedTuple
 import pytest
 
 from npusim.cli.app import invoke
+from npusim.hardware.npu import find_npu
+from npusim.host.vela import compile_model
 
 
 class Finished(NamedTuple):
@@ -22,3 +24,13 @@ def cli(capsys, monkeypatch, tmp_path):
         return Finished(end.value.code, *capsys.readouterr())
 
     return cli
+
+
+@pytest.fixture(scope="session")
+def compiled(example, tmp_path_factory):
+    """The example network as Vela writes it for ethos-u55-128, beside its debug database."""
+    build = compile_model(example.read_bytes(), find_npu("ethos-u55-128"))
+    folder = tmp_path_factory.mktemp("compiled")
+    (folder / "example_debug.xml").write_bytes(build.database)
+    (folder / "example_vela.tflite").write_bytes(build.model)
+    return folder / "example_vela.tflite"

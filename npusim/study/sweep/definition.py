@@ -38,11 +38,7 @@ class Study:
 
     def combinations(self) -> list[dict[str, Value]]:
         """Of the varied keys and their values, both in their one spelling."""
-        axes = {}
-        for text, values in self.vary.items():
-            if (key := canonical_key(text)) in axes:
-                raise UsageError(f"{key} is varied twice")
-            axes[key] = canonical_values(key, values)
+        axes = _axes(self.vary)
         count = len(self.models) * math.prod(map(len, axes.values()))
         if count > MAX_POINTS:
             raise UsageError(f"the sweep has {count:,} points, and the limit is {MAX_POINTS:,}")
@@ -50,6 +46,15 @@ class Study:
 
     def limits(self) -> tuple[Goal, ...]:
         return tuple(map(Goal.parse, self.goals))
+
+
+def _axes(vary: Mapping[str, Any]) -> dict[str, tuple[Value, ...]]:
+    axes = {}
+    for text, values in vary.items():
+        if (key := canonical_key(text)) in axes:
+            raise UsageError(f"{key} is varied twice")
+        axes[key] = canonical_values(key, values)
+    return axes
 
 
 class _StudyFile(BaseModel):
@@ -70,22 +75,24 @@ class _StudyFile(BaseModel):
 def read_study(path: StrPath) -> Study:
     """Open a TOML study. The files that it names are found from its own folder."""
     path = Path(path)
+    text = read_file(path).decode("utf-8-sig", errors="replace")
     try:
-        file = _StudyFile.model_validate(tomllib.loads(read_file(path).decode("utf-8-sig", errors="replace")))
+        return _study(_StudyFile.model_validate(tomllib.loads(text)), path.parent)
     except ValidationError as error:
         raise FormatError(f"{path}: {_first_problem(error)}") from None
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{path}: {error}") from None
 
-    def located(system: Value) -> str:
-        return str(system if str(system).strip().lower() in presets() else path.parent / str(system))
 
-    vary = {
-        key: [*map(located, canonical_values("system", values))] if canonical_key(key) == "system" else values
-        for key, values in flattened(file.vary).items()
-    }
+def _study(file: _StudyFile, folder: Path) -> Study:
+    def located(system: Value) -> str:
+        return str(system if str(system).strip().lower() in presets() else folder / str(system))
+
+    vary = _axes(flattened(file.vary))
+    if "system" in vary:
+        vary["system"] = tuple(map(located, vary["system"]))
     return Study(
-        models=[path.parent / model for model in file.models],
+        models=[folder / model for model in file.models],
         vary=vary,
         system=file.system and located(file.system),
         overrides=flattened(file.set),

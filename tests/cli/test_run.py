@@ -1,0 +1,110 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import npusim
+from examples.tflite_builder import Model, Quantisation
+
+SHAPE = (1, 96, 96, 3)
+
+
+@pytest.fixture(scope="module")
+def infer(example_for):
+    simulator = npusim.Simulator(example_for())
+    return lambda x: simulator.run([x])[0]
+
+
+def images(*shape):
+    return np.random.default_rng(1).integers(-128, 128, shape, np.int8)
+
+
+def test_random_inputs_are_seeded_and_it_says_so(cli, compiled, example_for, infer):
+    status, out, _ = cli("run", compiled, "--seed", 7, "-o", "out.npz", "--json", "out.json")
+    assert status == 0 and "random, from seed 7" in out
+    assert max(map(len, out.splitlines())) <= 100
+    expected = infer(*npusim.random_inputs(example_for(), 7))
+    np.testing.assert_array_equal(np.load("out.npz")["output_0"], expected, strict=True)
+    assert " ".join(map(str, expected[0])) in out
+    assert json.loads(Path("out.json").read_text())["run"]["seed"] == 7
+
+
+def test_every_spelling_of_an_input_gives_one_result(cli, compiled, infer):
+    x = images(*SHAPE)
+    np.save("plain.npy", x)
+    np.save("Fortran é.npy", np.asfortranarray(x))
+    np.save("unbatched.npy", x[0])
+    x.tofile("RAW.BIN")
+    runs = []
+    for name in ("plain.npy", "Fortran é.npy", "unbatched.npy", "RAW.BIN"):
+        assert cli("run", compiled, "-i", name, "-o", "out", "--json", "out.json").status == 0
+        np.testing.assert_array_equal(np.load("out")["output_0"], infer(x), strict=True)
+        runs.append(json.loads(Path("out.json").read_text())["run"])
+    assert runs == [runs[0]] * 4 and runs[0]["seed"] is None
+
+
+@pytest.mark.parametrize("shape", [(3, *SHAPE), (3, *SHAPE[1:]), (1, *SHAPE)])
+def test_a_data_set(cli, compiled, infer, shape):
+    np.save("set.npy", samples := images(*shape))
+    status, out, _ = cli("run", compiled, "-i", "set.npy", "-o", "out.npz")
+    assert status == 0 and f"a data set of {shape[0]} sample" in out
+    np.testing.assert_array_equal(np.load("out.npz")["output_0"], [*map(infer, samples)], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("x.npy", lambda p: np.save(p, np.zeros(SHAPE, np.float32)), "must be int8, not float32"),
+        ("x.npy", lambda p: np.save(p, images(1, 3, 96, 96)), "must have shape"),
+        ("x.npy", lambda p: np.save(p, np.array([{}]), allow_pickle=True), "not a whole .npy"),
+        (
+            "x.npy",
+            lambda p: (np.save(p, images(*SHAPE)), p.write_bytes(p.read_bytes()[:-1])),
+            "not a whole .npy",
+        ),
+        ("x.npy", lambda p: p.write_text("text"), "not a whole .npy"),
+        ("x.npy", lambda p: None, "cannot read x.npy"),
+        ("x.bin", np.zeros(SHAPE, np.float32).tofile, "has 110,592 bytes, but input 'image'"),
+        ("x.png", Path.touch, "a .npy file or a raw .bin"),
+    ],
+)
+def test_a_bad_input_gives_one_message_and_no_file(cli, compiled, name, write, message):
+    write(Path(name))
+    status, out, err = cli("run", compiled, "-i", name, "-o", "out.npz", "--json", "out.json")
+    assert (status, out) == (2, "") and message in err and err.count("\n") == 1
+    assert {path.name for path in Path().iterdir()} <= {name}
+
+
+def test_the_wrong_number_of_inputs(cli, compiled):
+    status, _, err = cli("run", compiled, "-i", "a.npy", "-i", "b.npy")
+    assert status == 2 and "-i gave 2 files" in err
+
+
+def test_no_output_replaces_an_input(cli, compiled):
+    np.save("x.npy", images(*SHAPE))
+    Path("link").symlink_to("x.npy")
+    before = Path("x.npy").read_bytes()
+    for arguments in (("-o", "link"), ("--json", compiled)):
+        status, _, err = cli("run", compiled, "-i", "x.npy", *arguments)
+        assert status == 2 and "is an input" in err
+    assert Path("x.npy").read_bytes() == before
+
+
+def test_a_failed_write_leaves_none_of_the_files(cli, compiled, monkeypatch):
+    def full(*args):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", full)
+    status, _, err = cli("run", compiled, "-o", "out.npz", "--json", "out.json")
+    assert status == 2 and "cannot write out.json: No space left" in err
+    assert not list(Path().iterdir())
+
+
+def test_cpu_operators_are_marked_untimed(cli):
+    model = Model()
+    x = model.conv(model.input((1, 4, 4, 4)), 4)
+    model.save("mixed.tflite", model.operator("DEQUANTIZE", [x], x.sample, to=Quantisation("float32")))
+    status, out, _ = cli("run", "mixed.tflite", "--npu", "ethos-u55-128", "--json", "out.json")
+    assert status == 0 and "untimed   1 CPU operator (DEQUANTIZE)" in out
+    assert json.loads(Path("out.json").read_text())["untimed"][0]["operator"] == "DEQUANTIZE"

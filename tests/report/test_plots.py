@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import npusim
+from npusim.hardware.system import PORTS
+from npusim.report import plots
+from npusim.report.series import bandwidth, bin_edges, busy
+from npusim.timing.result import Unit
+
+
+@pytest.mark.parametrize("port", PORTS)
+def test_binning_loses_no_byte(timing, port):
+    edges = bin_edges(timing, 77)
+    for writes, beats in ((False, timing.ports[port].reads), (True, timing.ports[port].writes)):
+        rates = bandwidth(timing, port, edges, writes=writes)
+        moved = {channel: rate @ np.diff(edges) / timing.npu.beat_bytes for channel, rate in rates.items()}
+        assert moved == pytest.approx(beats, abs=1)
+
+
+@pytest.mark.parametrize("unit", Unit)
+def test_a_unit_is_never_more_than_busy(timing, unit):
+    assert 0 < busy(timing, unit, bin_edges(timing, 500)).max() < 1 + 1e-6
+
+
+def test_the_bars_of_each_layer_add_up_to_its_cycles(timing):
+    heights = np.zeros(len(timing.layers))
+    for patch in plots.layer_cycles(timing).axes[0].patches:
+        for (left, bottom), _, (right, top), *_ in patch.get_path().vertices.reshape(-1, 5, 2):
+            heights[round((left + right) / 2)] += top - bottom
+    assert heights.tolist() == [layer.cycles for layer in timing.layers]
+
+
+def test_the_roofline_has_each_layer_with_macs(timing):
+    dots = plots.roofline(timing).axes[0].collections[0].get_offsets()
+    assert sorted(dots[:, 1]) == sorted(layer.macs / layer.cycles for layer in timing.layers if layer.macs)
+
+
+@pytest.mark.parametrize(("suffix", "start"), [("png", b"\x89PNG"), ("svg", b"<?xml")])
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_a_plot_is_a_figure_that_saves(hostile, tmp_path, suffix, start):
+    plot = plots.costliest_layers(hostile)
+    plot.savefig(path := tmp_path / f"plot.{suffix}")
+    assert isinstance(plot, Figure) and path.read_bytes().startswith(start)
+
+
+def test_a_sweep_is_curves_or_a_heat_map(example_for):
+    vary = {"ext.bandwidth": [2, 0.5, 1], "memory_mode": ["Shared_Sram", "Sram_Only"]}
+    result = npusim.sweep(example_for(), vary, jobs=1)
+    latencies = np.reshape([point.figures.latency_ms for point in result.points], (3, 2))
+    shared, only = plots.response(result).axes[0].lines
+    assert shared.get_xydata().tolist() == [
+        [0.5, latencies[1, 0]],
+        [1, latencies[2, 0]],
+        [2, latencies[0, 0]],
+    ]
+    assert np.ptp(only.get_ydata()) == 0
+    heat_map = plots.response(result, "memory_mode", "ext.bandwidth").axes[0].images[0]
+    np.testing.assert_array_equal(heat_map.get_array(), latencies)
+    with pytest.raises(npusim.UsageError, match="did not vary npu"):
+        plots.response(result, "npu")

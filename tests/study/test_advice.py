@@ -1,0 +1,32 @@
+import pytest
+
+import npusim
+from npusim.hardware.system import resolve_system
+from npusim.study.advice import advise
+from npusim.timing import simulate
+
+
+def test_advice_is_ranked_and_its_options_reproduce_it(example_for):
+    system = resolve_system("ethos-u55-128", overrides={"ext.bandwidth": 0.1})
+    timing = simulate(example_for(), system)
+    advice = advise(timing)
+    assert [trial.saving for trial in advice.trials] == sorted(
+        (t.saving for t in advice.trials), reverse=True
+    )
+    for trial in advice.worthwhile:
+        changes = dict(option.removeprefix("--set ").split("=") for option in trial.options)
+        assert simulate(example_for(), system.replace(changes)).cycles == trial.cycles
+        assert trial.saving == pytest.approx(1 - trial.cycles / timing.cycles)
+    helps = {trial.change: trial for trial in advice.worthwhile}
+    assert helps["twice the external memory bandwidth"].saving > 0.3
+    assert helps["the weights in SRAM too"].extra_sram > 100_000
+    assert "half the SRAM latency" in [trial.change for trial in advice.pointless]
+
+
+def test_a_source_model_is_compiled_in_other_ways_too(example, example_for):
+    flags = ("--optimise", "Size")
+    advice = advise(npusim.Simulator(example_for(vela_flags=flags)).time(), example, flags)
+    builds = {trial.options[0]: trial.cycles for trial in advice.trials if trial.recompiled}
+    assert len(builds) == 3
+    assert builds["--npu ethos-u55-256"] == simulate(example_for("ethos-u55-256", vela_flags=flags)).cycles
+    assert builds["--vela='--optimise Performance'"] == simulate(example_for()).cycles

@@ -1,0 +1,43 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import npusim
+from npusim.study.result import Result, Run, read_result
+
+FIRST_RELEASE = Path(__file__).with_name("result_v1.json")
+
+
+def test_a_result_survives_saving(example_for, tmp_path):
+    result = Result.of(npusim.Simulator(example_for()).time())
+    (tmp_path / "result.json").write_text("\ufeff" + result.to_json(), "utf-8")
+    assert read_result(tmp_path / "result.json") == result
+    assert max(layer.sram_bytes for layer in result.layers) == result.memory["sram"].peak
+    assert sum(layer.ports.ext.read_beats for layer in result.layers) == result.ports.ext.read_beats
+
+
+def test_digests_follow_values_alone(example_for):
+    def digest(x):
+        return Run.of(example_for(), [x], []).inputs[0].sha256
+
+    (x,) = npusim.random_inputs(example_for())
+    assert digest(x) == digest(np.asfortranarray(x[0])) != digest(x[:, ::-1])
+    assert digest(np.stack([x, x])) == digest(np.concatenate([x, x])) != digest(x)
+
+
+def test_the_first_releases_results_still_open(tmp_path):
+    assert read_result(FIRST_RELEASE).layers[0].name == "conv"
+    (tmp_path / "later.json").write_text(json.dumps(json.loads(FIRST_RELEASE.read_text()) | {"energy": 1}))
+    assert read_result(tmp_path / "later.json") == read_result(FIRST_RELEASE)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('{"schema_version": 2}', "needs a later npusim"), ("{}", "not a result"), ("[1", "Invalid JSON")],
+)
+def test_other_files_are_refused(tmp_path, text, message):
+    (tmp_path / "other.json").write_text(text)
+    with pytest.raises(npusim.FormatError, match=message):
+        read_result(tmp_path / "other.json")

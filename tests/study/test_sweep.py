@@ -1,0 +1,131 @@
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from itertools import product
+
+import pytest
+
+import npusim
+from npusim.host import vela
+from npusim.study.sweep import worker
+
+NPU = "ethos-u55-128"
+LATENCIES = {"ext.read_latency": range(50, 1001, 50)}
+
+
+@pytest.fixture(autouse=True)
+def journals(tmp_path, monkeypatch):
+    monkeypatch.setattr("npusim.study.sweep.journal.cache_dir", lambda: tmp_path)
+    worker._opened.cache_clear()
+    return tmp_path / "sweeps"
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """The flags of each call for a build, whether or not Vela's cache had it."""
+    calls, compile_model = [], vela.compile_model
+    monkeypatch.setattr(vela, "compile_model", lambda *args: calls.append(args[3]) or compile_model(*args))
+    return calls
+
+
+def cycles(sweep):
+    return [point.figures.cycles for point in sweep.points]
+
+
+def test_each_distinct_build_is_compiled_once(example, example_for, compilations):
+    vary = {"optimise": "performance,size", "ext.read_latency": "64:640:64"}
+    result = npusim.sweep(example, vary, npu=NPU, jobs=1)
+    assert len(compilations) == 2
+    assert [(p.build, p.how) for p in result.points] == [
+        (build, how) for build in (1, 2) for how in ["compiled", *["re-timed"] * 9]
+    ]
+    small = result.points[10]
+    assert small.values == {"optimise": "Size", "ext.read_latency": 64} and "Size" in small.figures.vela_flags
+    expected = npusim.Simulator(example_for(vela_flags=("--optimise", "Size"))).time()
+    assert small.figures.cycles == small.timing().cycles == expected.cycles
+
+
+def test_recompiling_tells_vela_of_each_system(example, compilations):
+    result = npusim.sweep(example, {"ext.bandwidth": [0.125, 8]}, npu=NPU, recompile=True, jobs=1)
+    assert [point.how for point in result.points] == ["compiled"] * 2 and len(compilations) == 2
+    slow, fast = (point.case.build.configs[0].decode() for point in result.points)
+    assert "OffChipFlash_clock_scale=0.015625" in slow and "OffChipFlash_clock_scale=1" in fast
+    assert "system0.ini" in result.points[0].figures.vela_flags
+
+
+def test_worker_processes_agree_with_one_thread(example_for):
+    alone = npusim.sweep(example_for(), LATENCIES, jobs=1)
+    assert cycles(npusim.sweep(example_for(), LATENCIES, jobs=2, resume=False)) == cycles(alone)
+    assert cycles(alone)[0] < cycles(alone)[-1]
+
+
+def test_it_resumes_after_an_interruption(example_for, journals):
+    def interrupt(more, total):
+        if more:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        npusim.sweep(example_for(), LATENCIES, jobs=1, progress=interrupt)
+    (journal,) = journals.iterdir()
+    journal.write_bytes(journal.read_bytes().replace(b'"cycles":', b'"cycles":1', 1)[:-20])  # two are damaged
+    told = []
+    resumed = npusim.sweep(example_for(), LATENCIES, jobs=1, progress=lambda more, total: told.append(more))
+    assert resumed.resumed == told[0] == 6 and sum(told) == 20
+    fresh = npusim.sweep(example_for(), LATENCIES, jobs=1, resume=False)
+    assert fresh.resumed == 0 and cycles(resumed) == cycles(fresh)
+
+
+def test_the_callers_executor_is_used_and_left_open(example_for):
+    with ThreadPoolExecutor(2, initializer=(started := []).append, initargs=[1]) as pool:
+        npusim.sweep(example_for(), {"clock_mhz": 100}, executor=pool)
+        assert started and pool.submit(int).result() == 0
+
+
+def test_a_dead_worker_is_reported(example_for):
+    class Dying:
+        def submit(self, *args, **kwargs):
+            (future := Future()).set_exception(BrokenExecutor())
+            return future
+
+    with pytest.raises(npusim.HostError, match="a worker died"):
+        npusim.sweep(example_for(), {"clock_mhz": 100}, executor=Dying())
+
+
+def test_a_build_that_fails_takes_only_its_own_points(example, example_for):
+    result = npusim.sweep([example, example_for()], LATENCIES, npu=NPU, vela_flags=["--no-such-flag"], jobs=1)
+    assert result.models == ("example (1)", "example (2)") and not result.met
+    assert result.failed == result.points[:20] and "Vela could not compile" in result.failed[-1].problem
+    assert result.met_for("example (2)")
+
+
+def test_a_point_that_does_not_fit_is_never_chosen(example_for):
+    result = npusim.sweep(example_for(), {"sram.size": "1K,1M"}, goals=["latency<1s"], jobs=1)
+    small, large = result.points
+    assert "needs" in small.problem and small.figures.cycles == large.figures.cycles
+    assert result.cheapest == result.front == (large,)
+
+
+def test_the_front_and_the_cheapest_against_brute_force(example):
+    vary = {"npu": [NPU, "ethos-u55-256"], "optimise": ["Performance", "Size"], "ext.bandwidth": [0.25, 1, 4]}
+    everything = npusim.sweep(example, vary, jobs=1)
+    limit = sorted(cycles(everything))[7]
+    result = npusim.sweep(example, vary, goals=[f"cycles<={limit}"], jobs=1)
+
+    def unbeaten(points, cost):
+        costs = {cost(point) for point in points}
+        return costs - {a for a, b in product(costs, costs) if a != b and all(map(float.__ge__, a, b))}
+
+    def trade(point):
+        return float(point.npu.macs), float(point.figures.sram_bytes), point.figures.latency_ms
+
+    def hardware(point):
+        return *trade(point)[:2], float(point.values["ext.bandwidth"])
+
+    meeting = [point for point in result.points if point.figures.cycles <= limit]
+    assert [*map(trade, result.front)] == sorted(unbeaten(result.points, trade))
+    assert [*map(hardware, result.cheapest)] == sorted(unbeaten(meeting, hardware))
+    assert result.choice() is result.cheapest[0] and result.met
+
+
+def test_a_goal_alone_searches_for_the_least_sram(example):
+    npu = "ethos-u65-256"  # whose SRAM is a cache, which neither of Vela's strategies spares
+    result = npusim.sweep(example, goals=["latency<1s"], npu=npu, jobs=1)
+    assert result.choice().figures.sram_bytes <= 1024 < min(p.figures.sram_bytes for p in result.points[:2])
