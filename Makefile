@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint corpus matrix benchmarks clean
+.PHONY: reports demo test lint corpus matrix benchmarks clean
 
 demo: .venv/.npusim
 	mkdir -p out
@@ -23,10 +23,13 @@ corpus: .venv/.test
 	$(BIN)/pytest -q -n auto -m corpus
 
 matrix: .venv/.test
-	$(BIN)/pytest -q -n auto -m "" --full
+	$(BIN)/pytest -q -n auto -m "" --whole-matrix
 
 benchmarks: .venv/.npusim
 	$(BIN)/python -m benchmarks
+
+reports: .venv/.test
+	$(BIN)/python reports/regenerate.py
 
 clean:
 	rm -rf .venv out build *.egg-info .*_cache .hypothesis

@@ -1,0 +1,120 @@
+"""Every corpus model on three NPUs in both optimise modes, through the API and the CLI, beside the peers."""
+
+import argparse
+import csv
+import tempfile
+from pathlib import Path
+from statistics import geometric_mean
+
+from rich.console import Console
+from rich.progress import track
+
+import npusim
+from benchmarks.measure import ROOT, SCRIPTS, SOURCES, in_child, print_table, process_seconds, seconds
+from benchmarks.peers import PEERS, peer_seconds
+from npusim.operations import Kernel
+
+NPUS = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
+MODES = ("Performance", "Size")
+LARGE = 1_000_000  # MACs; below this, calling Python costs as much as the arithmetic
+RESULTS = ROOT / "out" / "speed.csv"
+
+# A title, and the two times whose ratio it is.
+INFERENCE = {
+    "faster than TFLite Micro": ("TFLite Micro", "run"),
+    "portable form, faster than TFLite Micro": ("TFLite Micro", "portable run"),
+    "faster than LiteRT reference": ("LiteRT reference", "run"),
+    "XNNPACK's time, over ours": ("XNNPACK", "run"),
+}
+TIMING = {
+    "first time(), faster than Vela": ("Vela", "first time"),
+    "`npusim time`, faster than Vela": ("Vela", "CLI time"),
+    "`npusim run`, faster than Vela": ("Vela", "CLI run"),
+}
+
+
+def api_seconds(builds, with_timing):
+    """For each (file, NPU): a loaded model's first `time`, and a warm `run`."""
+    rows = []
+    for path, npu in builds:
+        sim = npusim.Simulator(program := npusim.load(path, npu))
+        if with_timing and not rows:
+            npusim.Simulator(npusim.load(path, npu)).time()  # imports belong to the CLI's figure
+        row = {"first time": seconds(sim.time)} if with_timing else {}
+        inputs = npusim.random_inputs(program)
+        row["first run"] = seconds(lambda: sim.run(inputs))  # noqa: B023
+        row["run"] = seconds(lambda: sim.run(inputs), times=3, at_least=0.1)  # noqa: B023
+        kernels = (op for stream in program.streams for op in stream.operations if isinstance(op, Kernel))
+        rows.append(row | {"MACs": sum(kernel.macs for kernel in kernels)})
+    return rows
+
+
+def measure(source, folder):
+    rows, builds, peers = [], [], peer_seconds(source)
+    for npu in NPUS:
+        for mode in MODES:
+            output = Path(folder, npu, mode)
+            flags = "--accelerator-config", npu, "--optimise", mode, "--output-dir", output
+            row = {"model": source.stem, "npu": npu, "mode": mode} | peers
+            row["Vela"] = process_seconds(SCRIPTS / "vela", source, *flags)
+            builds.append((build := output / f"{source.stem}_vela.tflite", npu))
+            for command in "time", "run":
+                row[f"CLI {command}"] = process_seconds(SCRIPTS / "npusim", command, build, "--npu", npu)
+            rows.append(row)
+    native, portable = (
+        in_child(api_seconds, builds, True),
+        in_child(api_seconds, builds, False, NPUSIM_PORTABLE="1"),
+    )
+    return [row | a | {"portable run": b["run"]} for row, a, b in zip(rows, native, portable, strict=True)]
+
+
+def ratios(rows, over, under):
+    return [(row[over] / row[under], row) for row in rows if over in row]
+
+
+def summary(title, rows, measures):
+    builds = [(npu, mode) for npu in NPUS for mode in MODES]
+    lines = []
+    for name, pair in measures.items():
+        if found := ratios(rows, *pair):
+            means = (
+                geometric_mean(r for r, row in found if (row["npu"], row["mode"]) == build)
+                for build in builds
+            )
+            worst, row = min(found, key=lambda item: item[0])
+            lines.append([name, *(f"{mean:.3g}" for mean in means), f"{worst:.3g} ({row['model']})"])
+    names = (npu.removeprefix("ethos-").upper() + ", Size" * (mode == "Size") for npu, mode in builds)
+    print_table(title, ["Geometric mean", *names, "Worst"], lines)
+
+
+def main(pattern="*"):
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for source in track(
+            sorted(SOURCES.glob(f"{pattern}.tflite")), "Timing", console=Console(stderr=True)
+        ):
+            rows += measure(source, folder)
+    RESULTS.parent.mkdir(exist_ok=True)
+    with RESULTS.open("w", newline="") as file:
+        writer = csv.DictWriter(file, dict.fromkeys([*rows[0], *PEERS]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+    large = [row for row in rows if row["MACs"] > LARGE]
+    summary("Warm Simulator.run, one thread, models above a million MACs", large, INFERENCE)
+    summary("Beside a Vela run, all models", rows, TIMING)
+    columns = "run", *PEERS, "first time", "Vela"
+    lines = [
+        [row["model"], *(f"{1e3 * row[name]:.3g}" if name in row else "" for name in columns)]
+        for row in rows
+        if (row["npu"], row["mode"]) == (NPUS[0], MODES[0])
+    ]
+    print_table(
+        f"Milliseconds on {NPUS[0]}; every build is in out/{RESULTS.name}", ["Model", *columns], lines
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="*", help="a glob of model names")
+    main(parser.parse_args().pattern)

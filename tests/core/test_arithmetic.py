@@ -1,0 +1,159 @@
+"""Does each kernel give what unbounded integer arithmetic gives, at the edges too?"""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import npusim
+from examples.tflite_builder import Model, Quantisation
+from npusim.core.machine import Machine
+from npusim.errors import StreamError
+from npusim.geometry import Slide, Window
+from npusim.host.reference import Reference
+from npusim.operations import Dma, Function, Indices, Operand, OutputStage, Ranges, Rounding, Scaler, Start
+from tests.core.handmade import REGION, computed, feature_map, kernel, program_of
+
+OFM = 1 << 17
+HALF = Fraction(1, 2)
+
+
+def away_from_zero(x):
+    return math.floor(x + HALF) if x >= 0 else math.ceil(x - HALF)
+
+
+def rounded(value, scaler):
+    """Each mode as its definition has it, in fractions."""
+    exact = Fraction(value * scaler.multiplier, 2**scaler.shift)
+    second = scaler.shift - (31 - scaler.dbl_rnd)
+    if scaler.rounding in (Rounding.DOUBLE, Rounding.DOUBLE_ASYMMETRIC) and second > 0:
+        exact = Fraction(math.floor(exact * 2**second + HALF), 2**second)
+        if scaler.rounding is Rounding.DOUBLE:
+            return away_from_zero(exact)
+    rule = {Rounding.SYMMETRIC: away_from_zero, Rounding.TOWARD_ZERO: math.trunc, Rounding.FLOOR: math.floor}
+    return rule.get(scaler.rounding, lambda x: math.floor(x + HALF))(exact)
+
+
+multipliers = st.integers(0, 2**32 - 1) | st.sampled_from([1, 2**30, 2**31 - 1, 2**31 + 1, 2**32 - 1])
+
+
+@pytest.mark.parametrize("rounding", Rounding)
+@pytest.mark.parametrize(("bits", "out"), [(8, "int8"), (32, "int16"), (40, "int32")])
+@given(
+    multiplier=multipliers, shift=st.integers(10, 63) | st.integers(29, 36), dbl_rnd=st.sampled_from([0, 20])
+)
+def test_scaling_rounds_as_defined(rounding, bits, out, multiplier, shift, dbl_rnd):
+    limit, scaler = 2 ** (bits - 1), Scaler(multiplier, shift, rounding, dbl_rnd)
+    values = np.array(
+        [-limit, limit - 1, *range(-8, 9), *np.random.default_rng(shift).integers(-limit, limit, 13)]
+    )
+    source = feature_map(0, (1, 1, 32), {8: "int8", 32: "int32", 40: "int64"}[bits])
+    low, high = np.iinfo(out).min, np.iinfo(out).max
+    output = OutputStage(feature_map(OFM, (1, 1, 32), out), scaler, zero_point=3, clamp=(low, high))
+    if bits == 40:  # only accumulators are so wide, and their product passes 64 bits
+        operation = kernel(Function.NOTHING, None, output, ifm2=Operand(source), start=Start.IFM2)
+    else:
+        operation = kernel(Function.SUM_POOL, Operand(source), output)
+    expected = [min(max(rounded(int(value), scaler) + 3, low), high) for value in values]
+    assert computed(operation, {source: values}).ravel().tolist() == expected
+
+
+ELEMENTWISE = {
+    Function.ADD: lambda a, b: a + b,
+    Function.SUB: lambda a, b: a - b,
+    Function.MUL: lambda a, b: a * b,
+    Function.DIV: lambda a, b: math.trunc(Fraction(a, b)),
+    Function.MIN: min,
+    Function.MAX: max,
+    Function.ABS: lambda a, b: abs(a),
+    Function.CLZ: lambda a, b: 32 - (a % 2**32).bit_length(),
+    Function.SHL: lambda a, b: a << b,
+    Function.SHR: lambda a, b: math.floor(Fraction(a, 2**b) + HALF),
+    Function.LSR: lambda a, b: a % 2**32 >> b,
+    Function.AND: lambda a, b: a & b,
+    Function.AND_NOT: lambda a, b: a & ~b,
+    Function.OR: lambda a, b: a | b,
+    Function.XOR: lambda a, b: a ^ b,
+    Function.NOT: lambda a, b: ~a,
+    Function.EQUAL: lambda a, b: -(a == b),
+    Function.NOT_EQUAL: lambda a, b: -(a != b),
+    Function.GREATER: lambda a, b: -(a > b),
+    Function.GREATER_EQUAL: lambda a, b: -(a >= b),
+}
+EDGES = [-(2**31), -(2**31) + 1, -65536, -7, -1, 0, 1, 2, 7, 12345, 2**31 - 1]
+
+
+@pytest.mark.parametrize("function", ELEMENTWISE)
+def test_elementwise_on_the_edges_of_int32(function):
+    shifts = function in (Function.SHL, Function.SHR, Function.LSR)
+    seconds = range(32) if shifts else [b for b in EDGES if b or function is not Function.DIV]
+    a, b = feature_map(0, (1, len(EDGES), 1), "int32"), feature_map(4096, (1, 1, len(seconds)), "int32")
+    output = OutputStage(feature_map(OFM, (1, len(EDGES), len(seconds)), "int32"))
+    result = computed(kernel(function, Operand(a), output, ifm2=Operand(b)), {a: np.c_[EDGES], b: seconds})
+    wrapped = [[(ELEMENTWISE[function](x, y) + 2**31) % 2**32 - 2**31 for y in seconds] for x in EDGES]
+    assert result[0].tolist() == wrapped
+
+
+def test_a_division_by_zero_is_an_error():
+    a, b = feature_map(0, (1, 1, 3), "int32"), feature_map(64, (1, 1, 3), "int32")
+    division = kernel(
+        Function.DIV, Operand(a), OutputStage(feature_map(OFM, (1, 1, 3), "int32")), ifm2=Operand(b)
+    )
+    with pytest.raises(StreamError, match="offset 0x40: a divisor is zero"):
+        computed(division, {b: [5, 0, 2]})
+
+
+@pytest.mark.parametrize("index", [-1, 10, 2**31 - 1])
+def test_an_index_out_of_range_is_an_error(index):
+    indices = feature_map(4096, (1, 1, 2), "int32")
+    rows = ((2, 8),)
+    gather = Dma(
+        8,
+        Ranges(REGION, 0, 8, rows),
+        Ranges(REGION, OFM, 8, rows),
+        Indices(Ranges(REGION, 4096, 4, ((2, 4),)), 9, False),
+    )
+    program = program_of([gather], {indices: [9, index]})
+    with pytest.raises(StreamError, match="an index is outside 0 to 9"):
+        Machine(program).execute(program.streams[0], gather)
+
+
+@pytest.mark.parametrize(
+    ("function", "reduce"),
+    [
+        (Function.MAX_POOL, max),
+        (Function.MIN_POOL, min),
+        (Function.SUM_POOL, sum),
+        (Function.AVERAGE_POOL, lambda taps: away_from_zero(Fraction(sum(taps), len(taps)))),
+    ],
+)
+def test_pools_leave_padding_out(function, reduce):
+    values = np.random.default_rng(0).integers(-128, 128, (6, 6, 5))
+    source, slide = feature_map(0, (6, 6, 5), "int8"), Slide(taps=3, stride=2, pad_before=2, pad_after=1)
+    output = OutputStage(feature_map(OFM, (4, 4, 5), "int16"))
+    result = computed(
+        kernel(function, Operand(source, 7), output, window=Window(slide, slide)), {source: values}
+    )
+    for y, x, c in np.ndindex(result.shape):
+        taps = values[max(2 * y - 2, 0) : 2 * y + 1, max(2 * x - 2, 0) : 2 * x + 1, c] - 7
+        assert result[y, x, c] == reduce(taps.ravel().tolist())
+
+
+def test_an_int16_convolution_sums_past_32_bits(tmp_path):
+    class SameSign(Model):
+        def weights(self, shape):
+            return self.random.uniform(0.9, 1, shape)
+
+    model = SameSign()
+    levels = np.linspace(-1, 1, 9).reshape(1, 3, 3, 1) * model.random.uniform(0.5, 1, 2048)
+    x = model.input(levels.shape, "int16", to=Quantisation("int16", 2**-15), sample=levels)
+    source = model.save(tmp_path / "wide.tflite", model.conv(x, 8))
+    inputs = [(levels * 30_000).astype(np.int16)]
+    with Reference(source) as reference:
+        (expected,) = reference.run(inputs)
+    (actual,) = npusim.Simulator(npusim.load(source, "ethos-u55-128")).run(inputs)
+    assert len(np.unique(expected)) > 20
+    np.testing.assert_array_equal(actual, expected)

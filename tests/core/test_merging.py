@@ -1,0 +1,82 @@
+"""Does `run`, with its merged blocks and shortcuts, leave the same bytes as the hardware's blocks would?"""
+
+from itertools import permutations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from npusim.core.machine import Machine
+from npusim.core.plan import plan
+from npusim.geometry import Slide, Window
+from npusim.operations import Function, Operand, OutputStage, Scalar, Scaler
+from tests.core.handmade import computed, feature_map, kernel, program_of
+
+OFM = 1 << 17
+
+shapes = st.tuples(st.integers(1, 9), st.integers(1, 12), st.integers(1, 35))
+layouts = st.fixed_dictionaries({"bricks": st.booleans(), "split": st.integers(0, 3)})
+
+
+def assert_merging_changes_nothing(operations):
+    program = program_of(operations, {})
+    by_block, merged, stream = Machine(program), Machine(program), program.streams[0]
+    for operation in operations:
+        for box in operation.blocks():
+            by_block.execute(stream, operation, box)
+    for batch in plan(merged.space, program.nodes):
+        merged.prepare(batch)()
+    size = merged.space.size
+    assert (merged.memory[:size] != merged.space.initial()[:size]).any()
+    np.testing.assert_array_equal(merged.memory[:size], by_block.memory[:size])
+
+
+@given(
+    shape=shapes,
+    axes=st.sampled_from(list(permutations(range(3)))),
+    reverse=st.none() | st.integers(0, 2),
+    dtype=st.sampled_from(["uint8", "int16", "int32"]),
+    layouts=st.tuples(layouts, layouts),
+    zero_point=st.integers(0, 1),  # 0 makes it a mere copy
+)
+def test_transposing_and_reversing_on_store(shape, axes, reverse, dtype, layouts, zero_point):
+    values = np.random.default_rng(0).integers(1, 255, shape)
+    expected = (values - zero_point).transpose(axes)
+    expected = expected if reverse is None else np.flip(expected, reverse)
+    source, ofm = (
+        feature_map(0, shape, dtype, **layouts[0]),
+        feature_map(OFM, expected.shape, dtype, **layouts[1]),
+    )
+    operation = kernel(
+        Function.SUM_POOL, Operand(source, zero_point), OutputStage(ofm, axes=axes, reverse=reverse), shape
+    )
+    np.testing.assert_array_equal(computed(operation, {source: values}), expected)
+
+
+@given(
+    shape=shapes,
+    layout=layouts,
+    broadcast=st.none() | st.tuples(*[st.booleans()] * 3),
+    moves=st.lists(st.integers(-300, 300), min_size=1, max_size=3),
+)
+def test_alike_additions_anywhere_near_their_inputs(shape, layout, broadcast, moves):
+    def addition(number, move):
+        a = feature_map(20_000 * number + 1000, shape, "int8", **layout)
+        b = Scalar(5, np.dtype("int8"))
+        if broadcast:
+            b = feature_map(OFM + 7 * number, np.where(broadcast, 1, shape).tolist(), "int8")
+        ofm = feature_map(20_000 * number + 1000 + move, shape, "int8", **layout)
+        return kernel(Function.ADD, Operand(a), OutputStage(ofm, Scaler(3, 2), zero_point=9), ifm2=Operand(b))
+
+    assert_merging_changes_nothing([addition(number, move) for number, move in enumerate(moves)])
+
+
+@pytest.mark.parametrize("move", [-40_000, -3000, 0, 3000])
+def test_a_pool_of_many_bands_in_place(move):
+    slide = Slide(taps=3, pad_before=1, pad_after=1)
+    source, ofm = (feature_map(at, (80, 20, 24), "int8") for at in (50_000, 50_000 + move))
+    pool = kernel(
+        Function.MAX_POOL, Operand(source), OutputStage(ofm), block=(4, 20, 32), window=Window(slide, slide)
+    )
+    assert_merging_changes_nothing([pool])
