@@ -19,7 +19,7 @@ from npusim.report.text import printable
 
 COMMANDS = ("run", "time", "check", "sweep", "compare", "info", "disasm")
 
-FINDING, BAD_INPUT, BROKEN_PIPE = 1, 2, 141  # exit statuses; typer gives Ctrl-C its 130
+FINDING, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141  # exit statuses
 
 
 def main() -> None:
@@ -30,7 +30,10 @@ def main() -> None:
     atexit.register(gc.freeze)  # and the last collection would visit them all
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a tensor's name may not fit the locale
-    invoke(sys.argv[1:])
+    try:
+        invoke(sys.argv[1:])
+    except KeyboardInterrupt:  # during the imports, before typer can catch it
+        sys.exit(INTERRUPTED)
 
 
 def invoke(args: Sequence[str]) -> None:

@@ -11,15 +11,17 @@ from npusim.report.sweep_text import (
     assumptions,
     close_call,
     point_text,
+    shortlist,
     trial_text,
     value_text,
     work_done,
 )
 from npusim.report.terminal import facts, heading, table
-from npusim.report.text import byte_size, duration, percent
+from npusim.report.text import byte_size, duration
 from npusim.study.sweep import Point, Sweep
 
-ROWS = 24  # in a table, and failures listed
+ROWS = 40  # in a table, and failures listed
+SAMPLE = 10
 
 
 def sweep_parts(sweep: Sweep) -> Iterator[RenderableType]:
@@ -27,10 +29,11 @@ def sweep_parts(sweep: Sweep) -> Iterator[RenderableType]:
     for model in sweep.models:
         points = [point for point in sweep.points if point.model == model and not point.problem]
         if len(points) > ROWS:
-            best = dict.fromkeys(point for point in (*sweep.cheapest, *sweep.front) if point.model == model)
-            what = "the cheapest points and the Pareto front" if sweep.goals else "the Pareto front"
-            cut = f", {ROWS} of {len(best):,}" if len(best) > ROWS else ""
-            yield _points(sweep, list(best)[:ROWS], f"{model}: {what}{cut}; --csv has every point")
+            rows = shortlist(sweep, model)[:ROWS]
+            if len(rows) < SAMPLE:  # as when only memory timing varies, which leaves one point on the front
+                chosen = {*rows, *points[:: len(points) // SAMPLE]}
+                rows = [point for point in points if point in chosen]
+            yield _points(sweep, rows, f"{model}: {len(rows)} of {len(points):,} points; --csv has them all")
         elif points:
             yield _points(sweep, points, model)
     yield facts({"work": work_done(sweep), "failed": _failures(sweep), "assumed": assumptions(sweep)})
@@ -53,22 +56,19 @@ def sweep_parts(sweep: Sweep) -> Iterator[RenderableType]:
 def _points(sweep: Sweep, points: Sequence[Point], title: str) -> RenderableType:
     def row(point: Point) -> list[str]:
         figures = point.figures
-        marks = {"*": point in sweep.front, "+": sweep.goals and sweep.meets_goals(point)}
+        goals = ">" if point in sweep.cheapest else "+" if sweep.goals and sweep.meets_goals(point) else ""
         return [
-            "".join(mark if earned else " " for mark, earned in marks.items()).rstrip(),
+            ("*" if point in sweep.front else " ") + goals,
             *(value_text(key, value) for key, value in point.values.items()),
             f"{figures.cycles:,}",
             duration(figures.latency_ms),
             byte_size(figures.sram_bytes),
-            percent(figures.utilisation),
             next(iter(figures.causes), ""),
         ]
 
-    result = table(
-        ["", *sweep.axes, ">cycles", ">latency", ">SRAM", ">MAC use", "main cause"], map(row, points), title
-    )
-    result.caption = "* on the Pareto front of latency, MACs and SRAM" + (
-        "   + meets the goals" if sweep.goals else ""
+    result = table(["", *sweep.axes, ">cycles", ">latency", ">SRAM", "main cause"], map(row, points), title)
+    result.caption = "* Pareto front of latency, MACs, SRAM" + (
+        "   + meets the goals   > and is cheapest" if sweep.goals else ""
     )
     result.caption_justify = "left"
     return result

@@ -8,7 +8,9 @@ from npusim.timing.accuracy import measured_error
 
 
 def value_text(key: str, value: Value) -> str:
-    return byte_size(value).replace(".0 ", " ") if is_size(key) and isinstance(value, int) else str(value)
+    if is_size(key) and isinstance(value, int):
+        return byte_size(value).replace(".0 ", " ")
+    return str(value).removeprefix("ethos-" if key == "npu" else "")
 
 
 def point_text(point: Point) -> str:
@@ -31,7 +33,9 @@ def answer(sweep: Sweep, model: str) -> str:
         return f"The fastest for {model} is {result}"
     if not sweep.met_for(model):
         return f"No point meets {goals} for {model}. The nearest is {result}"
-    return f"The smallest that meets {goals} for {model} is {result}"
+    return (
+        f"The {'smallest' if 'npu' in sweep.axes else 'cheapest'} that meets {goals} for {model} is {result}"
+    )
 
 
 def close_call(sweep: Sweep, point: Point) -> str | None:
@@ -43,9 +47,10 @@ def close_call(sweep: Sweep, point: Point) -> str | None:
     return None
 
 
-def verdict(sweep: Sweep, point: Point) -> str:
-    earned = {"meets goals": sweep.goals and sweep.meets_goals(point), "Pareto": point in sweep.front}
-    return point.problem or ", ".join(label for label, has in earned.items() if has)
+def shortlist(sweep: Sweep, model: str) -> list[Point]:
+    """A model's Pareto front and cheapest points, from the smallest up."""
+    points = dict.fromkeys(point for point in (*sweep.cheapest, *sweep.front) if point.model == model)
+    return sorted(points, key=lambda point: (point.npu.macs, point.figures.sram_bytes))
 
 
 def work_done(sweep: Sweep) -> str:

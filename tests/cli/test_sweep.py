@@ -1,6 +1,11 @@
 import csv
 import json
+import os
 import shutil
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -29,7 +34,7 @@ def test_each_row_is_what_time_gives(cli, compiled):
 
 @pytest.mark.parametrize(
     ("goal", "status", "answer"),
-    [("latency<100ms", 0, "The smallest that meets"), ("latency=1us", 1, "No point meets latency <= 1us")],
+    [("latency<100ms", 0, "The cheapest that meets"), ("latency=1us", 1, "No point meets latency <= 1us")],
 )
 def test_a_goal_sets_the_exit_status(cli, compiled, goal, status, answer):
     done = cli("sweep", compiled, "--vary", "clock_mhz=100,200", "--goal", goal, "--csv", "out.csv", *QUICK)
@@ -88,3 +93,23 @@ def test_on_a_dask_cluster_that_shares_no_files(cli, example, tmp_path, monkeypa
     assert done.status == 0 and len(list(elsewhere.glob("vela/*"))) == 1
     cli(*sweep, "--csv", "local.csv", *QUICK)
     assert rows("dask.csv") == rows("local.csv")
+
+
+@pytest.mark.skipif(not hasattr(os, "killpg"), reason="needs process groups")
+def test_ctrl_c_is_quiet_and_keeps_finished_points(compiled, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "npusim",
+        "sweep",
+        compiled,
+        "-j2",
+        "--vary",
+        "ext.read_latency=1:2000:1",
+    ]
+    environment = os.environ | {"NPUSIM_CACHE": str(tmp_path)}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, start_new_session=True) as sweep:
+        while sweep.poll() is None and not any(path.stat().st_size for path in tmp_path.glob("sweeps/*")):
+            time.sleep(0.05)
+        os.killpg(sweep.pid, signal.SIGINT)
+        assert (sweep.communicate(timeout=60)[1], sweep.returncode) == (b"", 130)

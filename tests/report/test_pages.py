@@ -101,13 +101,13 @@ def sweep(hostile):
 def test_the_sweep_report(visit, sweep):
     page = visit(sweep_page(sweep))
     assert "for <i> is ethos-u55-128 (clock_mhz=400" in page.find_element(By.CLASS_NAME, "answer").text
-    assert len(page.find_elements(By.CSS_SELECTOR, "figure svg")) == 2
+    assert len(page.find_elements(By.CSS_SELECTOR, "figure svg")) == 1
     front, everything = page.find_elements(By.CLASS_NAME, "points")
-    assert column(front, "clock_mhz") == ["1000"]
+    assert column(front, "clock_mhz") == ["400", "1000"]
     assert sort_by(everything, "clock_mhz") == ["1000", "1000", "400", "400", "50", "50"]
     assert sum("never answer" in cell for cell in sort_by(everything, "Latency")[3:]) == 3
 
 
 def test_results_show_themselves_in_a_notebook(visit, hostile, sweep):
     text = visit(hostile._repr_html_() + sweep._repr_html_()).find_element(By.TAG_NAME, "body").text
-    assert f"{hostile.cycles:,} cycles" in text and "<script>" in text and "The smallest that meets" in text
+    assert f"{hostile.cycles:,} cycles" in text and "<script>" in text and "The cheapest that meets" in text

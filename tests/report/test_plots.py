@@ -59,3 +59,12 @@ def test_a_sweep_is_curves_or_a_heat_map(example_for):
     np.testing.assert_array_equal(heat_map.get_array(), latencies)
     with pytest.raises(npusim.UsageError, match="did not vary npu"):
         plots.response(result, "npu")
+
+
+def test_the_pareto_plot_fills_the_points_on_the_front(example):
+    vary = {"optimise": ["Performance", "Size"], "ext.bandwidth": [0.5, 1]}
+    result = npusim.sweep(example, vary, npu="ethos-u55-128", jobs=1)
+    hollow, filled = plots.pareto_front(result).axes[0].lines
+    front = [[point.figures.sram_bytes / 1024, point.figures.latency_ms] for point in result.front]
+    assert sorted(filled.get_xydata().tolist()) == front and len(front) == 2
+    assert hollow.get_markerfacecolor() == "none" and len(hollow.get_xdata()) == 2

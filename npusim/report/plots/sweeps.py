@@ -60,7 +60,7 @@ def pareto_front(sweep: Sweep, model: str | None = None) -> Plot:
     by_macs.set_xscale("log")
     by_macs.set_xticks(sizes, map(str, sizes))
     by_macs.set_xticks([], minor=True)
-    by_macs.set_xlabel("MACs per cycle")
+    by_macs.set(xlabel="MACs per cycle", xlim=(min(sizes, default=32) / 1.5, max(sizes, default=32) * 1.5))
     families = sorted({point.npu.family.name for point in points})
     key = [Line2D([], [], color=FAINT, linestyle="", marker=_MARKERS[name], label=name) for name in families]
     key += [Line2D([], [], color=FAINT, linestyle="", marker="o", mfc="none", label="not on the front")]
@@ -90,7 +90,12 @@ def response(sweep: Sweep, x: str | None = None, by: str | None = None, model: s
     as_map = by and (isinstance(columns[0], str) or len(rows) > len(SERIES) - 2)
     plot = Plot(min(1.3 + 0.4 * len(rows), 6) if as_map else 3.8)
     axes = plot.subplots()
-    axes.set(xlabel=x, title=", ".join(f"{key} = {value_text(key, value)}" for key, value in held.items()))
+    axes.set(
+        xlabel=x,
+        title=", ".join(
+            f"{key} = {value_text(key, value)}" for key, value in held.items() if value != DEFAULT
+        ),
+    )
     if not points:
         say_empty(axes, "every point failed")
     elif by and as_map:
@@ -197,7 +202,7 @@ def _working(sweep: Sweep, model: str | None) -> list[Point]:
 
 def _ticks(key: str, values: Sequence[Value]) -> tuple[range, list[str]]:
     positions = range(0, len(values), len(values) // 17 + 1)
-    return positions, [value_text(key, values[position]).removeprefix("ethos-") for position in positions]
+    return positions, [value_text(key, values[position]) for position in positions]
 
 
 def _goal_lines(axes: Axes, sweep: Sweep) -> list[Line2D]:

@@ -1,31 +1,51 @@
 """Where a sweep runs: on this machine's cores, or on a Dask cluster."""
 
 import signal
-from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 from npusim.errors import HostError, UsageError
 
 CONNECT_SECONDS = 10
 
+Submit = Callable[..., Future[Any]]
+
 
 @contextmanager
-def local_executor(jobs: int | None, most: int) -> Iterator[Executor]:
+def borrowed(executor: Executor) -> Iterator[Submit]:
+    """An executor that outlives the sweep, and must not be left with its unfinished tasks."""
+    unfinished: set[Future[Any]] = set()
+
+    def submit(*args: Any, **kwargs: Any) -> Future[Any]:
+        unfinished.add(future := executor.submit(*args, **kwargs))
+        future.add_done_callback(unfinished.discard)
+        return future
+
+    try:
+        yield submit
+    finally:
+        for future in unfinished.copy():
+            future.cancel()
+
+
+@contextmanager
+def local_workers(jobs: int | None, most: int) -> Iterator[Submit]:
     """`jobs` workers, or one for each core, but no more than `most`."""
     import loky  # unlike multiprocessing, it works from a notebook or a script with no `__main__` guard
 
     workers = min(jobs or loky.cpu_count(), most)
     if workers <= 1:
-        with ThreadPoolExecutor(1) as thread:
-            yield thread
+        with ThreadPoolExecutor(1) as thread, borrowed(thread) as submit:
+            yield submit
         return
     # Ctrl-C reaches the whole process group, and is the caller's to act on.
     pool = loky.ProcessPoolExecutor(
         workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
     )
     try:
-        yield pool
+        yield pool.submit
     except BaseException:
         pool.shutdown(kill_workers=True)
         raise

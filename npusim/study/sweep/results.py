@@ -113,9 +113,9 @@ class Sweep:
         """The first of the cheapest points; else the one nearest to the goals; without goals, the fastest."""
         model = model or self.models[0]
 
-        def distance(point: Point) -> tuple[float, float]:
+        def distance(point: Point) -> tuple[float, ...]:
             misses = (goal.excess(point.figures) for goal in self.goals)
-            return max(misses, default=0), point.figures.latency_ms
+            return max(misses, default=0), point.figures.latency_ms, *_cost(point)
 
         working = (point for point in self.points if point.model == model and not point.problem)
         cheapest = next((point for point in self.cheapest if point.model == model), None)

@@ -1,9 +1,8 @@
 """Running a study: each distinct build is compiled once, and its systems are shared out among workers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from os import PathLike
 from queue import SimpleQueue
@@ -14,7 +13,7 @@ from npusim.geometry import ceil_div
 from npusim.program import Program
 from npusim.storage import StrPath
 from npusim.study.sweep.definition import Study
-from npusim.study.sweep.executors import local_executor
+from npusim.study.sweep.executors import Submit, borrowed, local_workers
 from npusim.study.sweep.goals import Goal
 from npusim.study.sweep.journal import Journal
 from npusim.study.sweep.plan import Case, plan
@@ -85,11 +84,8 @@ class _Run:
         self.progress(sum(case in self.outcomes for case in cases), len(self.cases))
 
         tasks = sum(ceil_div(len(group), BATCH) for group in waiting.values())
-        with (
-            nullcontext(self.executor) if self.executor else local_executor(self.jobs, tasks) as pool,
-            closing(_measured(waiting, pool)) as batches,
-        ):
-            for batch in batches:
+        with borrowed(self.executor) if self.executor else local_workers(self.jobs, tasks) as submit:
+            for batch in _measured(waiting, submit):
                 for case, outcome in batch.items():
                     if isinstance(outcome, Figures):  # a failure may not last, so it is tried again
                         journals[case.build].record(case.system, outcome)
@@ -98,25 +94,24 @@ class _Run:
         return Sweep(self.goals, tuple(_points(self.cases, self.outcomes)), self.resumed)
 
 
-def _measured(
-    waiting: Mapping[Build, list[Case]], pool: Executor
-) -> Generator[dict[Case, Figures | str], None, None]:
+def _measured(waiting: Mapping[Build, list[Case]], submit: Submit) -> Iterator[dict[Case, Figures | str]]:
+    """Batches, as they finish. A source with many cases is first compiled by one worker, for all."""
     running: dict[Future[Batch], tuple[list[Case], list[Case]]] = {}
     finished: SimpleQueue[Future[Batch]] = SimpleQueue()
 
-    def submit(build: Build, now: list[Case], later: list[Case]) -> None:
-        future = pool.submit(measure, build, [case.system for case in now], share=bool(later))
+    def start(build: Build, now: list[Case], later: list[Case]) -> None:
+        future = submit(measure, build, [case.system for case in now], share=bool(later))
         running[future] = now, later
         future.add_done_callback(finished.put)
 
     def share_out(build: Build, cases: list[Case]) -> None:
-        for start in range(0, len(cases), BATCH):
-            submit(build, cases[start : start + BATCH], [])
+        for first in range(0, len(cases), BATCH):
+            start(build, cases[first : first + BATCH], [])
 
     try:
         for build, cases in waiting.items():
             if isinstance(build, Source) and len(cases) > BATCH:
-                submit(build, cases[:1], cases[1:])
+                start(build, cases[:1], cases[1:])
             else:
                 share_out(build, cases)
         while running:
@@ -131,9 +126,6 @@ def _measured(
         raise HostError(
             "a worker died, perhaps for lack of memory; run the sweep again to resume it"
         ) from None
-    finally:
-        for future in running:
-            future.cancel()
 
 
 def _points(cases: list[Case], outcomes: Mapping[Case, Figures | str]) -> Iterator[Point]:
