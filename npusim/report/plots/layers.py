@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from npusim.report.colours import CAUSES, FAINT, INK
 from npusim.report.plots.canvas import Plot, rectangles, styled
@@ -25,10 +25,10 @@ def layer_cycles(timing: Timing) -> Plot:
     cycles.yaxis.set_major_formatter(EngFormatter(sep=""))
     margin = max(0.7, (9 - len(layers)) / 2)
     usage.set(xlim=(-margin, len(layers) - 1 + margin), xlabel="layer", ylabel="MAC utilisation")
-    usage.set_ylim(0, max([1, *(layer.utilisation for layer in layers)]))
+    usage.set_ylim(0, 1.1 * max([0.01, *(layer.utilisation for layer in layers)]))
     ticks = MaxNLocator(25, integer=True, steps=[1, 2, 5, 10]).tick_values(0, len(layers))
     usage.set_xticks([tick for tick in ticks if 0 <= tick < len(layers)])
-    usage.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    usage.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
     for axes in (cycles, usage):
         axes.grid(False, axis="x")
     plot.key({cause: CAUSES[cause] for cause, _ in _stacks(layers)})

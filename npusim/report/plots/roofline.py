@@ -11,6 +11,7 @@ from npusim.report.summary import PORT_NAMES, costliest, main_cause
 from npusim.timing.result import Cause, Timing
 
 LABELLED = 5  # layers
+_HALO = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8}
 
 
 @styled
@@ -63,5 +64,5 @@ def _number(axes: Axes, dots: list[tuple[float, float, int, Cause, int]]) -> Non
     placed: list[tuple[float, float]] = []
     for x, y, *_, index in dots:
         if all(abs(np.log(x / at_x)) > 0.5 or abs(np.log(y / at_y)) > 0.25 for at_x, at_y in placed):
-            axes.annotate(f"#{index}", (x, y), (9, -3), textcoords="offset points", size=8)
+            axes.annotate(f"#{index}", (x, y), (9, -3), textcoords="offset points", size=8, bbox=_HALO)
             placed.append((x, y))
