@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from npusim.hardware.npu import KIB, TABLE_MEMORY, Family, Npu
+from npusim.hardware.npu import TABLE_MEMORY, Family, Npu
 from npusim.memory.overlap import Regions, hull, overlap
 from npusim.operations import INTERNAL, Dma, FeatureMap, Kernel, Ranges, Wait
 from npusim.program import Stream
@@ -67,8 +67,7 @@ def footprint(operation: Kernel | Dma, npu: Npu, regions: Regions) -> list[Use]:
     for role, feature_map, box in operation.maps():
         add(role, role == "OFM", feature_map.ranges(box), feature_map)
     if npu.family is not Family.U85:
-        # The smallest SHRAM sets no banks aside for tables, but lends them to kernels that need none.
-        spared = TABLE_MEMORY if has_table or npu.internal_bytes > 16 * KIB else 0
+        spared = TABLE_MEMORY if has_table or not npu.lends_table_memory else 0
         add(WORKSPACE, True, [Ranges(INTERNAL, 0, npu.internal_bytes - spared)])
     return uses
 

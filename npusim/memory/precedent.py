@@ -5,22 +5,38 @@ cannot mend them, so these are warnings and do not stop a run.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from npusim.geometry import Box, Shape4D
+from npusim.memory.footprint import Use
 from npusim.memory.ordering import Need, closest_jobs, input_jobs
-from npusim.memory.overlap import overlaps_itself
-from npusim.operations import FeatureMap, Kernel
+from npusim.memory.overlap import hull, overlaps_itself
+from npusim.operations import FeatureMap, Function, Kernel, Tile
 
 
 def vela_overlooks(need: Need) -> bool:
+    """Whether the race is gone when blocks and jobs are taken to be where Vela takes them to be."""
     kernel, source = need.later.operation, need.later.feature_map
     if not (need.boxes and source and isinstance(kernel, Kernel)):
         return False
+    examined = replace(need.later, feature_map=_examined_input(kernel, source))
+    views = [(_untransposed(need.earlier), examined, _abutting_jobs(kernel, source))]
+    if kernel.shram and kernel.function is Function.REDUCE_SUM:
+        views.append((need.earlier, need.later, _single_channels(kernel)))
     if len(source.tiles) == 4 and overlaps_itself(need.later.parts):
-        jobs = _without_last_edge(input_jobs(kernel, need.later.role), source)
-    else:
-        jobs = _abutting_jobs(kernel, source)
-    return closest_jobs(need.earlier, need.later, jobs, kernel.blockdep) is None
+        views.append((need.earlier, need.later, _without_last_edge(kernel, source)))
+    return any(closest_jobs(*view, kernel.blockdep) is None for view in views)
+
+
+def _single_channels(kernel: Kernel) -> Iterator[Box]:
+    """The legacy core takes a job to be as deep as the OFM, which for a sum over depth is one channel."""
+    return input_jobs(replace(kernel, ifm_block_depth=1), "IFM")
+
+
+def _without_last_edge(kernel: Kernel, source: FeatureMap) -> Iterator[Box]:
+    """The legacy core resizes through tiles that repeat an edge, and forgets that they enlarge the IFM."""
+    inner = Box.of(source.shape._replace(h=source.shape.h - 1, w=source.shape.w - 1))
+    return (job & inner for job in input_jobs(kernel, "IFM"))
 
 
 def _abutting_jobs(kernel: Kernel, source: FeatureMap) -> Iterator[Box]:
@@ -35,7 +51,20 @@ def _abutting_jobs(kernel: Kernel, source: FeatureMap) -> Iterator[Box]:
     return Box.of(source.shape).split(Shape4D(1, rows, columns, kernel.ifm_block_depth or kernel.block.c))
 
 
-def _without_last_edge(jobs: Iterator[Box], source: FeatureMap) -> Iterator[Box]:
-    """The legacy core resizes through tiles that repeat an edge, and forgets that they enlarge the IFM."""
-    inner = Box.of(source.shape._replace(h=source.shape.h - 1, w=source.shape.w - 1))
-    return (job & inner for job in jobs)
+def _examined_input(kernel: Kernel, source: FeatureMap) -> FeatureMap:
+    """Of two slices of one tensor, it looks only at IFM2 on the U55 and U65."""
+    other = kernel.ifm2.source if kernel.ifm2 and kernel.shram else None
+    if not isinstance(other, FeatureMap) or replace(other, tiles=source.tiles) != source:
+        return source
+    (low, high), (other_low, other_high) = hull(source.ranges()), hull(other.ranges())
+    return other if low <= other_high and other_low <= high else source
+
+
+def _untransposed(write: Use) -> Use:
+    """Where strides swap height and width, it leaves the blocks of the OFM unswapped."""
+    ofm = write.feature_map
+    if not (ofm and len(ofm.tiles) == 1 and 0 < ofm.stride_y < ofm.stride_x):
+        return write
+    square = 0, min(ofm.shape.h, ofm.shape.w)
+    tiles = (Tile(square, square, ofm.tiles[0].base),)
+    return replace(write, feature_map=replace(ofm, tiles=tiles, stride_y=ofm.stride_x, stride_x=ofm.stride_y))

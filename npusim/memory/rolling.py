@@ -57,11 +57,16 @@ def _lost_rows(
         for row in _rows(stripe) if lost else ():
             if row not in lost or row in unread[stripe] or not all(map(_takes_every_row, stripe.links)):
                 continue
-            if readers(lost[row]) <= readers(stripe):
+            if readers(lost[row]) <= readers(stripe) and _sources(lost[row]) != _sources(stripe):
                 message = "{1} replaces rows of {0} that nothing has read yet"
                 yield clash(Kind.OVERWRITTEN, lost[row], stripe, message, _FIX)
                 return
         lost.update(dict.fromkeys(unread[stripe], stripe))
+
+
+def _sources(stripe: Touch) -> list[tuple[int, list[Touch]]]:
+    """These are equal for an operation that is merely issued twice."""
+    return [(read.low, read.links) for read in stripe.siblings if read.feature_map and not read.writes]
 
 
 def _share_a_row(one: Touch, other: Touch) -> bool:
