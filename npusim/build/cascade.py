@@ -8,6 +8,8 @@ from npusim.build.task import Rows, Step, Stripe, Task
 from npusim.build.tensor import Tensor
 from npusim.errors import UsageError
 
+Progress = dict[Task, int]  # rows of each task's result
+
 
 def cascade(tasks: Sequence[Task], stripe_height: int) -> Step:
     """Schedule the tasks, and shrink every result but the last to the rows that are needed at once."""
@@ -35,22 +37,27 @@ def _height(task: Task) -> int:
 
 def _on_demand(tasks: Sequence[Task], stripe_height: int) -> Iterator[tuple[Task, Rows]]:
     """The last task advances a stripe at a time, and every other just as far as its readers need."""
-    done = dict.fromkeys(tasks, 0)
-    while done[tasks[-1]] < _height(tasks[-1]):
-        goals = done | {tasks[-1]: min(done[tasks[-1]] + stripe_height, _height(tasks[-1]))}
-        for task in reversed(tasks):
-            for reader in _readers(task.ofm, tasks):
-                if goals[reader] > done[reader]:
-                    goals[task] = max(
-                        goals[task], reader.rows_read(task.ofm, (done[reader], goals[reader]))[1]
-                    )
-            while goals[task] < _height(task) and not task.can_start_at(goals[task]):
-                goals[task] += 1
+    last, done = tasks[-1], dict.fromkeys(tasks, 0)
+    ends = _goals(tasks, done, _height(last), ends=done)  # rows below these are never read
+    while done[last] < ends[last]:
+        goals = _goals(tasks, done, min(done[last] + stripe_height, ends[last]), ends)
         yield from ((task, (done[task], goals[task])) for task in tasks if goals[task] > done[task])
         done = goals
 
 
-def _rows_held(tasks: Sequence[Task], order: list[tuple[Task, Rows]]) -> dict[Task, int]:
+def _goals(tasks: Sequence[Task], done: Progress, goal: int, ends: Progress) -> Progress:
+    """How far each task must get for the last to reach a row. Before its end, it stops where it can go on."""
+    goals = done | {tasks[-1]: goal}
+    for task in reversed(tasks):
+        for reader in _readers(task.ofm, tasks):
+            if goals[reader] > done[reader]:
+                goals[task] = max(goals[task], reader.rows_read(task.ofm, (done[reader], goals[reader]))[1])
+        while goals[task] < ends[task] and not task.can_start_at(goals[task]):
+            goals[task] += 1
+    return goals
+
+
+def _rows_held(tasks: Sequence[Task], order: list[tuple[Task, Rows]]) -> Progress:
     """The most rows of each inner result that lie between the oldest still needed and the newest."""
     done, held = dict.fromkeys(tasks, 0), dict.fromkeys(tasks[:-1], 0)
     for task, (start, end) in order:

@@ -10,7 +10,7 @@ from npusim.build.arguments import numbers, whole
 from npusim.build.graph import Graph, Scaling, Storing, copy_task
 from npusim.build.quantisation import Quantisation, scaler, shifter
 from npusim.build.task import Input, Task
-from npusim.build.tensor import Storage, Tensor
+from npusim.build.tensor import Storage, Tensor, has_int32
 from npusim.errors import UsageError
 from npusim.isa.u55_decoder import INPUT_SHIFTS
 from npusim.operations import Function, Scalar, Scaler
@@ -29,8 +29,7 @@ class Elementwise(Graph):
 
     def mul(self, a: Value, b: Value, **options: Unpack[Scaling]) -> Tensor:
         a, b, result = self._operands("mul", a, b, options, Scaling)
-        ratio = a.scale * b.scale / result.scale
-        rescale = shifter(ratio) if a.dtype.itemsize == 4 else scaler(ratio)
+        rescale = _rescaler(a.scale * b.scale / result.scale, a, result)
         inputs = Input(a, a.zero_point), Input(b, b.zero_point)
         return self._binary("mul", Task(Function.MUL, result, inputs, rescale, result.zero_point), options)
 
@@ -70,10 +69,10 @@ class Elementwise(Graph):
     def _sum(self, operator: str, function: Function, a: Value, b: Value, options: Scaling) -> Tensor:
         """As in TensorFlow Lite, both inputs move up to a common scale, twice the larger of their own."""
         a, b, result = self._operands(operator, a, b, options, Scaling)
-        if a.dtype.itemsize == 4:
+        if has_int32(a, result):
             if a.scale != b.scale:
                 raise UsageError(
-                    f"the NPU cannot {operator} int32 values of two scales, {a.scale} and {b.scale}"
+                    f"the NPU cannot {operator} two scales in int32, here {a.scale} and {b.scale}"
                 )
             scalers, rescale = [Scaler(), Scaler()], shifter(a.scale / result.scale)
         else:
@@ -176,12 +175,15 @@ def _require_int32(x: Tensor, operator: str) -> None:
         raise UsageError(f"{operator}() takes int32, not {x.dtype}; convert it with copy(x, dtype='int32')")
 
 
+def _rescaler(ratio: float, x: Tensor, result: Tensor) -> Scaler:
+    return shifter(ratio) if has_int32(x, result) else scaler(ratio)
+
+
 def _rescaling(task: Task, x: Tensor) -> Task:
     """The task, taking its first input from that one's quantisation to the result's."""
-    ratio = x.scale / task.ofm.scale
     return replace(
         task,
         inputs=(Input(x, x.zero_point), *task.inputs[1:]),
-        scaler=shifter(ratio) if x.dtype.itemsize == 4 else scaler(ratio),
+        scaler=_rescaler(x.scale / task.ofm.scale, x, task.ofm),
         zero_point=task.ofm.zero_point,
     )

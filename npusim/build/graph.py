@@ -16,7 +16,7 @@ from npusim.build.cascade import cascade
 from npusim.build.lowering import Lowering
 from npusim.build.quantisation import Activation, Quantisation
 from npusim.build.task import Input, Step, Stripe, Task
-from npusim.build.tensor import LAYOUTS, MAX_RANK, Storage, Tensor, host_storage
+from npusim.build.tensor import LAYOUTS, MAX_RANK, Storage, Tensor, has_int32, host_storage
 from npusim.errors import UsageError
 from npusim.geometry import Shape4D
 from npusim.hardware.npu import Npu
@@ -238,6 +238,6 @@ class Graph:
 
 def copy_task(source: Tensor, destination: Tensor) -> Task:
     """A 1x1 pool copies 8- and 16-bit values. Only elementwise operations take 32-bit ones."""
-    if source.dtype.itemsize == 4:
+    if has_int32(source, destination):
         return Task(Function.ADD, destination, (Input(source), Input(Scalar(0, source.dtype))))
     return Task(Function.SUM_POOL, destination, (Input(source),))

@@ -107,11 +107,11 @@ def scaler(ratio: float, *, short: bool = False) -> Scaler:
 
 
 def shifter(ratio: float) -> Scaler:
-    """The scaler for 32-bit inputs, whose results the NPU can only shift down."""
+    """The scaler of an elementwise operation with a 32-bit input or result, which has no multiplier."""
     fraction, exponent = math.frexp(ratio)
     if fraction != 0.5 or not 0 <= 1 - exponent <= _LONGEST_SHIFT:
         raise UsageError(
-            f"these scales multiply int32 values by {ratio:.9g}; the NPU can only divide them by a power of 2"
+            f"these scales multiply by {ratio:.9g}, and with int32 the NPU can only divide by a power of 2"
         )
     return Scaler(1, 1 - exponent)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import reduce
 
 from npusim.build.quantisation import Quantisation
 from npusim.build.view import View
@@ -98,10 +99,11 @@ class Tensor:
 
     @property
     def view(self) -> View:
-        if self.parent is None:
-            return self.own
-        parent, cut = self.parent
-        return cut(parent.view)
+        whole, cuts = self, []
+        while whole.parent:
+            whole, cut = whole.parent
+            cuts.append(cut)
+        return reduce(lambda view, cut: cut(view), reversed(cuts), whole.own)
 
     def part(self, cut: Cut) -> "Tensor":
         """A tensor that shares this one's bytes."""
@@ -126,3 +128,7 @@ class Tensor:
     def __repr__(self) -> str:
         stored = " in bricks" if self.bricks else ""
         return f"<Tensor {self.name!r}: {self.shape} {self.layout}{stored}, {self.quantisation}>"
+
+
+def has_int32(*tensors: Tensor) -> bool:
+    return any(tensor.dtype.itemsize == 4 for tensor in tensors)

@@ -184,7 +184,9 @@ class Network:
             other = self.like(x, shape[self.random.randrange(x.rank) * self.sometimes(0.2) :])
         operands = self.random.sample([x, other], 2)
         names = ["add", "sub", "mul"] + ["minimum", "maximum"] * (x.quantisation == other.quantisation)
-        y = getattr(self.builder, name := self.random.choice(names))(*operands, **self.storing())
+        name = self.random.choice(names)
+        widened = {"dtype": "int32"} if name in names[:3] and self.sometimes(0.1) else {}
+        y = getattr(self.builder, name)(*operands, **widened, **self.storing())
         function = getattr(np, {"sub": "subtract", "mul": "multiply"}.get(name, name))
         return self.stored(y, function(*(self.values[t] - t.zero_point for t in operands)).transpose(y.axes))
 

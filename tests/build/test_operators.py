@@ -5,7 +5,7 @@ import pytest
 
 import npusim
 from npusim.build import Builder
-from tests.build.running import assert_gives, noise
+from tests.build.running import assert_gives, kernels, noise
 
 
 @pytest.fixture
@@ -82,3 +82,13 @@ def test_a_cascade_can_broadcast_an_inner_result(b):
         y = b.minimum(x, b.max_pool(b.minimum(x, 9), 6))
     values = noise(x)
     assert_gives(b.finish(y), [values], [np.minimum(values, values.max((1, 2), keepdims=True).clip(max=9))])
+
+
+def test_a_cascade_computes_no_row_below_the_last_that_is_read(b):
+    x = b.input((3, 5, 3, 1))
+    with b.cascade(2):
+        y = b.max_pool(b.upscale(x), 3)
+    program, values = b.finish(y), noise(x)
+    assert sum(kernel.shape.h for kernel in kernels(program) if kernel.window.taps == 1) == 3 * 9
+    pooled = values.repeat(2, 1).repeat(2, 2)[:, :9].reshape(3, 3, 3, 2, 3, 1).max((2, 4))
+    assert_gives(program, [values], [pooled])

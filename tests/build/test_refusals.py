@@ -70,6 +70,8 @@ REFUSALS = {
     "b.add(1, 2)": "expected a tensor",
     "b.maximum(x, b.input((24,), scale=2))": "requantise",
     "b.mul(b.input((4,), 'int32'), 0.3)": "power of 2",
+    "b.copy(x, dtype='int32', scale=3)": "power of 2",
+    "b.add(x, b.input((24,), scale=2), dtype='int32')": "two scales in int32",
     "b.shift_left(x, 1)": "takes int32",
     "b.shift_left(b.input((4,), 'int32'), 32)": "from 0 to 31",
     "b.permute(x, (0, 1, 2))": "each of its 4 axes once",
