@@ -45,7 +45,7 @@ def shram_layout(kernel: Kernel, npu: Npu) -> Shram:
     """The layout that Vela would give. Its parts overlap if the block does not fit."""
     ifm_end, top = _OUTPUT_BANKS + _ifm_banks(kernel, npu), _usable_banks(kernel, npu)
     if kernel.function.is_elementwise:
-        return Shram(top, ifm2_start=ifm_end if _buffers_ifm2(kernel) else None)
+        return Shram(top, ifm2_start=ifm_end if _has_two_maps(kernel) else None)
     return Shram(ifm_end, accumulator_start=top - _accumulator_banks(kernel, npu))
 
 
@@ -147,7 +147,13 @@ def _usable_banks(kernel: Kernel, npu: Npu) -> int:
     return (npu.internal_bytes - (TABLE_MEMORY if reserved else 0)) // KIB
 
 
-def _buffers_ifm2(kernel: Kernel) -> bool:
+def _has_two_maps(kernel: Kernel) -> bool:
     operands = (kernel.ifm, kernel.ifm2)
     in_memory = all(operand and isinstance(operand.source, FeatureMap) for operand in operands)
     return in_memory and kernel.function is not Function.SELECT_SIGN
+
+
+def _buffers_ifm2(kernel: Kernel) -> bool:
+    """Vela leaves no room for a lone 8-bit or 16-bit value, even one that is read from memory."""
+    sources = (operand.source for operand in (kernel.ifm, kernel.ifm2) if operand)
+    return _has_two_maps(kernel) and not any(s.shape.size == 1 and s.dtype.itemsize <= 2 for s in sources)

@@ -127,3 +127,11 @@ def test_a_block_that_does_not_fit_is_explained(npu, changes, message):
     conv = decoded(npu, "CONV")
     assert isa.block_fault(conv, npu) is None
     assert message in isa.block_fault(replace(conv, **changes), npu)
+
+
+def test_a_lone_value_in_memory_needs_no_buffer():
+    block = {"OFM_BLK_HEIGHT_M1": 15, "OFM_BLK_WIDTH_M1": 15, "OFM_BLK_DEPTH_M1": 23}
+    registers = block | {"IFM_IB_END": 22, "IFM2_IB_START": 14}
+    lone = decoded(U55, "ELEMENTWISE", "ADD", **registers, IFM2_BROADCAST={"h": 1, "w": 1, "c": 1})
+    assert isa.block_fault(lone, U55) is None
+    assert "12 for the IFM2" in isa.block_fault(decoded(U55, "ELEMENTWISE", "ADD", **registers), U55)
