@@ -17,7 +17,7 @@ from npusim.cli.groups import with_option_groups
 from npusim.errors import HazardError, NpusimError
 from npusim.report.text import printable
 
-COMMANDS = ("run", "time", "check", "sweep", "compare", "info", "disasm")
+COMMANDS = ("run", "time", "check", "verify", "sweep", "compare", "info", "disasm")
 
 FINDING, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141  # exit statuses
 

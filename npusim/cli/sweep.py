@@ -57,7 +57,7 @@ def sweep(
         [csv_file, report_file], (name for file in (*files, *models) for name in target.files(file))
     )
     study = Study(
-        models=[target.source(model) or target.load(model) for model in models],
+        models=[target.load(model) if target.array or target.regions else model for model in models],
         vary={**base.vary, **assignments("--vary", vary)},
         goals=goal or base.goals,
         npu=target.npu or base.npu,

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -55,7 +55,7 @@ def local_workers(jobs: int | None, most: int) -> Iterator[Submit]:
 @contextmanager
 def dask_executor(scheduler: str) -> Iterator[Executor]:
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
     except ImportError:
         raise UsageError("--scheduler needs Dask; install npusim with its `dask` extra") from None
     try:
@@ -63,4 +63,7 @@ def dask_executor(scheduler: str) -> Iterator[Executor]:
     except (OSError, ValueError) as error:
         raise HostError(f"cannot reach the Dask scheduler at {scheduler}: {error}") from None
     with client:
-        yield client.get_executor(pure=False)
+        try:
+            yield client.get_executor(pure=False)
+        except (KilledWorker, CancelledError, OSError) as error:
+            raise HostError(f"the Dask cluster failed ({error}); run the sweep again to resume it") from None

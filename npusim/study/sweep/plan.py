@@ -57,15 +57,17 @@ def _cases(study: Study, name: str, model: bytes | Program) -> Iterator[Case]:
     combinations = study.combinations()
     _require_buildable(study, name, model, combinations[0].keys())
     content = Binary.of(model) if isinstance(model, Program) else model
-    base_system = cache(lambda npu, system: choose_system(npu, system, study.memory_mode, study.overrides))
+
+    @cache
+    def base_system(npu: Npu, varied: Value | None) -> System:
+        chosen = study.system if varied is None else str(varied)
+        return choose_system(npu, chosen, study.memory_mode, study.overrides)
+
     flags, configs = _without_configs(study.vela_flags)
     builds: dict[Build, Build] = {}
     for values in combinations:
         npu = model.npu if isinstance(model, Program) else find_npu(str(values.get("npu", study.npu)))
-        system, problem = (
-            base_system(npu, str(values["system"]) if "system" in values else study.system),
-            None,
-        )
+        system, problem = base_system(npu, values.get("system")), None
         try:
             system = system.replace({k: v for k, v in values.items() if k not in (*COMPILER_KEYS, "system")})
         except UsageError as error:

@@ -1,5 +1,6 @@
 """Running a study: each distinct build is compiled once, and its systems are shared out among workers."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
@@ -38,6 +39,10 @@ def sweep(
 ) -> Sweep:
     """Time the models at every combination of the values in `vary`. `settings` are the fields of a Study."""
     models = [models] if isinstance(models, str | PathLike | Program) else models
+    if isinstance(goal := settings.get("goals"), str):
+        settings["goals"] = [goal]
+    if isinstance(flags := settings.get("vela_flags"), str):
+        settings["vela_flags"] = shlex.split(flags)
     study = Study(models, vary or {}, **settings)
     return run_study(study, executor=executor, jobs=jobs, resume=resume, progress=progress)
 
