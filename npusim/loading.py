@@ -11,11 +11,10 @@ from npusim.errors import FormatError, UsageError
 from npusim.formats.bare import Regions, read_bare
 from npusim.formats.c_array import pick_array
 from npusim.formats.limits import read_file, require_sound
+from npusim.hardware.memory_mode import MemoryMode
 from npusim.hardware.npu import Npu, find_npu
 from npusim.program import Program, Purpose
 from npusim.storage import StrPath
-
-MEMORY_MODES = ("Shared_Sram", "Dedicated_Sram", "Sram_Only")
 
 
 class _Container(Enum):
@@ -135,15 +134,15 @@ def _evident_memory_mode(program: Program) -> str:
     """The mode that Vela was given, if that is known. A stream only shows whether SRAM is dedicated."""
     given = re.findall(r"--memory-mode[= ](\w+)", " ".join(program.compilation.flags))
     recorded = str(given[-1] if given else program.memory_mode)
-    for mode in MEMORY_MODES:
+    for mode in MemoryMode:
         if recorded.startswith(mode):  # as Dedicated_Sram_384KB does
-            return mode
+            return mode.value
     dedicated = any(buffer.purpose is Purpose.FAST_SCRATCH for buffer in program.buffers)
-    return "Dedicated_Sram" if dedicated else "Shared_Sram"
+    return (MemoryMode.DEDICATED_SRAM if dedicated else MemoryMode.SHARED_SRAM).value
 
 
 def _memory_mode(name: str) -> str:
-    for mode in MEMORY_MODES:
-        if mode.lower() == name.strip().lower():
-            return mode
-    raise UsageError(f"unknown memory mode {name!r}; choose one of {', '.join(MEMORY_MODES)}")
+    try:
+        return MemoryMode(name).value
+    except ValueError:
+        raise UsageError(f"unknown memory mode {name!r}; choose one of {', '.join(MemoryMode)}") from None

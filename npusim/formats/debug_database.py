@@ -8,17 +8,26 @@ from dataclasses import replace
 from itertools import groupby
 from xml.etree import ElementTree
 
+from npusim.errors import FormatError
 from npusim.formats.limits import parsing
 from npusim.program import Layer, Node, Program, Stream
 
 _OPERATION_CODES = range(0x2, 0x11)  # NPU_OP_CONV to NPU_OP_DMA_START, in every family
+_CONTROL_BYTES = bytes({*range(32)} - {*b"\t\n\r"})  # Vela copies them from names, though XML forbids them
 
 Layers = dict[int, Layer]
 
 
 def with_layers(program: Program, database: bytes) -> Program:
-    """The program with its streams' layers named, unless the database is that of another build."""
-    unclaimed = _read_layers(database)
+    """The program with its streams' layers named, unless the database is damaged or of another build."""
+    try:
+        return _named(program, _read_layers(database))
+    except FormatError as error:  # the model runs as well without names
+        warnings.warn(f"the layers of {program.name} have no names: {error}", stacklevel=4)
+        return program
+
+
+def _named(program: Program, unclaimed: list[Layers]) -> Program:
 
     def named(node: Node) -> Node:
         if isinstance(node, Stream):
@@ -29,8 +38,7 @@ def with_layers(program: Program, database: bytes) -> Program:
 
     result = replace(program, nodes=tuple(map(named, program.nodes)), setup=tuple(map(named, program.setup)))
     if unclaimed:
-        warnings.warn(f"the debug database beside {program.name} is of another build; ignored", stacklevel=3)
-        return program
+        raise FormatError("the debug database is that of another build")
     return result
 
 
@@ -41,7 +49,8 @@ def _describes(layers: Layers, stream: Stream) -> bool:
 def _read_layers(database: bytes) -> list[Layers]:
     """For each stream, the layer at each offset."""
     with parsing("the debug database", ElementTree.ParseError, csv.Error):
-        tables = {table.get("name"): table.text or "" for table in ElementTree.fromstring(database)}
+        text = database.translate(None, _CONTROL_BYTES).decode(errors="replace")
+        tables = {table.get("name"): table.text or "" for table in ElementTree.fromstring(text)}
 
         def rows(table: str) -> "csv.DictReader[str]":
             return csv.DictReader(io.StringIO(tables.get(table, "").strip()))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from npusim.errors import HostError, UsageError
+from npusim.hardware.memory_mode import MemoryMode
 from npusim.hardware.npu import Family, Npu
 from npusim.program import Compilation
 from npusim.storage import cache_dir, replacing
@@ -68,8 +69,8 @@ def _complete_flags(npu: Npu, memory_mode: str | None, flags: Sequence[str]) -> 
         raise UsageError(f"Vela's --accelerator-config is {given.accelerator_config}, but the NPU is {npu}")
     defaults = {"--accelerator-config": npu.name}
     if not given.config:
-        memory_mode = memory_mode or ("Shared_Sram" if npu.family is Family.U55 else "Dedicated_Sram")
-        if memory_mode == "Dedicated_Sram":
+        memory_mode = memory_mode or MemoryMode.usual(npu).value
+        if memory_mode == MemoryMode.DEDICATED_SRAM:
             memory_mode += "_384KB"  # the evaluation kit's cache size
         defaults["--config"] = "Arm/vela.ini"
         if not given.system_config:

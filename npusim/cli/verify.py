@@ -1,0 +1,50 @@
+"""`npusim verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from npusim.cli.app import FINDING
+from npusim.cli.inputs import is_data_set, read_inputs
+from npusim.cli.options import InputFiles, JsonFile, Loading, Seed
+from npusim.cli.saving import check_destinations, save
+from npusim.inputs import checked
+from npusim.report.terminal import progress
+from npusim.report.verify import show_verification, verification_json
+from npusim.study import verify as study
+
+
+def verify(
+    source: Annotated[Path, Argument(metavar="SOURCE", help="The uncompiled .tflite model.")],
+    loading: Loading,
+    compiled: Annotated[
+        Path | None, Option(metavar="FILE", help="The build to test. By default, a new one for --npu.")
+    ] = None,
+    input_files: InputFiles = None,
+    samples: Annotated[
+        int, Option(min=1, metavar="N", help="How many random inputs to try.")
+    ] = study.SAMPLES,
+    seed: Seed = 0,
+    exact: Annotated[bool, Option("--exact", help="Count a rounding difference as a mismatch.")] = False,
+    json_file: JsonFile = None,
+) -> None:
+    """Compare a compiled model with its source, layer by layer, and name the first wrong one."""
+    check_destinations([json_file], [source, *loading.files(compiled or source), *(input_files or ())])
+    program = loading.load(compiled or source)
+    inputs = None
+    if input_files:
+        model = study.read_source(source, program)
+        inputs = read_inputs(input_files, model.inputs)
+        if not is_data_set(inputs, model.inputs):
+            inputs = [array[None] for array in checked(model, inputs)]
+        samples = len(inputs[0])
+    with progress("Verifying", samples) as advance:
+        result = study.verify(
+            source, program, inputs, samples=samples, seed=seed, exact=exact, progress=advance
+        )
+    written = save({json_file: verification_json(result)} if json_file else {})
+    show_verification(result, written)
+    if result.first_mismatch:
+        raise typer.Exit(FINDING)

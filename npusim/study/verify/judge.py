@@ -1,0 +1,190 @@
+"""One input through the source model, layer by layer, beside what the simulation wrote.
+
+Each layer is given the simulation's own inputs, so a rounding difference is never passed on to later layers.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from npusim.errors import HostError
+from npusim.program import CpuOperator, Node, Tensor
+from npusim.study.verify.oracle import Oracle
+from npusim.study.verify.sightings import ALIKE, Array, Piece, Pieces, Sighting, whole
+
+_REACH = 6  # how many layers in a row a compiler could fuse, or fold into addressing
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor's content at one point of a run."""
+
+    tensor: Tensor
+    array: Array
+    call: "Call | None" = None  # None for what the run starts from
+    is_seen: bool = True  # the simulation is known to have had exactly these values
+    readers: list["Call"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Call:
+    node: CpuOperator
+    inputs: list[Value]
+    outputs: list[Value] = field(default_factory=list)
+
+
+class Deviation(NamedTuple):
+    value: Value
+    expected: Array
+    sighting: Sighting
+    is_output: bool
+
+    def unseen_before(self) -> list[Value]:
+        """The layers between this one and the last values that are known to be right."""
+        found = [self.value]
+        for value in found:
+            found += (
+                v for v in (value.call.inputs if value.call else ()) if not v.is_seen and v not in found
+            )
+        return found[1:]
+
+
+class Judge:
+    """Starts from the `given` inputs and state. With `exact`, no difference is put down to rounding."""
+
+    def __init__(
+        self,
+        oracle: Oracle,
+        pieces: Pieces,
+        given: Mapping[Tensor, Array],
+        outputs: Mapping[Tensor, Piece],
+        exact: bool = False,
+    ) -> None:
+        self.oracle, self.pieces, self.outputs, self.exact = oracle, pieces, outputs, exact
+        self.values = {tensor: Value(tensor, array) for tensor, array in given.items()}
+        self.rounding: list[Deviation] = []
+        self.unchecked: dict[CpuOperator, str] = {}
+        self._suspects: list[Deviation] = []
+        self._bounds_of: dict[Value, tuple[Array, Array]] = {}
+
+    def follow(self, nodes: Iterable[Node]) -> None:
+        """Compute each operator, and look for its outputs in the simulation."""
+        for node in nodes:
+            assert isinstance(node, CpuOperator)
+            self._follow(node)
+
+    def _follow(self, node: CpuOperator) -> None:
+        try:
+            if any(tensor not in self.values for tensor in node.inputs):
+                raise HostError("it follows a layer that could not be checked")
+            call = Call(node, [self.values[tensor] for tensor in node.inputs])
+            results = self.oracle.run(node, [value.array for value in call.inputs])
+        except HostError as error:
+            self._skip(node, str(error))
+            return
+        for value in call.inputs:
+            value.readers.append(call)
+        call.outputs = [
+            Value(t, array, call, is_seen=False) for t, array in zip(node.outputs, results, strict=True)
+        ]
+        for value in call.outputs:
+            self.values[value.tensor] = value
+            if value.array.size:
+                self._compare(value)
+
+    def first_mismatch(self) -> Deviation | None:
+        """The first suspect that the rest of the run bears out. A wrong guess at a tensor is no mismatch."""
+        doubtful = None
+        for suspect in self._suspects:
+            value, expected, sighting, is_output = suspect
+            if is_output:
+                return doubtful or suspect
+            if any(self.pieces.claims[piece] > max(sighting.resemblance, ALIKE) for piece in sighting.parts):
+                continue  # it is some other tensor
+            as_seen = self._explains(value, sighting.values, sighting)
+            as_expected = self._explains(value, expected, sighting)
+            shuffled = np.array_equal(np.sort(sighting.values, None), np.sort(expected, None))
+            plausible = (sighting.is_named or sighting.resemblance >= ALIKE) and not shuffled
+            if as_seen and (plausible or not as_expected):
+                return doubtful or suspect
+            if plausible and not as_expected:  # the next layer is wrong too, or is not to be seen
+                doubtful = doubtful or suspect
+        return None
+
+    def _skip(self, node: CpuOperator, reason: str) -> None:
+        """With no oracle for a layer, go on from what the simulation made of it, if that has its name."""
+        self.unchecked[node] = reason
+        for tensor in node.outputs:
+            self.values.pop(tensor, None)
+            if (array := self.pieces.named(tensor)) is not None:
+                self.values[tensor] = Value(tensor, array)
+
+    def _compare(self, value: Value) -> None:
+        sighting = self._find(value.tensor, value.array)
+        if sighting is None:
+            return
+        if sighting.resemblance < np.inf:
+            deviation = Deviation(value, value.array, sighting, value.tensor in self.outputs)
+            if self.exact or not self._is_rounding(value, sighting):
+                self._suspects.append(deviation)
+                self.pieces.claim(sighting, sighting.resemblance)
+                return
+            self.rounding.append(deviation)
+        value.array, value.is_seen = sighting.values, True
+        self.pieces.claim(sighting, np.inf)
+
+    def _find(self, tensor: Tensor, expected: Array) -> Sighting | None:
+        if tensor in self.outputs:
+            return whole(self.outputs[tensor], expected)
+        return self.pieces.find(tensor.name, expected)
+
+    def _is_rounding(self, value: Value, sighting: Sighting) -> bool:
+        if not (sighting.resemblance >= ALIKE or sighting.is_named or value.tensor in self.outputs):
+            return False
+        low, high = self._bounds(value)
+        return bool(np.all((low <= sighting.values) & (sighting.values <= high)))
+
+    def _bounds(self, value: Value) -> tuple[Array, Array]:
+        """How far rounding could move a value, in its own layer or in those fused before it."""
+        if value.is_seen or value.call is None:
+            return value.array, value.array
+        if value not in self._bounds_of:
+            call, results = value.call, [value.array]
+            lows, highs = zip(*map(self._bounds, call.inputs), strict=True) if call.inputs else ((), ())
+            if any(low is not high for low, high in zip(lows, highs, strict=True)):
+                for corner in _corners(lows, highs):
+                    results += self._attempt(call, corner)[call.outputs.index(value) :][:1]
+            low = high = value.array
+            if len(results) > 1:
+                low, high = np.min(results, axis=0), np.max(results, axis=0)
+            if self.oracle.may_round_apart(call.node):
+                limits = np.iinfo(value.array.dtype)
+                low, high = np.asarray(low - (low > limits.min)), np.asarray(high + (high < limits.max))
+            self._bounds_of[value] = low, high
+        return self._bounds_of[value]
+
+    def _explains(self, value: Value, array: Array, own: Sighting, reach: int = _REACH) -> bool:
+        """Whether a later layer's result in the simulation is what these values would give."""
+        for call in value.readers if reach else ():
+            results = self._attempt(call, [array if v is value else v.array for v in call.inputs])
+            for output, result in zip(call.outputs, results, strict=False):
+                found = self._find(output.tensor, result) if result.size else None
+                is_match = found and found.resemblance == np.inf and not found.parts.keys() & own.parts
+                if is_match or (not output.is_seen and self._explains(output, result, own, reach - 1)):
+                    return True
+        return False
+
+    def _attempt(self, call: Call, inputs: list[Array]) -> list[Array]:
+        """Values that the model never had may be ones that an interpreter refuses, such as bad indices."""
+        try:
+            return self.oracle.run(call.node, inputs)
+        except HostError:
+            return []
+
+
+def _corners(lows: tuple[Array, ...], highs: tuple[Array, ...]) -> Iterator[list[Array]]:
+    """Inputs at their extremes: all together, and the first against the rest, as a subtraction needs."""
+    for first, rest in ((lows, lows), (highs, highs), (lows, highs), (highs, lows))[: 2 * min(len(lows), 2)]:
+        yield [first[0], *rest[1:]]
