@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from npusim.geometry import Box, Resize, Shape4D, Window, input_box
@@ -52,11 +53,11 @@ class Function(Enum):
     GREATER = auto()
     GREATER_EQUAL = auto()
 
-    @property
+    @cached_property
     def is_elementwise(self) -> bool:
         return self.value >= Function.ADD.value
 
-    @property
+    @cached_property
     def reduces_depth(self) -> bool:
         return self in (Function.CONV, Function.MATMUL, Function.REDUCE_SUM)
 
