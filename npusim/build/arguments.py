@@ -37,9 +37,9 @@ def wholes(value: Any, what: str, count: int | None = None, least: int | None = 
     return tuple(whole(item, f"each of {what}", least) for item in several(value, what, count))
 
 
-def pair(value: Pair, what: str, most: int | None = None) -> tuple[int, int]:
+def pair(value: Pair, what: str) -> tuple[int, int]:
     height, width = (value, value) if np.isscalar(value) else several(value, f"{what}, if not a number,", 2)
-    return whole(height, what, most=most), whole(width, what, most=most)
+    return whole(height, what), whole(width, what)
 
 
 def margins(value: Margins, what: str) -> tuple[tuple[int, int], tuple[int, int]]:

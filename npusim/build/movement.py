@@ -15,7 +15,7 @@ from npusim.errors import UsageError
 from npusim.operations import BRICK
 
 _NO_MARGINS = ((0, 0), (0, 0))
-_LARGEST_IMAGE_BLOCK = 256  # each position in it is an operation
+_LARGEST_IMAGE_BLOCK = 1 << 16  # pixels, each of which takes an operation
 
 
 class Movements(Graph):
@@ -167,7 +167,9 @@ class Movements(Graph):
             raise UsageError(
                 f"{operator}() takes a batch of images, with 4 axes, and {x.name!r} is {x.shape}"
             )
-        return pair(block, "the block", most=_LARGEST_IMAGE_BLOCK)
+        block = pair(block, "the block")
+        whole(math.prod(block), "the area of the block", most=_LARGEST_IMAGE_BLOCK)
+        return block
 
     def _zeros_along_innermost_axis(self, like: Tensor) -> Tensor:
         """What padding is copied from. The NPU can repeat it along any axis but its depth."""

@@ -33,11 +33,11 @@ class Quantisation:
         except TypeError:
             name = str(dtype)
         dtype = np.dtype(choice(name, "the type", *DTYPES))
+        zero_point = whole(zero_point, f"the zero point of {dtype}", np.iinfo(dtype).min, np.iinfo(dtype).max)
         if dtype.itemsize > 1 and zero_point != 0:
             raise UsageError(
                 f"only 8-bit tensors have a zero point, so an {dtype} one cannot have {zero_point}"
             )
-        zero_point = whole(zero_point, f"the zero point of {dtype}", np.iinfo(dtype).min, np.iinfo(dtype).max)
         return Quantisation(dtype, scales(scale, "the scale", 1).item(), zero_point)
 
     @property

@@ -8,7 +8,7 @@ from npusim.build.tensor import Tensor
 from npusim.errors import UsageError
 from npusim.geometry import Slide, Upscale, Window, ceil_div
 
-Padding = str | Margins  # "valid", "same", or ((top, bottom), (left, right))
+Padding = str | int | Margins  # "valid", "same", one number for all sides, or ((top, bottom), (left, right))
 
 _LONGEST_STRIDE = 3
 _LARGEST_DILATION = 2
@@ -48,7 +48,8 @@ def slide_over(
     """The window, and the height and width of its result."""
     require_image(x)
     same = isinstance(padding, str) and choice(padding, "named padding", "valid", "same") == "same"
-    pads = ((0, 0), (0, 0)) if isinstance(padding, str) else margins(padding, "the padding")
+    sides = 0 if isinstance(padding, str) else padding
+    pads = margins([(sides, sides)] * 2 if isinstance(sides, int) else sides, "the padding")
     axes = zip(
         ("height", "width"),
         x.nhwc[-3:-1],

@@ -194,7 +194,7 @@ class Network:
         """A fork that joins again, one side having read rows ahead."""
         if x.rank < 3 or x.dtype == np.int32:
             return None
-        side = self.builder.max_pool(x, 3, stride=1, padding="same", **self.storing())
+        side = self.builder.max_pool(x, 3, stride=1, padding=1, **self.storing())
         pooled = arithmetic.patches(self.centred(x), (3, 3), padding=((1, 1), (1, 1)), fill=-(2**20))
         return self.binary(x, self.stored(side, pooled.max((-2, -1))))
 
