@@ -109,6 +109,7 @@ class Graph:
     def __init__(self, seed: int = 0, samples: int = 1) -> None:
         self.random = np.random.default_rng(seed)
         self.samples = samples
+        self.tensors: list[Tensor] = []
         self.inputs: list[Tensor] = []
         self.subgraph = schema.SubGraphT(name="main", tensors=[], operators=[])
         self.codes: dict[str, int] = {}  # the kinds of operator in use, and their numbers in the file
@@ -116,8 +117,8 @@ class Graph:
 
     def tensor(self, name: str, sample: Array, to: Quantisation, content: Array | None = None) -> Tensor:
         """Declare a tensor. A name that is taken gets a number."""
-        index = len(self.subgraph.tensors)
-        if any(other.name == name for other in self.subgraph.tensors):
+        index = len(self.tensors)
+        if any(other.name == name for other in self.tensors):
             name = f"{name}_{index}"
         shape = sample.shape
         kind = getattr(schema.TensorType, np.dtype(to.dtype).name.upper())
@@ -134,7 +135,8 @@ class Graph:
             )
         record.shape = list(shape)
         self.subgraph.tensors.append(record)
-        return Tensor(index, name, shape, to, sample)
+        self.tensors.append(Tensor(index, name, shape, to, sample))
+        return self.tensors[-1]
 
     def input(
         self,

@@ -156,10 +156,10 @@ class Operators(Model):
         record.inputs = [self.constant(y.shape).index, kernels, ifm, bias]
         return y
 
-    def with_runtime_weights(self, x, code, shape):
-        """A convolution or fully connected layer whose weights are an input."""
+    def with_runtime_weights(self, x, code, shape, bias=1.0):
+        """A convolution or fully connected layer whose weights are an input. `bias` is the biases' spread."""
         weights = self.input(shape, to=Quantisation("int8", 0.002))
-        bias = self.random.normal(size=shape[-1 if code == "DEPTHWISE_CONV_2D" else 0])
+        bias = self.random.normal(0, bias, shape[-1 if code == "DEPTHWISE_CONV_2D" else 0])
         if code == "FULLY_CONNECTED":
             sums, options = x.sample @ weights.sample.T, schema.FullyConnectedOptionsT()
         elif code == "CONV_2D":
