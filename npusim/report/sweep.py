@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from npusim.report.summary import bottleneck, conditions
+from npusim.report.summary import bottleneck
 from npusim.report.sweep_text import (
     answer,
     assumptions,
@@ -17,8 +17,9 @@ from npusim.report.sweep_text import (
     work_done,
 )
 from npusim.report.terminal import facts, heading, table
-from npusim.report.text import byte_size, duration
+from npusim.report.text import byte_size, counted, duration
 from npusim.study.sweep import Point, Sweep
+from npusim.timing.accuracy import measured_error
 
 ROWS = 40  # in a table, and failures listed
 SAMPLE = 10
@@ -39,18 +40,24 @@ def sweep_parts(sweep: Sweep) -> Iterator[RenderableType]:
     yield facts({"work": work_done(sweep), "failed": _failures(sweep), "assumed": assumptions(sweep)})
     for model in sweep.models:
         yield heading(answer(sweep, model), "bold" if sweep.met_for(model) else "bold red")
-        if study := sweep.examine(model):
-            point, timing, advice = study
-            caveats = conditions(timing)
-            yield facts(
-                {
-                    "bottleneck": bottleneck(timing),
-                    "would help": [*map(trial_text, advice.worthwhile[:3])]
-                    or "no faster memory saves even 1%",
-                    "untimed": caveats.get("untimed"),
-                    "accuracy": " ".join(filter(None, [caveats["accuracy"], close_call(sweep, point)])),
-                }
-            )
+        if point := sweep.choice(model):
+            accuracy = [str(measured_error(point.npu)), close_call(sweep, point)]
+            caveats = {
+                "untimed": counted(point.figures.untimed, "CPU operator") if point.figures.untimed else None,
+                "accuracy": " ".join(filter(None, accuracy)),
+            }
+            yield facts(_diagnosis(sweep, model) | caveats)
+
+
+def _diagnosis(sweep: Sweep, model: str) -> dict[str, str | list[str]]:
+    """It takes a dozen more simulations, which only the answer to a goal is worth."""
+    if not (sweep.goals and (examined := sweep.examine(model))):
+        return {}
+    helps = [*map(trial_text, examined.advice.worthwhile[:3])]
+    return {
+        "bottleneck": bottleneck(examined.timing),
+        "would help": helps or "no faster memory saves even 1%",
+    }
 
 
 def _points(sweep: Sweep, points: Sequence[Point], title: str) -> RenderableType:

@@ -1,5 +1,6 @@
 """Where a sweep runs: on this machine's cores, or on a Dask cluster."""
 
+import gc
 import signal
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
@@ -40,16 +41,22 @@ def local_workers(jobs: int | None, most: int) -> Iterator[Submit]:
         with ThreadPoolExecutor(1) as thread, borrowed(thread) as submit:
             yield submit
         return
-    # Ctrl-C reaches the whole process group, and is the caller's to act on.
-    pool = loky.ProcessPoolExecutor(
-        workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
-    )
+    pool = loky.ProcessPoolExecutor(workers, initializer=_prepare_worker)
     try:
         yield pool.submit
     except BaseException:
         pool.shutdown(kill_workers=True)
         raise
     pool.shutdown()
+
+
+def _prepare_worker() -> None:
+    """Finding this function imports npusim, which each worker thus does before there is work to wait for."""
+    signal.signal(
+        signal.SIGINT, signal.SIG_IGN
+    )  # Ctrl-C reaches the whole group, and is the caller's to act on
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @contextmanager
