@@ -10,29 +10,24 @@ import sys
 import tempfile
 from pathlib import Path
 
-from PIL import Image
-
 HERE = Path(__file__).parent.resolve()
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --hide-scrollbars"
+    "--disable-component-update --disable-sync --hide-scrollbars --window-size=1120,980"
 )
-WINDOW = "1120,1800"
 
 
-def photograph(page: Path, picture: Path, profile: str) -> None:
+def photograph(page: Path, picture: Path, folder: Path) -> None:
+    """The page's answer and its timeline, which together fit the README's first screen."""
+    excerpt = folder / "excerpt.html"
+    excerpt.write_text(
+        page.read_text() + "<style>section:not(#timeline), details, footer { display: none }</style>"
+    )
     command = [shutil.which("chromium") or sys.exit("chromium is not on PATH"), *FLAGS.split()]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--no-sandbox")  # it will not start as root otherwise
-    command += [
-        f"--user-data-dir={profile}",
-        f"--window-size={WINDOW}",
-        f"--screenshot={picture}",
-        page.as_uri(),
-    ]
+    command += [f"--user-data-dir={folder / 'profile'}", f"--screenshot={picture}", excerpt.as_uri()]
     subprocess.run(command, check=True, capture_output=True)
-    with Image.open(picture) as image:
-        image.convert("RGB").quantize(128, dither=Image.Dither.NONE).save(picture, optimize=True)
 
 
 def main() -> None:
@@ -54,7 +49,7 @@ def main() -> None:
             ],
         ):
             subprocess.run([sys.executable, *arguments], check=True)
-        photograph(HERE / "example.html", HERE / "example.png", folder)
+        photograph(HERE / "example.html", HERE / "example.png", Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A timing in the Trace Event Format, which Perfetto and chrome://tracing open."""
+"""A timing in the Trace Event Format, which Perfetto opens."""
 
 import json
 from collections.abc import Iterator

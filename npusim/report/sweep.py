@@ -66,7 +66,7 @@ def _points(sweep: Sweep, points: Sequence[Point], title: str) -> RenderableType
         goals = ">" if point in sweep.cheapest else "+" if sweep.goals and sweep.meets_goals(point) else ""
         return [
             ("*" if point in sweep.front else " ") + goals,
-            *(value_text(key, value) for key, value in point.values.items()),
+            *(value_text(key, value) for key, value in point.values.items() if key in sweep.axes),
             f"{figures.cycles:,}",
             duration(figures.latency_ms),
             byte_size(figures.sram_bytes),

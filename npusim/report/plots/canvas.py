@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
+from numpy.typing import ArrayLike, NDArray
 
 from npusim.report.colours import FAINT, GRID, INK
 
@@ -88,6 +89,12 @@ def rectangles(axes: Axes, boxes: Iterable[Sequence[float]], colour: str, **styl
     if len(corners):
         path = Path.make_compound_path_from_polys(corners)
         axes.add_artist(PathPatch(path, facecolor=colour, **{"linewidth": 0} | style)).set_in_layout(False)
+
+
+def area(axes: Axes, heights: NDArray[Any], edges: ArrayLike, colour: str, **style: Any) -> None:
+    """Fill under steps, with those of one height joined."""
+    changes = np.flatnonzero(np.diff(heights.round(3), prepend=np.nan))
+    axes.stairs(heights[changes], np.take(edges, [*changes, -1]), fill=True, color=colour, lw=0, **style)
 
 
 def say_empty(axes: Axes, text: str) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import accumulate
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
@@ -12,7 +13,7 @@ from npusim.memory.lifetimes import Content, MemoryMap, Moment, memory_map
 from npusim.memory.preflight import MemoryUse, memory_use
 from npusim.program import Purpose, Stream
 from npusim.report.colours import ALERT, FAINT
-from npusim.report.plots.canvas import Plot, rectangles, styled
+from npusim.report.plots.canvas import Plot, area, rectangles, styled
 from npusim.report.plots.timeline import time_axis
 from npusim.report.summary import PORT_NAMES
 from npusim.report.text import byte_size, short_name
@@ -79,7 +80,7 @@ def _live(axes: Axes, memory: MemoryMap, use: MemoryUse, clock: "_Clock") -> lis
     # Operations overlap, but what is live is known in their order.
     starts = [*accumulate((clock.span(moment)[0] for moment in live), max)] or [0]
     sizes = [(size + commands) / KIB for size in live.values() or [0]]
-    axes.stairs(sizes, [*starts, max(clock.end, starts[-1])], fill=True, color="#c9cdd4", linewidth=0)
+    area(axes, np.array(sizes), [*starts, max(clock.end, starts[-1])], "#c9cdd4")
     axes.set(ylim=(0, 1.12 * use.needed / KIB), ylabel="live (KiB)")
     axes.grid(False)
     top = starts[sizes.index(max(sizes))], max(sizes)

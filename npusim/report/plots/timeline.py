@@ -7,7 +7,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from npusim.hardware.system import PORTS, PortName
 from npusim.report.colours import CAUSES, CHANNELS, FAINT, GRID, INK
-from npusim.report.plots.canvas import Plot, rectangles, say_empty, styled
+from npusim.report.plots.canvas import Plot, area, rectangles, say_empty, styled
 from npusim.report.series import Series, bandwidth, bin_edges, busy, port_busy, turns
 from npusim.report.summary import PORT_NAMES
 from npusim.report.text import percent
@@ -45,9 +45,7 @@ def unit_timeline(timing: Timing) -> Plot:
     for row, (load, cause) in enumerate(rows.values()):
         floor = row + 0.42  # the axis points down
         rectangles(axes, [(0, edges[-1], floor, floor - 0.84)], GRID, alpha=0.45)
-        axes.stairs(
-            floor - 0.84 * np.minimum(load, 1), edges, baseline=floor, fill=True, color=CAUSES[cause], lw=0
-        )
+        area(axes, floor - 0.84 * np.minimum(load, 1), edges, CAUSES[cause], baseline=floor)
         axes.text(
             1.008, row, f"{percent(load.mean())} busy", transform=axes.get_yaxis_transform(), va="center"
         )
@@ -89,15 +87,14 @@ def _port(axes: Axes, timing: Timing, port: PortName, edges: Series) -> set[Chan
     """Writes stack on reads where they share a limit, and hang below the axis where each has its own."""
     traffic = timing.ports[port]
     apart = bool(traffic.writes) and not traffic.shared
-    level = np.zeros(len(edges) - 1)
-    for writes in (False, True):
-        sign = -1 if writes and apart else 1
-        level = level * (sign > 0)
-        for channel, rate in bandwidth(timing, port, edges, writes=writes).items():
-            axes.stairs(level + sign * rate, edges, baseline=level, fill=True, color=CHANNELS[channel], lw=0)
-            level = level + sign * rate
-        if not writes or apart:
-            axes.axhline(sign * traffic.limit, color=INK, linestyle="--", linewidth=0.9)
+    reads, writes = ([*bandwidth(timing, port, edges, writes=w).items()] for w in (False, True))
+    for sign, stack in ((1, reads), (-1, writes)) if apart else ((1, reads + writes),):
+        levels = np.cumsum([rate for _, rate in stack], axis=0)
+        for (channel, _), level in zip(
+            stack[::-1], levels[::-1], strict=True
+        ):  # each covers part of the last
+            area(axes, sign * level, edges, CHANNELS[channel])
+        axes.axhline(sign * traffic.limit, color=INK, linestyle="--", linewidth=0.9)
     if apart:
         axes.axhline(0, color=FAINT, linewidth=0.6)
         axes.yaxis.set_major_formatter(FuncFormatter(lambda rate, _: f"{abs(rate):g}"))

@@ -10,7 +10,7 @@ from npusim.errors import UsageError
 from npusim.hardware.npu import Npu
 from npusim.study.advice import Advice, advise
 from npusim.study.sweep.goals import Goal
-from npusim.study.sweep.keys import COMPILER_KEYS, Value, demand
+from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, Value, demand
 from npusim.study.sweep.plan import Case
 from npusim.study.sweep.worker import Figures, timed
 from npusim.timing.result import Timing
@@ -74,10 +74,11 @@ class Sweep:
 
     @cached_property
     def axes(self) -> dict[str, tuple[Value, ...]]:
-        """Each varied key, with its values."""
-        return {
+        """Each varied key, with its values. One that was always left to its default does not count."""
+        axes = {
             key: tuple(dict.fromkeys(p.values[key] for p in self.points)) for key in self.points[0].values
         }
+        return {key: values for key, values in axes.items() if values != (DEFAULT,)} or axes
 
     @cached_property
     def models(self) -> tuple[str, ...]:
