@@ -87,7 +87,7 @@ class System(_Settings):
             raise UsageError(_first_problem(error)) from None
 
     def _nearest(self, key: str) -> str:
-        return get_close_matches(key.lower(), self.settings(), n=1, cutoff=0)[0]
+        return get_close_matches(key.lower(), list(self.settings()), n=1, cutoff=0)[0]
 
 
 _OWN_KEYS = System.model_fields.keys() - PORTS
@@ -95,7 +95,7 @@ _OWN_KEYS = System.model_fields.keys() - PORTS
 
 def flattened(table: Mapping[str, Any]) -> dict[str, Any]:
     """Turn `{"ext": {"size": 1}}` into `{"ext.size": 1}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, Mapping) else {key: value}
     return flat

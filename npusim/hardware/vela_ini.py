@@ -92,7 +92,7 @@ def _choose(parser: configparser.ConfigParser, name: str | None) -> str:
 
 def _inherited(parser: configparser.ConfigParser, section: str) -> dict[str, str]:
     config: dict[str, str] = {}
-    seen = []
+    seen: list[str] = []
     while section:
         if section in seen or not parser.has_section(section):
             raise UsageError(f"[{seen[-1]}] inherits from [{section}], which is missing or inherits from it")

@@ -1,10 +1,9 @@
 """How far the cycle model is from published measurements, for reports to quote."""
 
-import tomllib
-from importlib.resources import files
 from typing import NamedTuple
 
 from npusim.hardware.npu import Npu
+from npusim.timing.constants import fit_results
 
 
 class MeasuredError(NamedTuple):
@@ -18,8 +17,9 @@ class MeasuredError(NamedTuple):
     @property
     def sentence(self) -> str:
         return (
-            f"On {self.runs} published Ethos-{self.family} runs of Arm's FVP, each with its network left out of "
-            f"the fit, the cycle count's median error is {self.median:.1%} and its worst {self.worst:.1%}. "
+            f"On {self.runs} published Ethos-{self.family} runs of Arm's FVP, each with its network left "
+            f"out of the fit, the cycle count's median error is {self.median:.1%} and its "
+            f"worst {self.worst:.1%}. "
             "It has not been compared with silicon."
         )
 
@@ -28,5 +28,4 @@ class MeasuredError(NamedTuple):
 
 
 def measured_error(npu: Npu) -> MeasuredError:
-    table = tomllib.loads(files(__package__).joinpath("fitted.toml").read_text("utf-8"))
-    return MeasuredError(npu.family.name, **table[npu.family.name]["error"])
+    return MeasuredError(npu.family.name, **fit_results()["error"][npu.family.name])

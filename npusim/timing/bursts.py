@@ -1,12 +1,14 @@
 """Bus traffic, counted from addresses."""
 
-from collections import Counter
 from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
-from npusim.geometry import Box, ceil_div, round_up
+from npusim.geometry import ceil_div, round_up
 from npusim.operations import BRICK, FeatureMap, Layout, Ranges
+
+Interval = tuple[int, int]
+Repeats = tuple[tuple[int, int], ...]
 
 
 class Move(NamedTuple):
@@ -18,13 +20,13 @@ class Move(NamedTuple):
 
 
 class Bus(NamedTuple):
-    """The bus to one region."""
+    """The way to one region."""
 
     beat_bytes: int
     burst_bytes: int  # no burst crosses a multiple of this
 
     def move(self, *sets: Ranges) -> Move:
-        """Each range is moved on its own: it shares no beat with its neighbour."""
+        """Each range travels on its own: it shares no beat with its neighbour."""
         beats = bursts = 0
         for _, address, length, repeats in sets:
             more_beats, more_bursts = _count(self, address % self.burst_bytes, length, repeats)
@@ -32,64 +34,79 @@ class Bus(NamedTuple):
             bursts += more_bursts
         return Move(sets[0].region, beats, bursts)
 
-    def read(self, feature_map: FeatureMap, box: Box) -> Move:
-        """Within a row, whatever adjoins in memory travels together."""
-        sets = feature_map.ranges(_whole_bricks(feature_map, box))
-        return (
-            self.move(*(_joined(_joined(each)) for each in sets)) if sets else Move(feature_map.region, 0, 0)
-        )
 
-    def write(self, feature_map: FeatureMap, box: Box, channels: int) -> Move:
-        """The output stage hands over only so many `channels` of a pixel at once."""
-        if box.end.c - box.start.c <= channels:
-            return self.read(feature_map, box)
-        sets = []
-        for ranges in feature_map.ranges(_whole_bricks(feature_map, box)):
-            piece = channels * feature_map.dtype.itemsize
-            if feature_map.layout is Layout.NHCWB16:
-                row = _joined(ranges)
-                ranges, piece = _joined(row), channels // BRICK * row.length
-            region, address, length, repeats = ranges
-            whole, rest = divmod(length, piece)
-            if whole:
-                sets.append(Ranges(region, address, piece, ((whole, piece), *repeats)))
-            if rest:
-                sets.append(Ranges(region, address + whole * piece, rest, repeats))
-        return self.move(*sets)
+class MapTraffic:
+    """The traffic of boxes of a feature map. Within a row, what adjoins in memory travels together.
 
+    With `channels`, a pixel is moved only so many channels at a time.
+    """
 
-def _whole_bricks(feature_map: FeatureMap, box: Box) -> Box:
-    first, end = box.start.c, box.end.c
-    if feature_map.layout is Layout.NHWC or not (first % BRICK or end % BRICK):
-        return box
-    return Box.spanning(box.h, box.w, (first - first % BRICK, round_up(end, BRICK)))
+    def __init__(self, feature_map: FeatureMap, bus: Bus, channels: int | None = None) -> None:
+        self.map, self.burst_bytes = feature_map, bus.burst_bytes
+        self.bricked = feature_map.layout is Layout.NHCWB16
+        strides = feature_map.stride_y, feature_map.stride_x, feature_map.stride_c
+        self.pattern = bus, self.bricked, feature_map.dtype.itemsize, strides, channels
 
-
-def _joined(ranges: Ranges) -> Ranges:
-    """With its innermost repeat made part of each range, if they adjoin."""
-    region, address, length, repeats = ranges
-    count, stride = repeats[0]
-    return Ranges(region, address, length * count, repeats[1:]) if stride == length or count == 1 else ranges
+    def move(self, rows: Interval, columns: Interval, channels: Interval) -> Move:
+        first, end = channels
+        if self.bricked:  # bricks always travel whole
+            first, end = first - first % BRICK, round_up(end, BRICK)
+        beats = bursts = 0
+        for tile in self.map.tiles:
+            top, left = max(rows[0], tile.rows[0]), max(columns[0], tile.columns[0])
+            height, width = min(rows[1], tile.rows[1]) - top, min(columns[1], tile.columns[1]) - left
+            if height > 0 and width > 0:
+                address = self.map.address(top, left, first) % self.burst_bytes
+                more_beats, more_bursts = _count_box(self.pattern, address, height, width, end - first)
+                beats += more_beats
+                bursts += more_bursts
+        return Move(self.map.region, beats, bursts)
 
 
 @lru_cache(maxsize=1 << 14)
-def _count(bus: Bus, address: int, length: int, repeats: tuple[tuple[int, int], ...]) -> tuple[int, int]:
+def _count_box(
+    pattern: tuple[Bus, bool, int, tuple[int, int, int], int | None],
+    address: int,
+    height: int,
+    width: int,
+    depth: int,
+) -> tuple[int, int]:
+    bus, bricked, size, (stride_y, stride_x, stride_c), channels = pattern
+    rows = (height, stride_y)
+    if bricked:
+        brick = width * BRICK * size
+        if brick != stride_c:
+            return _count(bus, address, brick, ((depth // BRICK, stride_c), rows))
+        size, repeats = width * size, (rows,)
+    elif depth * size == stride_x and depth <= (channels or depth):
+        return _count(bus, address, width * stride_x, (rows,))
+    else:
+        repeats = (width, stride_x), rows  # type: ignore[assignment]
+    piece = min(channels or depth, depth) * size
+    whole, rest = divmod(depth * size, piece)
+    beats, bursts = _count(bus, address, piece, ((whole, piece), *repeats))
+    more = _count(bus, (address + whole * piece) % bus.burst_bytes, rest, repeats) if rest else (0, 0)
+    return beats + more[0], bursts + more[1]
+
+
+def _count(bus: Bus, address: int, length: int, repeats: Repeats) -> tuple[int, int]:
     """Beats and bursts. Only an address's remainder matters, so the work is bounded however many ranges."""
     beat, burst = bus
-    starts = {address: 1}
+    starts, alike = {address: 1}, 1
     for count, stride in repeats:
         period = burst // gcd(stride, burst)
         if period == 1 or count == 1:
-            starts = {start: times * count for start, times in starts.items()}
+            alike *= count
             continue
-        spread: Counter[int] = Counter()
+        spread: dict[int, int] = {}
         for i in range(min(count, period)):
             repeated = ceil_div(count - i, period)
             for start, times in starts.items():
-                spread[(start + i * stride) % burst] += times * repeated
+                start = (start + i * stride) % burst
+                spread[start] = spread.get(start, 0) + times * repeated
         starts = spread
     beats = bursts = 0
     for start, times in starts.items():
-        beats += times * ceil_div(start % beat + length, beat)
-        bursts += times * ceil_div(start + length, burst)
-    return beats, bursts
+        beats += times * ((start % beat + length - 1) // beat + 1)
+        bursts += times * ((start + length - 1) // burst + 1)
+    return beats * alike, bursts * alike

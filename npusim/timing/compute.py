@@ -1,26 +1,32 @@
 """How long the MAC array and the output stage take over a block, when nothing holds them up."""
 
-from npusim.geometry import Shape4D, ceil_div, round_up
+from npusim.geometry import ceil_div, round_up
 from npusim.hardware.npu import Family, Npu
-from npusim.operations import ChainBuffer, Function, Kernel, Traversal
-from npusim.timing.constants import design
-
-STEP = 4  # cycles that the MAC array spends on a microblock before it moves to the next
-DOT = 8  # 8-bit products that each element of a microblock sums in one cycle
-DIVIDE_CYCLES = 33
+from npusim.operations import ChainBuffer, Function, Kernel, Traversal, Weights
+from npusim.timing.constants import (
+    DIVIDE_CYCLES,
+    DOT,
+    FAST_BYTES,
+    FAST_WEIGHTS,
+    OUTPUT_CYCLES,
+    PLAIN_WEIGHTS,
+    STEP,
+    ZERO_WEIGHTS,
+    Fitted,
+)
 
 
 def uses_mac_array(kernel: Kernel) -> bool:
     return kernel.ifm is not None and not kernel.function.is_elementwise and kernel.resize is None
 
 
-def microblocks(kernel: Kernel, npu: Npu, block: Shape4D) -> int:
-    """How many the busiest core works through."""
-    _, height, width, depth = kernel.microblock
+def microblocks(kernel: Kernel, npu: Npu, height: int, width: int) -> int:
+    """How many it takes to cover a patch of pixels."""
+    _, rows, columns, _ = kernel.microblock
     flat = kernel.shape.h == 1 and kernel.shape.w % 2 == 0 and kernel.window.y.taps == 1
-    if flat and height == 2 and kernel.weights and npu.family is not Family.U85:
-        height, width = 1, 4  # one-dimensional convolutions unfold the 2x2 microblock
-    return ceil_div(block.h, height) * ceil_div(block.w, width) * ceil_div(block.c, depth * npu.cores)
+    if flat and rows == 2 and kernel.weights and npu.family is not Family.U85:
+        rows, columns = 1, 4  # one-dimensional convolutions unfold the 2x2 microblock
+    return ceil_div(height, rows) * ceil_div(width, columns)
 
 
 def microblock_cycles(kernel: Kernel, npu: Npu, taps: int, ifm_depth: int) -> int:
@@ -54,7 +60,7 @@ def output_rate(kernel: Kernel, npu: Npu) -> float:
     """Cycles per element."""
     if kernel.output is None:
         return 0
-    rates = design(npu).output_cycles
+    rates = OUTPUT_CYCLES[npu.name]
     return _u85_rate(kernel, rates) if npu.family is Family.U85 else _u55_rate(kernel, rates)
 
 
@@ -93,3 +99,11 @@ def _u85_rate(kernel: Kernel, rates: tuple[float, ...]) -> float:
         rate = {1: to8, 2: to16, 4: to32}.get(result, to64)
     across_rows = output.axes in ((1, 0, 2), (1, 2, 0), (2, 1, 0)) or output.reverse == 1
     return max(rate, 2 * to8) if across_rows else rate
+
+
+def decode_cycles(weights: Weights, count: int, size: int, fitted: Fitted) -> float:
+    """For `size` bytes, which hold `count` weights for each decoder. The fewer bits, the more zeros."""
+    if weights.fast:
+        return max(size / FAST_BYTES, count / FAST_WEIGHTS)
+    bits = 8 * size / len(weights.streams)
+    return min(max(bits / fitted.decode, count / ZERO_WEIGHTS), count / PLAIN_WEIGHTS)

@@ -1,76 +1,136 @@
-"""Every number of the cycle model. Documented ones come from Vela's source or Arm's driver."""
+"""The cycle model's numbers, each with its unit: documented, counted or fitted.
 
+Documented ones are in Vela's source or Arm's core driver. Counted ones are the only whole numbers that give
+the published counts of beats, bursts and MAC-active cycles. Fitted ones have their values in fitted.toml.
+"""
+
+import tomllib
+from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
+from importlib.resources import files
+from typing import Any, NamedTuple
 
-from npusim.hardware.npu import KIB, Family, Npu
+from npusim.hardware.npu import Family, Npu
+from npusim.hardware.system import Memory, PortName
 
+# Documented.
+STEP = 4  # cycles that the MAC array spends on a microblock, at the least
+DOT = 8  # 8-bit products that each element of a microblock sums in a cycle
+DIVIDE_CYCLES = 33  # per element
+OUTPUT_BANKS = 2  # of a U55's or U65's SHRAM, below the input buffer
+SHORT_BUFFER_BEATS = 16  # for scales; the same is assumed for commands
+PLAIN_WEIGHTS = 8  # per cycle, from a standard decoder
+ZERO_WEIGHTS = 32  # per cycle, from a standard decoder in long runs of zeros
+FAST_BYTES = 32  # per cycle, into the U85's fast decoder
+FAST_WEIGHTS = 64  # per cycle, out of it
 
-class Design(NamedTuple):
-    """Documented: what one size of NPU is built from."""
-
-    burst_bytes: int
-    # Output stage, in cycles per element. The kinds of work are listed in `compute.output_rate`.
-    output_cycles: tuple[float, ...]
-    ifm_bytes: int = 0  # U85 only; the others have two halves, sized by each operation
-    accumulator_bytes: int = 0
-    # U85 only: beats that each channel can have requested and not yet used.
-    dma_beats: int = 0
-    stream_beats: int = 0
-    weight_beats: int = 0
-    fast_weight_beats: int = 0
-    ifm_beats: int = 0
-
-
-# fmt: off
-_DESIGNS = {
-    "ethos-u55-32":   Design(64,  (2, 3, 3, 3, 4, 6, 1, 2, 1)),
-    "ethos-u55-64":   Design(64,  (1, 1.5, 1.5, 1.5, 2, 3, 1/2, 1, 1)),
-    "ethos-u55-128":  Design(64,  (3/4, 5/4, 3/4, 3/4, 1, 3/2, 1/4, 1/2, 1)),
-    "ethos-u55-256":  Design(64,  (5/8, 9/8, 1/2, 3/8, 1/2, 3/4, 1/8, 1/4, 1)),
-    "ethos-u65-256":  Design(128, (5/8, 9/8, 1/2, 3/8, 1/2, 3/4, 1/8, 1/4, 1)),
-    "ethos-u65-512":  Design(128, (5/16, 9/16, 1/4, 3/16, 1/4, 3/8, 1/16, 1/8, 1/2)),
-    "ethos-u85-128":  Design(256, (1/2, 1/2, 1/2, 1, 1, 1),          8 * KIB,   8 * KIB,  64,  64, 128, 128, 104),
-    "ethos-u85-256":  Design(256, (1/4, 1/4, 1/4, 1/2, 1/2, 1/2),   16 * KIB,  16 * KIB, 104, 104, 128, 128, 128),
-    "ethos-u85-512":  Design(256, (1/8, 1/8, 1/4, 1/2, 1/4, 1/4),   16 * KIB,  32 * KIB, 128, 128, 256, 256, 128),
-    "ethos-u85-1024": Design(256, (1/16, 1/8, 1/4, 1/2, 1/8, 1/4),  16 * KIB,  64 * KIB, 256, 256, 416, 208, 256),
-    "ethos-u85-2048": Design(256, (1/32, 1/16, 1/8, 1/4, 1/16, 1/8), 32 * KIB, 128 * KIB, 256, 256, 512, 256, 256),
-}
-# fmt: on
-
+# Counted.
 SHORT_BURST_BYTES = 64  # of commands and scales
+BUFFERED_JOBS = 4  # the most that the input buffer keeps track of; assumed for accumulated blocks too
 
 
-class Fitted(NamedTuple):
-    start: float = 100
-    parse: float = 1
-    command_bytes: float = 256
-    bus: float = 4
-    read: float = 8
-    write: float = 8
-    launch: float = 10
-    job: float = 4
-    drain: float = 20
-    block: float = 4
-    phase: float = 0
-    weight_bytes: float = 1024
-    dma_bytes: float = 1024
-    ifm_bytes: float = 2048
-    scale_bytes: float = 256
-    decode: float = 8
+class Buffers(NamedTuple):
+    """The beats that each channel can have requested and not yet used."""
+
+    dma: float
+    bypass: int  # inputs that go straight to the output stage
+    weights: float
+    fast_weights: float
+    ifm: int
 
 
-def design(npu: Npu) -> Design:
-    return _DESIGNS[npu.name]
+# Documented.
+_U85_BUFFERS = {
+    128: Buffers(64, 64, 128, 128, 104),
+    256: Buffers(104, 104, 128, 128, 128),
+    512: Buffers(128, 128, 256, 256, 128),
+    1024: Buffers(256, 256, 416, 208, 256),
+    2048: Buffers(256, 256, 512, 256, 256),
+}
+
+# Documented: the output stage's cycles per element, for the kinds of work that `compute` tells apart.
+OUTPUT_CYCLES = {
+    "ethos-u55-32": (2, 3, 3, 3, 4, 6, 1, 2, 1),
+    "ethos-u55-64": (1, 3 / 2, 3 / 2, 3 / 2, 2, 3, 1 / 2, 1, 1),
+    "ethos-u55-128": (3 / 4, 5 / 4, 3 / 4, 3 / 4, 1, 3 / 2, 1 / 4, 1 / 2, 1),
+    "ethos-u55-256": (5 / 8, 9 / 8, 1 / 2, 3 / 8, 1 / 2, 3 / 4, 1 / 8, 1 / 4, 1),
+    "ethos-u65-256": (5 / 8, 9 / 8, 1 / 2, 3 / 8, 1 / 2, 3 / 4, 1 / 8, 1 / 4, 1),
+    "ethos-u65-512": (5 / 16, 9 / 16, 1 / 4, 3 / 16, 1 / 4, 3 / 8, 1 / 16, 1 / 8, 1 / 2),
+    "ethos-u85-128": (1 / 2, 1 / 2, 1 / 2, 1, 1, 1),
+    "ethos-u85-256": (1 / 4, 1 / 4, 1 / 4, 1 / 2, 1 / 2, 1 / 2),
+    "ethos-u85-512": (1 / 8, 1 / 8, 1 / 4, 1 / 2, 1 / 4, 1 / 4),
+    "ethos-u85-1024": (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1 / 8, 1 / 4),
+    "ethos-u85-2048": (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 16, 1 / 8),
+}
+
+# Bytes. Counted on U85, documented on U65; on U55 it follows from how far flash overdraws its allowance.
+_LONGEST_BURST = {Family.U55: 64, Family.U65: 128, Family.U85: 256}
+
+# Documented: the reads and writes that the driver lets one AXI port have outstanding, to SRAM and beyond it.
+_OUTSTANDING = {
+    Family.U55: {"sram": (32, 16), "ext": (32, 16)},
+    Family.U65: {"sram": (64, 32), "ext": (64, 32)},
+    Family.U85: {"sram": (12, 16), "ext": (64, 32)},
+}
+
+
+def _fit(unit: str, low: float, guess: float, high: float, only: str | None = None) -> Any:
+    """A constant that is sought between two bounds, and drawn towards a guess where the data is silent."""
+    return field(default=guess, metadata={"unit": unit, "bounds": (low, high), "only": only})
+
+
+@dataclass(frozen=True, slots=True)
+class Fitted:
+    """One set serves every U55 and U65, which have the same core, and another every U85."""
+
+    start: float = _fit("cycles", 0, 100, 200)  # until the first command is requested
+    launch: float = _fit("cycles", 0, 10, 60)  # from an operation being free to start to its first request
+    bus: float = _fit("cycles", 0, 2, 8)  # that the interconnect adds to a memory's latency
+    delay: float = _fit("cycles", 0, 8, 20)  # from a port's answer to the unit that waits for it
+    job: float = _fit("cycles", 0, 8, 20)  # that the MAC array loses between jobs
+    operation: float = _fit("cycles", 0, 50, 200)  # and between operations
+    drain: float = _fit("cycles", 0, 40, 120)  # from a block's last product to the output stage
+    block: float = _fit("cycles", 0, 16, 60)  # that the output stage loses between blocks
+    decode: float = _fit("bits per cycle", 16, 32, 64)  # that a standard decoder takes in
+    lead: float = _fit("cycles", 0, 64, 128)  # of a decoder's output that wait for the MAC array
+    weight_buffer: float = _fit("beats", 80, 128, 160, "U55")  # of each core
+    dma_buffer: float = _fit("beats", 96, 128, 192, "U55")
+    ifm_buffer: float = _fit("beats", 64, 128, 192, "U55")
+    dma_share: float = _fit("share", 0.5, 0.8, 1, "U85")  # of the DMA's buffer that is not being written out
+    striping: float = _fit(
+        "share", 0.5, 0.8, 1, "U85"
+    )  # of their peak that several SRAM ports reach together
+    phase: float = _fit("share", 0, 0.5, 1)  # of a timing adapter's pulse that has passed when the NPU starts
+
+
+def core_name(npu: Npu) -> str:
+    """Which set of fitted constants an NPU has."""
+    return "U85" if npu.family is Family.U85 else "U55"
 
 
 @cache
-def fitted(family: Family) -> Fitted:
-    return Fitted()
+def fit_results() -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath("fitted.toml").read_text("utf-8"))
 
 
-def outstanding_limits(npu: Npu, port: str) -> tuple[int, int]:
-    """The reads and writes that Arm's driver lets each AXI port have outstanding."""
-    if npu.family is Family.U55:
-        return 32, 16
-    return (12, 16) if npu.family is Family.U85 and port == "sram" else (64, 32)
+def fitted_for(npu: Npu) -> Fitted:
+    return Fitted(**fit_results()["constants"][core_name(npu)])
+
+
+def buffers(npu: Npu, fitted: Fitted) -> Buffers:
+    if npu.family is Family.U85:
+        sizes = _U85_BUFFERS[npu.macs]
+        return sizes._replace(dma=sizes.dma * fitted.dma_share)
+    weights, ifm = fitted.weight_buffer * npu.cores, round(fitted.ifm_buffer)
+    return Buffers(fitted.dma_buffer, ifm, weights, weights, ifm)
+
+
+def burst_bytes(npu: Npu, memory: Memory) -> int:
+    longest = _LONGEST_BURST[npu.family]
+    return min(memory.burst_bytes or longest, longest)
+
+
+def outstanding_limits(npu: Npu, port: PortName, memory: Memory) -> tuple[int, int]:
+    """The reads and writes that one AXI port can have outstanding."""
+    reads, writes = _OUTSTANDING[npu.family][port]
+    return min(memory.max_reads or reads, reads), min(memory.max_writes or writes, writes)

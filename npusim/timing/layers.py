@@ -1,6 +1,7 @@
 """Which layer each operation belongs to, and what each layer adds up to."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from npusim.hardware.npu import Npu
@@ -23,6 +24,15 @@ class Tally:
     causes: Counter[Cause] = field(default_factory=Counter)
     beats: Counter[tuple[PortName, bool, Channel]] = field(default_factory=Counter)
     operations: list[tuple[int, int]] = field(default_factory=list)
+
+    def charge(self, causes: Mapping[Cause, int], cycle: int) -> int:
+        """Take on cycles that begin at this one, and tell where they end."""
+        if self.start is None:
+            self.start = cycle
+        for cause, cycles in causes.items():
+            self.causes[cause] += cycles
+            cycle += cycles
+        return cycle
 
     def result(self, npu: Npu) -> LayerTiming:
         cycles = self.causes.total()

@@ -14,17 +14,26 @@ Process = Generator[simpy.Event, Any, T]
 # Plain tuples, so that `max` picks whichever constraint binds, with its whole history.
 Moment = tuple[float, int, Any]
 DAWN: Moment = (0, 0, ())
+Span = tuple[Moment, Moment]  # of the first and the last of something
 
 CAUSES = tuple(Cause)
 MAC, OUTPUT, WEIGHT_DECODE, DMA_WAIT, DEPENDENCY, COMMAND_ISSUE = map(
     CAUSES.index,
     (Cause.MAC, Cause.OUTPUT, Cause.WEIGHT_DECODE, Cause.DMA_WAIT, Cause.DEPENDENCY, Cause.COMMAND_ISSUE),
 )
+PORT_CAUSES = {  # for latency, and for bandwidth
+    "sram": (CAUSES.index(Cause.SRAM_LATENCY), CAUSES.index(Cause.SRAM_BANDWIDTH)),
+    "ext": (CAUSES.index(Cause.EXT_LATENCY), CAUSES.index(Cause.EXT_BANDWIDTH)),
+}
 
 
 def accounts(work: int) -> int:
     """The first account of the plan's nth piece of work. Add a cause's index to it."""
     return work * len(CAUSES)
+
+
+def work_of(account: int) -> int:
+    return account // len(CAUSES)
 
 
 class Ledger:
@@ -47,6 +56,10 @@ class Ledger:
             if start < end:
                 self.cycles[account] += end - start
                 end = start
+
+    def causes(self, work: int) -> dict[Cause, int]:
+        spent = self.cycles[accounts(work) : accounts(work + 1)]
+        return {cause: cycles for cause, cycles in zip(CAUSES, spent, strict=True) if cycles}
 
 
 class Log(list[T]):

@@ -1,15 +1,16 @@
 """A stream as work for the NPU's units. Nothing here depends on how fast the memories are."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from npusim.geometry import ceil_div, round_up
 from npusim.hardware.npu import Npu
-from npusim.operations import INTERNAL, ChainBuffer, Dma, Kernel, Ranges, Wait
+from npusim.operations import BRICK, INTERNAL, ChainBuffer, Dma, FeatureMap, Kernel, Ranges, Wait
 from npusim.program import Stream
-from npusim.timing.blocks import Block, Blocks
+from npusim.timing import compute
+from npusim.timing.blocks import Block, Cutter
 from npusim.timing.bursts import Bus, Move
-from npusim.timing.constants import SHORT_BURST_BYTES
+from npusim.timing.constants import BUFFERED_JOBS, SHORT_BURST_BYTES, Fitted
 from npusim.timing.result import Channel
 from npusim.weights.order import weight_order
 
@@ -17,32 +18,57 @@ COMMANDS = -1  # the pseudo-region of the command stream
 
 
 class Flow(NamedTuple):
-    """All the traffic of one channel of one operation."""
+    """All the traffic of one channel of one operation, to or from one region."""
 
-    offset: int
+    place: int  # in the chain
     channel: Channel
     writes: bool
     move: Move
 
 
+class Form(NamedTuple):
+    """What operations share if they differ only in where their data lies."""
+
+    blocks: list[Block]
+    flows: list[Flow]
+    uses_array: bool
+    accumulator_blocks: float  # how many the accumulators hold
+    passes: int  # over the weights and scales: one for each patch of pixels
+    weight_count: int  # in one decoder's stream, with filler
+    mac_cycles: int
+    output_cycles: float
+    macs: int
+    padding_macs: int
+
+
 class KernelWork(NamedTuple):
     """A kernel operation, or a chain of them, which the queue takes as one."""
 
+    offset: int  # of the last command
     chain: tuple[Kernel, ...]
-    blocks: list[Block]
-    uses_array: bool
-    ifm_slots: int
-    accumulator_slots: int
-    passes: int
+    form: Form
     weights: Move | None  # for one pass
-    weight_count: int  # in the longest stream, with filler, for one pass
     scales: Move | None
-    mac_cycles: int
-    output_cycles: float
 
     @property
-    def offset(self) -> int:
-        return self.chain[-1].offset
+    def flows(self) -> list[Flow]:
+        passes, parameters = (
+            self.form.passes,
+            ((Channel.WEIGHTS, self.weights), (Channel.SCALES, self.scales)),
+        )
+        return self.form.flows + [
+            Flow(0, channel, False, Move(move.region, move.beats * passes, move.bursts * passes))
+            for channel, move in parameters
+            if move
+        ]
+
+    def decode_cycles(self, npu: Npu, fitted: Fitted) -> float:
+        """For one pass over the weights."""
+        if not (self.weights and (weights := self.chain[0].weights)):
+            return 0
+        return compute.decode_cycles(
+            weights, self.form.weight_count, self.weights.beats * npu.beat_bytes, fitted
+        )
 
 
 class DmaWork(NamedTuple):
@@ -51,6 +77,11 @@ class DmaWork(NamedTuple):
     write: Move | None
     indices: Move | None
 
+    @property
+    def flows(self) -> list[Flow]:
+        sides = (self.read, False), (self.write, True), (self.indices, False)
+        return [Flow(0, Channel.DMA, writes, move) for move, writes in sides if move]
+
 
 Work = KernelWork | DmaWork | Wait
 
@@ -58,76 +89,114 @@ Work = KernelWork | DmaWork | Wait
 class Plan(NamedTuple):
     work: list[Work]
     commands: Move
-    flows: list[Flow]
 
 
 def plan(stream: Stream, buses: Mapping[int, Bus]) -> Plan:
+    planner = _Planner(stream.npu, buses)
     work: list[Work] = []
-    flows: list[Flow] = []
     chain: list[Kernel] = []
     for operation in stream.operations:
-        match operation:
-            case Kernel():
-                chain.append(operation)
-                if not (operation.output and isinstance(operation.output.ofm, ChainBuffer)):
-                    work.append(_kernel_work(chain, stream.npu, buses, flows))
-                    chain = []
-            case Dma():
-                work.append(_dma_work(operation, buses, flows))
-            case Wait():
-                work.append(operation)
+        if isinstance(operation, Kernel):
+            chain.append(operation)
+            if not (operation.output and isinstance(operation.output.ofm, ChainBuffer)):
+                work.append(planner.kernel(tuple(chain), operation.offset))
+                chain.clear()
+        else:
+            work.append(planner.dma(operation) if isinstance(operation, Dma) else operation)
     if chain:
-        work.append(_kernel_work(chain, stream.npu, buses, flows))
-    return Plan(work, _short(buses[COMMANDS]).move(Ranges(COMMANDS, 0, len(stream.commands))), flows)
+        work.append(planner.kernel(tuple(chain), stream.operations[-1].offset))
+    return Plan(work, planner.short[COMMANDS].move(Ranges(COMMANDS, 0, len(stream.commands))))
 
 
-def _dma_work(dma: Dma, buses: Mapping[int, Bus], flows: list[Flow]) -> DmaWork:
-    sides = dma.source, dma.destination, dma.indices and dma.indices.ranges.merged()
-    moves = [buses[side.region].move(side) if side and side.region != INTERNAL else None for side in sides]
-    flows += (Flow(dma.offset, Channel.DMA, i == 1, move) for i, move in enumerate(moves) if move)
-    return DmaWork(dma.offset, *moves)
+class _Planner:
+    def __init__(self, npu: Npu, buses: Mapping[int, Bus]) -> None:
+        self.npu, self.buses = npu, buses
+        self.short = {region: Bus(bus.beat_bytes, SHORT_BURST_BYTES) for region, bus in buses.items()}
+        self.forms: dict[object, Form] = {}
+
+    def dma(self, dma: Dma) -> DmaWork:
+        sides = dma.source, dma.destination, dma.indices.ranges.merged() if dma.indices else None
+        return DmaWork(dma.offset, *(_move(self.buses, [side] if side else []) for side in sides))
+
+    def kernel(self, chain: tuple[Kernel, ...], offset: int) -> KernelWork:
+        key = tuple(map(self._likeness, chain))
+        if (form := self.forms.get(key)) is None:
+            form = self.forms[key] = self._form(chain)
+        weights, output = chain[0].weights, chain[0].output
+        return KernelWork(
+            offset,
+            chain,
+            form,
+            _move(self.buses, weights.streams if weights else ()),
+            _move(self.short, output.records.streams if output and output.records else ()),
+        )
+
+    def _likeness(self, kernel: Kernel) -> object:
+        """All that a Form depends on. A cascade repeats a few forms thousands of times."""
+        weights, output = kernel.weights, kernel.output
+        key = [kernel.function, kernel.shape, kernel.block, kernel.microblock, kernel.window, kernel.resize]
+        key += kernel.ifm_block_depth, kernel.accumulator_bits, kernel.shram
+        key.append(weights and (weights.traversal, weights.fast, weights.sparse))
+        key.append(output and (output.axes, output.reverse, compute.output_rate(kernel, self.npu)))
+        for data in (
+            kernel.ifm and kernel.ifm.source,
+            kernel.ifm2 and kernel.ifm2.source,
+            output and output.ofm,
+        ):
+            key.append(data and (data.shape, data.dtype.itemsize))
+            if isinstance(data, FeatureMap):
+                burst = self.buses[data.region].burst_bytes
+                key += data.region, data.layout, data.stride_y, data.stride_x, data.stride_c
+                key += [(tile.rows, tile.columns, tile.base % burst) for tile in data.tiles]
+        return tuple(key)
+
+    def _form(self, chain: Sequence[Kernel]) -> Form:
+        kernel, npu = chain[0], self.npu
+        cutter = Cutter(chain, npu, self.buses)
+        blocks = cutter.blocks()
+        jobs = [job for block in blocks for job in block.jobs]
+        streamed: dict[tuple[int, int], list[Move]] = {}
+        for block in blocks:
+            for place, move in block.streamed:
+                streamed.setdefault((place, move.region), []).append(move)
+        moves = [
+            (0, Channel.IFM, False, [job.read for job in jobs if job.read]),
+            *((place, Channel.IFM, False, each) for (place, _), each in streamed.items()),
+            (len(chain) - 1, Channel.OFM, True, [block.write for block in blocks if block.write]),
+        ]
+        mac_cycles, macs = sum([job.cycles for job in jobs]), kernel.macs
+        return Form(
+            blocks=blocks,
+            flows=[
+                Flow(place, channel, writes, _total(each)) for place, channel, writes, each in moves if each
+            ],
+            uses_array=cutter.uses_array,
+            accumulator_blocks=_accumulator_blocks(kernel, npu),
+            passes=ceil_div(kernel.shape.h, kernel.block.h) * ceil_div(kernel.shape.w, kernel.block.w),
+            weight_count=weight_order(kernel, npu).stream_sizes()[0] if kernel.weights else 0,
+            mac_cycles=mac_cycles,
+            output_cycles=sum([block.output_cycles for block in blocks]),
+            macs=macs,
+            padding_macs=macs and max(round(mac_cycles * compute.peak_macs(kernel, npu)) - macs, 0),
+        )
 
 
-def _kernel_work(
-    chain: Sequence[Kernel], npu: Npu, buses: Mapping[int, Bus], flows: list[Flow]
-) -> KernelWork:
-    kernel = chain[0]
-    cutter = Blocks(chain, npu, buses)
-    blocks = list(cutter)
-    jobs = [job for block in blocks for job in block.jobs]
+def _move(buses: Mapping[int, Bus], sets: Sequence[Ranges]) -> Move | None:
+    sets = [ranges for ranges in sets if ranges.region != INTERNAL and ranges.length]
+    return buses[sets[0].region].move(*sets) if sets else None
 
-    for (place, move), times in Counter(read for job in jobs for read in job.reads).items():
-        flows.append(Flow(chain[place].offset, Channel.IFM, False, _times(move, times)))
-    for move, times in Counter(block.write for block in blocks if block.write).items():
-        flows.append(Flow(chain[-1].offset, Channel.OFM, True, _times(move, times)))
 
-    def parameters(channel: Channel, streams: Sequence[Ranges]) -> Move | None:
-        if not streams:
-            return None
-        bus = buses[streams[0].region]
-        move = (_short(bus) if channel is Channel.SCALES else bus).move(*streams)
-        flows.append(Flow(kernel.offset, channel, False, _times(move, cutter.passes)))
-        return move if move.beats else None
+def _total(moves: list[Move]) -> Move:
+    regions, beats, bursts = zip(*moves, strict=True)
+    return Move(regions[0], sum(beats), sum(bursts))
 
-    records = kernel.output and kernel.output.records
-    return KernelWork(
-        chain=tuple(chain),
-        blocks=blocks,
-        uses_array=cutter.uses_array,
-        ifm_slots=cutter.ifm_slots,
-        accumulator_slots=cutter.accumulator_slots,
-        passes=cutter.passes,
-        weights=parameters(Channel.WEIGHTS, kernel.weights.streams if kernel.weights else ()),
-        weight_count=weight_order(kernel, npu).stream_sizes()[0] if kernel.weights else 0,
-        scales=parameters(Channel.SCALES, records.streams if records else ()),
-        mac_cycles=sum(job.cycles for job in jobs),
-        output_cycles=sum(block.output_cycles for block in blocks),
+
+def _accumulator_blocks(kernel: Kernel, npu: Npu) -> float:
+    if not npu.accumulator_bytes:
+        return 2
+    _, height, width, depth = map(min, kernel.block, kernel.shape)
+    elements = (
+        round_up(height, kernel.microblock.h) * round_up(width, kernel.microblock.w) * round_up(depth, BRICK)
     )
-
-
-def _times(move: Move, times: int) -> Move:
-    return Move(move.region, move.beats * times, move.bursts * times)
-
-
-def _short(bus: Bus) -> Bus:
-    return bus._replace(burst_bytes=SHORT_BURST_BYTES)
+    size = elements * (4 if kernel.accumulator_bits <= 32 else 8)
+    return min(max(npu.accumulator_bytes / size, 1), BUFFERED_JOBS)

@@ -1,112 +1,109 @@
-"""One memory's AXI ports: latency, outstanding limits, the data bus and the timing adapter's gate."""
+"""A memory behind its AXI ports: latency, outstanding limits, bandwidth and the timing adapter's gate."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
+from itertools import count, islice
 from math import ceil, inf
 
 from npusim.hardware.npu import Npu
 from npusim.hardware.system import Memory, PortName
-from npusim.timing.constants import Fitted, outstanding_limits
+from npusim.timing.constants import Fitted, burst_bytes, outstanding_limits
 
-
-class Gate:
-    """When a memory takes requests: while its pulse is on, and its allowance of beats is not used up."""
-
-    def __init__(self, memory: Memory, npu: Npu, ports: int, burst_bytes: int, phase: float) -> None:
-        self.on, self.period = memory.pulse_on, memory.pulse_on + memory.pulse_off
-        self.phase = phase * self.on
-        rate = memory.bandwidth / npu.beat_bytes * ports
-        # An allowance is checked before each burst, so it can be overdrawn, and one below a burst means little.
-        pulsed = memory.bandwidth * self.period >= burst_bytes
-        self.allowance = round(rate * self.period, 6) if pulsed else inf
-        self.beat_cycles = 1 / rate if rate and not pulsed else 0
-        self.used: defaultdict[int, float] = defaultdict(float)  # by period
-        self.clock = 0.0
-
-    def opening(self, time: float) -> float:
-        if self.period and (into := (time + self.phase) % self.period) >= self.on:
-            return time + self.period - into
-        return time
-
-    def admit(
-        self, time: float, bursts: float, size: float, window: float, cycle: float
-    ) -> tuple[float, float, float, bool]:
-        """Of bursts that are offered a window at a time, each `cycle`: when the first goes and how many can."""
-        if not self.period:
-            return time, bursts, inf, False
-        number, into = divmod(time + self.phase, self.period)
-        number = int(number)
-        used = self.used
-        while into >= self.on or used[number] >= self.allowance:
-            number, into = number + 1, 0
-            time = number * self.period - self.phase
-        left = self.allowance - used[number]
-        if bursts * size > left:
-            bursts = min(bursts, ceil(left / size))
-        if bursts > window:
-            bursts = min(bursts, ceil((self.on - into) / cycle) * window)
-        used[number] += bursts * size
-        return (
-            time,
-            bursts,
-            time + self.on - into,
-            used.get(number - 1, 0) >= self.allowance or bursts * size >= left,
-        )
-
-
-class Lane:
-    """The read or the write side of a memory's ports. Requests are served in the order that they come."""
-
-    def __init__(self, gate: Gate, ports: int, latency: float, slots: int) -> None:
-        self.gate, self.ports, self.latency, self.slots = gate, ports, latency, slots * ports
-        self.slot_clock = self.bus_clock = 0.0
-
-    def request(
-        self, time: float, bursts: float, size: float, window: float
-    ) -> tuple[float, float, float, bool]:
-        """Book bursts of `size` beats, of which the requester keeps `window` outstanding at most.
-
-        Gives the times of the first and last request and of the last response, and whether bandwidth set them.
-        """
-        gate, hold = self.gate, self.latency + size
-        window = min(window, self.slots)
-        spacing = hold / self.slots
-        cycle = max(hold, window * size / self.ports)
-        first = None
-        while True:
-            time, count, _, capped = gate.admit(
-                max(time, self.slot_clock - hold + spacing), bursts, size, window, cycle
-            )
-            if first is None:
-                first = time
-            beats = count * size
-            self.slot_clock = max(self.slot_clock, time) + count * spacing
-            self.bus_clock = max(self.bus_clock, time) + beats / self.ports
-            rounds = ceil(count / window - 1e-9) - 1
-            last = max(time + rounds * hold, self.slot_clock - hold)
-            done = last + size * max(
-                1, (count - rounds * window) / self.ports if last == time + rounds * hold else 1
-            )
-            if gate.beat_cycles:
-                gate.clock = max(gate.clock, time) + beats * gate.beat_cycles
-            if (flowed := max(self.bus_clock, gate.clock)) > done + 1e-6:
-                capped = capped or flowed - time > self.latency
-                done = flowed
-                last = max(last, done - window * max(size / self.ports, size * gate.beat_cycles))
-            bursts -= count
-            if bursts < 1e-6:
-                return first, last, done + self.latency, capped
-            time += count / window * hold
+NEGLIGIBLE_PAUSE = 1e-3  # as a share of the period; it is spread over all beats instead
 
 
 class Port:
-    def __init__(self, name: PortName, memory: Memory, npu: Npu, burst_bytes: int, fitted: Fitted) -> None:
+    """All the AXI ports that lead to one memory. Reads and writes take turns at it."""
+
+    def __init__(self, name: PortName, memory: Memory, npu: Npu, fitted: Fitted) -> None:
         self.name = name
+        self.burst_beats = burst_bytes(npu, memory) // npu.beat_bytes
         ports = memory.wired_ports(npu, name)
-        gate = Gate(memory, npu, ports, burst_bytes, fitted.phase)
-        reads, writes = outstanding_limits(npu, name)
-        self.reads = Lane(
-            gate, ports, memory.read_latency + fitted.bus, min(memory.max_reads or reads, reads)
-        )
-        self.writes = Lane(
-            gate, ports, memory.write_latency + fitted.bus, min(memory.max_writes or writes, writes)
-        )
+        bus = ports * (fitted.striping if ports > 1 and name == "sram" else 1)  # beats per cycle
+        allowed = memory.bandwidth / npu.beat_bytes * ports or inf
+
+        self.on, self.period = memory.pulse_on, memory.pulse_on + memory.pulse_off
+        self.phase = fitted.phase * self.on
+        # The allowance is checked before each burst, so it can be overdrawn; one below a burst means little.
+        self.allowance = round(allowed * self.period, 6) if self.period and allowed < bus else inf
+        if not self.burst_beats * ports <= self.allowance < inf:
+            self.allowance, bus = inf, min(bus, allowed)
+        if self.allowance == inf and 0 < memory.pulse_off <= self.period * NEGLIGIBLE_PAUSE:
+            bus *= self.on / self.period
+        self.gated = self.allowance < inf or memory.pulse_off > self.period * NEGLIGIBLE_PAUSE
+        self.beat_cycles = 1 / bus
+        self.peak = min(bus, (self.allowance + self.burst_beats) / (self.period or 1))  # beats per cycle
+
+        self.used: defaultdict[int, float] = defaultdict(float)  # beats, by period
+        self.clock = 0.0  # when the beats booked so far will have moved
+        reads, writes = outstanding_limits(npu, name, memory)
+        self.reads = Lane(self, memory.read_latency + fitted.bus, reads * ports)
+        self.writes = Lane(self, memory.write_latency + fitted.bus, writes * ports)
+
+    def opening(self, time: float) -> tuple[float, float, int]:
+        """When a request of this time is let in, when that pulse ends, and the number of its period."""
+        period = int((time + self.phase) / self.period + 1e-9)
+        start = period * self.period - self.phase
+        while time >= start + self.on or self.used[period] >= self.allowance:
+            period += 1
+            time = start = start + self.period
+        return time, start + self.on, period
+
+
+class Lane:
+    """The read or the write side of a Port."""
+
+    def __init__(self, port: Port, latency: float, slots: int) -> None:
+        self.port, self.latency, self.slots = port, latency, slots
+        self.answers = deque([0.0] * slots, slots)  # when the latest bursts stop being outstanding
+
+    def book(
+        self, now: float, time: float, bursts: int, size: float, window: int, after: float, tail: float = 0
+    ) -> tuple[int, float, float, float, float, bool]:
+        """Request bursts of `size` beats, `window` at once, from `time` on; as many as the gate lets through.
+
+        They are answered `after` a time, and the first window is not all sent before `tail`. Gives how many
+        went, when the first and the last went, when the first and the last are answered, and whether
+        bandwidth rather than latency held them up.
+        """
+        port, answers, latency = self.port, self.answers, self.latency
+        spacing = size * port.beat_cycles
+        hold = latency + (spacing if spacing > size else size)
+        # A request that is booked late waits for the slots that are taken now, unless it fills them itself.
+        late = now - time if now > time and window < self.slots else 0
+        first = max(time, answers[0] - late)
+        starved = False
+        if port.gated:
+            wanted = first
+            first, close, period = port.opening(wanted)
+            left = port.allowance - port.used[period]
+            starved = first > wanted or bursts * size >= left or port.used[period - 1] >= port.allowance
+            if bursts * size > left:
+                bursts = ceil(left / size)
+            if bursts > window:
+                bursts = min(bursts, ceil((close - first) / max(hold, window * spacing)) * window)
+            port.used[period] += bursts * size
+        rounds, rest = divmod(bursts - 1, window)
+        last = max(first, answers[rest] - late, tail) + rounds * hold
+        if port.gated and last >= close:
+            last = port.opening(last)[0]
+
+        service = bursts * spacing
+        port.clock = queued = (port.clock if port.clock > now else now) + service
+        if first < now:  # booked late, so part of the queue was not there yet
+            queued -= now - first
+        flowed = max(first + service, after - latency + service, queued) + latency
+        done = max(last, first + rounds * hold + rest * spacing) + hold
+        if flowed > done:
+            starved = starved or flowed - first > 2 * latency
+            done = flowed
+        arrival = max(first + hold, after)
+        if bursts == 1:
+            answers.append(done)
+            return 1, first, last, done, done, starved
+        answers.extend(evenly(done - hold + spacing if rounds else arrival, done, min(bursts, window)))
+        return bursts, first, last, arrival, done, starved
+
+
+def evenly(first: float, last: float, times: int) -> "islice[float]":
+    step = (last - first) / (times - 1) if times > 1 else 0.0
+    return islice(count(last - step * (times - 1), step), times)

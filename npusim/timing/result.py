@@ -91,8 +91,8 @@ class Traffic:
 class PortTiming(Traffic):
     """A whole run's traffic, with the bytes per cycle that all the memory's AXI ports together allow."""
 
-    limit: float  # in one direction
-    shared: bool  # whether reads and writes draw on that limit together
+    limit: float  # for reads and writes together, with what a timing adapter lets them overdraw
+    shared: bool = True
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,7 @@ class Activity(NamedTuple):
     end: int
     layer: int  # index in Timing.layers
     box: Box | None  # the block of the operation's result
+    busy: int  # the cycles in which it was not stalled
 
 
 class Transfer(NamedTuple):
