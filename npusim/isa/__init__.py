@@ -1,8 +1,8 @@
 """Command streams: their encoding, and what they mean."""
 
-import gc
 from collections.abc import Iterator
 
+from npusim.garbage import collector_paused
 from npusim.hardware.npu import Family, Npu
 from npusim.isa.assembler import assemble
 from npusim.isa.buffers import block_fault
@@ -34,14 +34,8 @@ def operations(commands: bytes, npu: Npu) -> Iterator[Operation]:
 
 def decode(commands: bytes, npu: Npu) -> tuple[Operation, ...]:
     """All of a stream's operations, or a StreamError."""
-    # Operations hold no cycles, and searching them for some doubles the time of a long stream.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_paused():
         return tuple(operations(commands, npu))
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def disassemble(commands: bytes, npu: Npu) -> Iterator[Line]:
