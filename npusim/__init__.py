@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from npusim.hardware.system import System
     from npusim.inputs import random_inputs
     from npusim.loading import load
+    from npusim.memory.checkup import check
     from npusim.program import Program
     from npusim.simulator import Simulator
     from npusim.study.sweep import sweep
@@ -18,6 +19,7 @@ _HOMES = {
     "Program": "program",
     "Simulator": "simulator",
     "System": "hardware.system",
+    "check": "memory.checkup",
     "load": "loading",
     "random_inputs": "inputs",
     "sweep": "study.sweep",
@@ -33,6 +35,7 @@ __all__ = [
     "StreamError",
     "System",
     "UsageError",
+    "check",
     "load",
     "random_inputs",
     "sweep",

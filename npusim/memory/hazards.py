@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from npusim.errors import HazardError, StreamError
+from npusim.garbage import collector_paused
 from npusim.memory import bounds
 from npusim.memory.dataflow import Touch, all_touches, every_stream, trace
 from npusim.memory.evidence import site
@@ -23,6 +24,7 @@ def findings(program: Program) -> list[Finding]:
     return [hazard for hazard in hazards(program) if not hazard.tolerated]
 
 
+@collector_paused()
 def hazards(program: Program) -> list[Finding]:
     """Findings and warnings, in the order that a run meets them. The search stops at MOST_FINDINGS."""
     found, serious = [], 0
@@ -36,8 +38,9 @@ def hazards(program: Program) -> list[Finding]:
 
 def require_safe(program: Program) -> None:
     """Raise StreamError for an access that cannot be executed, and HazardError for any other finding."""
-    trace(program)
     if found := findings(program):
+        for stream in every_stream(program):
+            bounds.require_in_bounds(stream)
         others = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
         raise HazardError(
             f"hardware would not reliably give one output for {program.name}. {found[0]}{others}. "

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
 
+from npusim.garbage import collector_paused
 from npusim.memory.dataflow import PARAMETERS, Moment, Touch, trace
 from npusim.memory.stripes import series
 from npusim.program import Buffer, Program, Purpose, Tensor
@@ -66,6 +67,7 @@ class MemoryMap:
         return max(self.live(buffers).values(), default=0)
 
 
+@collector_paused()
 def memory_map(program: Program) -> MemoryMap:
     """Everything that a run keeps in memory, in order of first use."""
     touches = [touch for touch in trace(program) if isinstance(touch.space, Buffer)]
@@ -134,7 +136,9 @@ class _Tensors:
         if not self._rolling.isdisjoint(writes):
             return _spanning(writes[-1].name, kind or Content.ROLLING_BUFFER, writes, reads)
         name = hosted[0].name if hosted else writes[-1].name
-        return _spanning(name, kind or Content.ACTIVATION, writes, reads, self._parts(writes, reads))
+        return replace(
+            _spanning(name, kind or Content.ACTIVATION, writes, reads), parts=self._parts(writes, reads)
+        )
 
     def _parts(self, writes: list[Touch], reads: list[Touch]) -> tuple[Allocation, ...]:
         """The pieces that different layers write, and those that different layers read."""
@@ -144,19 +148,21 @@ class _Tensors:
                 whole = _distinct_bytes(writes)
                 pieces = [(group, size) for group in groups if (size := _distinct_bytes(group)) < whole]
                 if len(pieces) > 1:
-                    parts += (
-                        _spanning(label.format(group[-1].name), Content.ACTIVATION, group, (), size=size)
-                        for group, size in pieces
-                    )
+                    parts += (_part(label.format(group[-1].name), group, size) for group, size in pieces)
         return tuple(parts)
 
 
+def _part(name: str, touches: list[Touch], size: int) -> Allocation:
+    partners = [partner for touch in touches for partner in touch.links]
+    return replace(_spanning(name, Content.ACTIVATION, touches, partners), size=size)
+
+
 def _constant(reads: list[Touch]) -> Allocation:
-    copies = reads[0].siblings[-1].links if reads[0].role == "source" else []
-    user = _parameter([reads[0], *copies])
-    return _spanning(
-        (user or reads[0]).name, Content(user.role if user and user.role else "constant"), reads, ()
-    )
+    """What a DMA stages is known by those who read the copy."""
+    copied = reads[0].siblings[-1].links if reads[0].role == "source" else []
+    if user := _parameter([reads[0], *copied]):
+        return _spanning(user.name, Content(str(user.role)), reads)
+    return _spanning(reads[0].name, Content.CONSTANT, reads)
 
 
 def _parameter(reads: list[Touch]) -> Touch | None:
@@ -164,20 +170,12 @@ def _parameter(reads: list[Touch]) -> Touch | None:
     return next((read for role in PARAMETERS for read in reads if read.role == role), None)
 
 
-def _spanning(
-    name: str,
-    kind: Content,
-    touches: list[Touch],
-    later: Iterable[Touch],
-    parts: tuple[Allocation, ...] = (),
-    size: int | None = None,
-) -> Allocation:
-    buffer, last = touches[0].space, max((*touches, *later), key=lambda touch: touch.time)
+def _spanning(name: str, kind: Content, touches: list[Touch], others: Iterable[Touch] = ()) -> Allocation:
+    """The hull of `touches`, for as long as they and `others` last."""
+    buffer, by_time = touches[0].space, sorted((*touches, *others), key=lambda touch: touch.time)
     assert isinstance(buffer, Buffer)
     start, end = min(touch.low for touch in touches), max(touch.high for touch in touches)
-    return Allocation(
-        name, kind, buffer, start, end, size or end - start, touches[0].moment, last.moment, parts
-    )
+    return Allocation(name, kind, buffer, start, end, end - start, by_time[0].moment, by_time[-1].moment)
 
 
 def _grouped(touches: Iterable[Touch], key: Callable[[Touch], Hashable]) -> list[list[Touch]]:

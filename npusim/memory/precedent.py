@@ -52,12 +52,12 @@ def _abutting_jobs(kernel: Kernel, source: FeatureMap) -> Iterator[Box]:
 
 
 def _examined_input(kernel: Kernel, source: FeatureMap) -> FeatureMap:
-    """Of two slices of one tensor, it looks only at IFM2 on the U55 and U65."""
+    """Of two interleaved slices of one tensor, it looks only at IFM2 on the U55 and U65."""
     other = kernel.ifm2.source if kernel.ifm2 and kernel.shram else None
     if not isinstance(other, FeatureMap) or replace(other, tiles=source.tiles) != source:
         return source
     (low, high), (other_low, other_high) = hull(source.ranges()), hull(other.ranges())
-    return other if low <= other_high and other_low <= high else source
+    return other if low < other_high and other_low < high else source
 
 
 def _untransposed(write: Use) -> Use:

@@ -51,6 +51,10 @@ def cpu_operators(program: Program) -> Counter[str]:
     return Counter(node.operator for node in nodes if isinstance(node, CpuOperator))
 
 
+def can_have(npu: Npu, mode: MemoryMode | None) -> bool:
+    return not (npu.family is Family.U55 and mode is MemoryMode.DEDICATED_SRAM)
+
+
 def _mode(program: Program, system: System) -> MemoryMode:
     return system.memory_mode or MemoryMode(program.memory_mode or MemoryMode.usual(program.npu))
 
@@ -91,7 +95,7 @@ def _refusals(stream: Stream, npu: Npu) -> Iterator[tuple[str, str]]:
 
 def _mode_faults(program: Program, mode: MemoryMode, npu: Npu) -> Iterator[Finding]:
     writes = (t for t in all_touches(program) if t.writes and t.role and isinstance(t.space, Buffer))
-    if mode is MemoryMode.DEDICATED_SRAM and npu.family is Family.U55:
+    if not can_have(npu, mode):
         fix = "use Shared_Sram or Sram_Only"
         yield Finding(Kind.MEMORY_MODE, f"{npu} cannot have {mode}, as its AXI1 port is read-only", fix)
         for write in writes:

@@ -3,9 +3,10 @@
 A row can be replaced before its first read, or, as windows overlap, between two reads.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from npusim.memory.dataflow import Touch
 from npusim.memory.evidence import clash
@@ -13,9 +14,8 @@ from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use
 from npusim.memory.overwrites import TOO_SOON
 from npusim.memory.stripes import series
-from npusim.program import Tensor
 
-Row = tuple[int, int]  # its lowest address, and one past its highest
+Span = tuple[int, int]  # the lowest address, and one past the highest
 
 _FIX = "give the rolling buffer more rows, or run its reader sooner"
 
@@ -27,41 +27,58 @@ def laps(touches: list[Touch]) -> Iterator[Finding]:
         for upper, lower in pairwise(read.rows or ())
         if upper and lower and upper.time > lower.time
     ]
-    unread = {touch: _unread_rows(touch) for touch in touches if touch.role == "OFM"}
-    if not (inversions or any(unread.values())):
+    stripes = [touch for touch in touches if touch.role == "OFM"]
+    if not inversions and all(map(_is_read_whole, stripes)):
         return
     numbers = series(touches)
     layers = defaultdict(list)
-    for stripe in unread:
+    for stripe in stripes:
         layers[numbers[stripe]].append(stripe)
+    rolled: dict[Touch, int] = {}
+    for layer in layers.values():
+        if len(layer) > 1 and (reuses := _reuses(layer)):
+            rolled |= reuses
+            yield from _lost_rows(layer, numbers)
     for read, upper, lower in inversions:
         # Stripes go from the top down, so a newer row above an older one has come round again.
-        if numbers[upper] == numbers[lower] and any(
-            stripe.time <= lower.time and _share_a_row(stripe, upper) for stripe in layers[numbers[upper]]
-        ):
+        if upper in rolled and numbers[upper] == numbers[lower] and rolled[upper] <= lower.time:
             yield clash(Kind.OVERWRITTEN, upper, read, TOO_SOON, _FIX)
-    for stripes in layers.values():
-        yield from _lost_rows(stripes, unread, numbers)
 
 
-def _lost_rows(
-    stripes: list[Touch], unread: dict[Touch, set[Row]], numbers: dict[Touch, int]
-) -> Iterator[Finding]:
+def _reuses(layer: list[Touch]) -> dict[Touch, int]:
+    """The stripes that take the place of earlier ones, each with the time when that was first written."""
+    first_written: dict[Span, int] = {}
+    times = {
+        stripe: min(first_written.setdefault(row, stripe.time) for row in _rows(stripe)) for stripe in layer
+    }
+    return {stripe: time for stripe, time in times.items() if time < stripe.time}
+
+
+def _lost_rows(layer: list[Touch], numbers: dict[Touch, int]) -> Iterator[Finding]:
     """Rows that a later stripe replaces unread, though the same reader then takes its rows in that place."""
 
     def readers(stripe: Touch) -> set[int]:
         return {numbers[t] for read in stripe.links for t in read.siblings if t.role == "OFM"}
 
-    lost: dict[Row, Touch] = {}
-    for stripe in stripes:
-        for row in _rows(stripe) if lost else ():
-            if row not in lost or row in unread[stripe] or not all(map(_takes_every_row, stripe.links)):
+    kernels = [read.kernel for stripe in layer for read in stripe.links]
+    if not kernels or not all(kernel and not kernel.resize for kernel in kernels):
+        return
+    # A reader leaves rows between its windows and after the last, but always fewer than its stride.
+    stride = max(kernel.window.y.stride for kernel in kernels if kernel)
+    lost: dict[Span, Touch] = {}
+    skipped: list[tuple[Span, Touch]] = []
+    for stripe in layer:
+        for row, is_read in _fates(stripe):
+            if not is_read:
+                skipped.append((row, stripe))
+                lost.update(skipped[-stride:] if len(skipped) >= stride else ())
                 continue
-            if readers(lost[row]) <= readers(stripe) and _sources(lost[row]) != _sources(stripe):
+            skipped = []
+            victim = lost.pop(row, None)
+            if victim and readers(victim) <= readers(stripe) and _sources(victim) != _sources(stripe):
                 message = "{1} replaces rows of {0} that nothing has read yet"
-                yield clash(Kind.OVERWRITTEN, lost[row], stripe, message, _FIX)
+                yield clash(Kind.OVERWRITTEN, victim, stripe, message, _FIX)
                 return
-        lost.update(dict.fromkeys(unread[stripe], stripe))
 
 
 def _sources(stripe: Touch) -> list[tuple[int, list[Touch]]]:
@@ -69,38 +86,29 @@ def _sources(stripe: Touch) -> list[tuple[int, list[Touch]]]:
     return [(read.low, read.links) for read in stripe.siblings if read.feature_map and not read.writes]
 
 
-def _share_a_row(one: Touch, other: Touch) -> bool:
-    return not set(_rows(one)).isdisjoint(_rows(other))
-
-
-def _rows(write: Touch) -> list[Row]:
-    assert isinstance(write.subject, Use)
-    rows: list[Row] = []
-    for ranges in write.subject.parts:
+def _rows(stripe: Touch) -> Iterator[Span]:
+    assert isinstance(stripe.subject, Use)
+    for ranges in stripe.subject.parts:
         *inner, (count, stride) = ranges.repeats
-        low, high = ranges._replace(address=ranges.address + write.subject.origin, repeats=tuple(inner)).hull
-        rows += ((low + y * stride, high + y * stride) for y in range(count))
-    return rows
+        low, high = ranges._replace(address=ranges.address + stripe.subject.origin, repeats=tuple(inner)).hull
+        yield from ((low + y * stride, high + y * stride) for y in range(count))
 
 
-def _unread_rows(write: Touch) -> set[Row]:
-    if any(read.low <= write.low and write.high <= read.high and _is_one_piece(read) for read in write.links):
-        return set()
-    spans = {span for read in write.links for span in _spans(read)}
-    return {row for row in _rows(write) if not any(low < row[1] and row[0] < high for low, high in spans)}
+def _is_read_whole(stripe: Touch) -> bool:
+    spans = (span for read in stripe.links for span in _spans(read))
+    return any(low <= stripe.low and stripe.high <= high for low, high in spans)
 
 
-def _is_one_piece(read: Touch) -> bool:
-    return not read.feature_map or len(read.feature_map.tiles) == 1
+def _fates(stripe: Touch) -> Iterator[tuple[Span, bool]]:
+    """Each row, and whether any read reaches into it."""
+    spans = sorted(span for read in stripe.links for span in _spans(read))
+    reach = [0, *accumulate((high for _, high in spans), max)]
+    return ((row, row[0] < reach[bisect_left(spans, (row[1],))]) for row in _rows(stripe))
 
 
-def _spans(read: Touch) -> list[Row]:
-    if isinstance(read.subject, Tensor) or _is_one_piece(read):
+def _spans(read: Touch) -> list[Span]:
+    """A read that wraps around a buffer has one for each side."""
+    use = read.subject
+    if not isinstance(use, Use) or len(use.parts) == 1:
         return [(read.low, read.high)]
-    origin = read.subject.origin
-    return [(low + origin, high + origin) for low, high in (ranges.hull for ranges in read.subject.parts)]
-
-
-def _takes_every_row(read: Touch) -> bool:
-    kernel = read.kernel
-    return bool(kernel and not kernel.resize and kernel.window.y.stride <= kernel.window.y.extent)
+    return [(low + use.origin, high + use.origin) for low, high in (ranges.hull for ranges in use.parts)]

@@ -12,7 +12,7 @@ from npusim.memory.dataflow import BEFORE
 from npusim.memory.finding import Finding, Site
 from npusim.memory.hazards import MOST_FINDINGS
 from npusim.memory.lifetimes import Allocation, MemoryMap, Moment
-from npusim.program import CpuOperator, Program, Tensor
+from npusim.program import Buffer, CpuOperator, Program, Tensor
 from npusim.report.terminal import facts, heading, show, table
 from npusim.report.text import counted, dimensions, short_name
 
@@ -69,17 +69,17 @@ def _memory(checkup: Checkup, whole_map: bool) -> Iterator[RenderableType]:
     if whole_map:
         yield _map(checkup.program, "Activations", memory.activations)
         yield _map(checkup.program, "Constants", memory.constants)
-    elif memory.activations:
-        now, alive = _at_peak(memory)
-        title = f"Largest tensors at the peak, at {_when(checkup.program, now)} (--map lists all)"
+    elif alive := _at_peak(memory, checkup.memory["sram"].buffers):
+        title = "The largest tensors in SRAM at its peak (--map lists all)"
         yield _map(checkup.program, title, tuple(sorted(alive, key=lambda a: -a.size)[:_SHOWN]))
 
 
-def _at_peak(memory: MemoryMap) -> tuple[Moment, list[Allocation]]:
-    live = memory.live({allocation.buffer for allocation in memory.activations})
+def _at_peak(memory: MemoryMap, buffers: tuple[Buffer, ...]) -> list[Allocation]:
+    live = memory.live(buffers)
     order = {moment: number for number, moment in enumerate(live)}
-    now = max(live, key=live.__getitem__)
-    return now, [a for a in memory.activations if order[a.first] <= order[now] <= order[a.last]]
+    now = max(live, key=live.__getitem__, default=None)
+    held = (allocation for allocation in memory.activations if allocation.buffer in buffers)
+    return [a for a in held if now and order[a.first] <= order[now] <= order[a.last]]
 
 
 def _map(program: Program, title: str, allocations: tuple[Allocation, ...]) -> RenderableType:

@@ -1,0 +1,51 @@
+"""Checking a model beside timing it, and how checking grows with the length of a stream."""
+
+from dataclasses import replace
+
+import npusim
+from benchmarks.measure import SOURCES, print_table, seconds
+from npusim import isa
+from npusim.memory.hazards import findings
+
+BUILDS = [
+    ("mlperf_vww", "ethos-u55-128", "Performance"),
+    ("mobilenet_v2_1.0_224_int8", "ethos-u55-128", "Performance"),
+    ("mobilenet_v2_1.0_224_int8", "ethos-u55-128", "Size"),
+    ("mobilenet_v2_1.0_224_int8", "ethos-u65-512", "Performance"),
+    ("mobilenet_v2_1.0_224_int8", "ethos-u85-256", "Performance"),
+]
+ROUNDS = 7
+
+
+def repeated(program, times):
+    """With its stream so many times over, decoded but with nothing else cached."""
+    (stream,) = program.streams
+    commands = isa.command_set(stream.npu)
+    drain = commands["OP_KERNEL_WAIT"].encode(0) + commands["OP_DMA_WAIT"].encode(0)
+    body, stop = stream.commands[:-4], stream.commands[-4:]
+    longer = replace(stream, commands=(body + drain) * times + stop)
+    assert len(longer.operations) == (len(stream.operations) + 2) * times
+    return replace(program, nodes=(longer,))
+
+
+def milliseconds(function, program, times=1):
+    fresh = (repeated(program, times) for _ in range(ROUNDS))
+    return 1e3 * min(seconds(lambda copy=copy: function(copy)) for copy in fresh)
+
+
+def main():
+    rows = []
+    for name, npu, goal in BUILDS:
+        program = npusim.load(SOURCES / f"{name}.tflite", npu, vela_flags=("--optimise", goal))
+        assert not findings(repeated(program, 10))  # a finding would end the search early
+        timing = milliseconds(lambda copy: npusim.Simulator(copy).time(), program)
+        hazards = milliseconds(findings, program)
+        whole, longer = (milliseconds(npusim.check, program, times) for times in (1, 10))
+        figures = [f"{time:.1f}" for time in (timing, hazards, whole)]
+        rows.append([f"{name}, {npu}, {goal}", *figures, f"{whole / timing:.2f}", f"{longer / whole:.1f}"])
+    header = ["Build", "Timing, ms", "Hazards, ms", "Whole check, ms", "Check / timing", "10x the stream"]
+    print_table("Checking", header, rows)
+
+
+if __name__ == "__main__":
+    main()
