@@ -37,7 +37,13 @@ def _tracks(timing: Timing) -> Iterator[tuple[str, list[Slice]]]:
     )
     for unit in Unit:
         jobs = (activity for activity in timing.trace.activities if activity.unit is unit)
-        yield unit, [(j.start, j.end, j.layer, {"block": str(j.box)} if j.box else {}) for j in jobs]
+        yield (
+            unit,
+            [
+                (j.start, j.end, j.layer, {"busy": j.busy} | ({"block": str(j.box)} if j.box else {}))
+                for j in jobs
+            ],
+        )
 
 
 def _slices(timing: Timing) -> Iterator[Event]:

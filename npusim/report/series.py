@@ -29,30 +29,25 @@ def bin_edges(timing: Timing, bins: int) -> Series:
 
 
 def busy(timing: Timing, unit: Unit, edges: Series) -> Series:
-    """The share of each bin for which a unit was at work."""
-    spans, reached = [], 0
-    for activity in timing.trace.activities:
-        if activity.unit is unit and activity.end > reached:  # jobs that overlap count once
-            start, reached = max(activity.start, reached), activity.end
-            spans.append((start, reached, reached - start))
-    return _rate(spans, edges)
+    """The share of each bin for which a unit was at work, and not stalled."""
+    jobs = (activity for activity in timing.trace.activities if activity.unit is unit)
+    return _rate([(job.start, job.end, job.busy) for job in jobs], edges).clip(max=1)  # DMAs can overlap
 
 
-def bandwidth(timing: Timing, port: PortName, edges: Series, *, writes: bool) -> dict[Channel, Series]:
-    """Bytes per cycle in one direction, for each channel that moved any."""
+def bandwidth(
+    timing: Timing, port: PortName, edges: Series, *, writes: bool | None = None
+) -> dict[Channel, Series]:
+    """Bytes per cycle for each channel that moved any: written, read, or by default both."""
     spans = defaultdict(list)
     for transfer in timing.trace.transfers:
-        if transfer.port == port and transfer.writes == writes:
+        if transfer.port == port and writes in (None, transfer.writes):
             spans[transfer.channel].append((transfer.start, transfer.end, transfer.beats))
     return {c: _rate(spans[c], edges) * timing.npu.beat_bytes for c in Channel if c in spans}
 
 
 def port_busy(timing: Timing, port: PortName, edges: Series) -> Series:
     """The share of a port's limit that was in use in each bin."""
-    idle = np.zeros(len(edges) - 1)
-    reads, writes = (sum(bandwidth(timing, port, edges, writes=w).values(), idle) for w in (False, True))
-    traffic = timing.ports[port]
-    return (reads + writes if traffic.shared else np.maximum(reads, writes)) / traffic.limit
+    return sum(bandwidth(timing, port, edges).values(), np.zeros(len(edges) - 1)) / timing.ports[port].limit
 
 
 def turns(timing: Timing) -> list[Turn]:

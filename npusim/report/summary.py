@@ -30,10 +30,9 @@ def costliest(timing: Timing, count: int) -> Mapping[int, LayerTiming]:
 
 
 def port_load(timing: Timing, port: PortName) -> float:
-    """The share of its limit that a port's traffic used, in the busier direction if each has its own."""
+    """The share of its limit that a port's traffic used."""
     traffic = timing.ports[port]
-    moved = traffic.read_bytes, traffic.write_bytes
-    return share(sum(moved) if traffic.shared else max(moved), timing) / traffic.limit
+    return share(traffic.read_bytes + traffic.write_bytes, timing) / traffic.limit
 
 
 def bottleneck(timing: Timing) -> str:

@@ -18,9 +18,11 @@ def test_binning_loses_no_byte(timing, port):
         assert moved == pytest.approx(beats, abs=1)
 
 
-@pytest.mark.parametrize("unit", Unit)
-def test_a_unit_is_never_more_than_busy(timing, unit):
-    assert 0 < busy(timing, unit, bin_edges(timing, 500)).max() < 1 + 1e-6
+def test_stalls_are_not_drawn_as_work(timing):
+    jobs = [job for job in timing.trace.activities if job.unit is Unit.MAC]
+    drawn = busy(timing, Unit.MAC, bin_edges(timing, 500)).mean() * timing.cycles
+    assert drawn == pytest.approx(sum(job.busy for job in jobs))
+    assert drawn < sum(job.end - job.start for job in jobs)
 
 
 def test_the_bars_of_each_layer_add_up_to_its_cycles(timing):

@@ -32,10 +32,9 @@ def _roof(axes: Axes, timing: Timing, port: PortName) -> set[Cause]:
     limit, peak = timing.ports[port].limit, timing.npu.macs
     dots = []
     for index, layer in costliest(timing, len(timing.layers)).items():  # small dots end up on top
-        moved = layer.ports[port].read_bytes, layer.ports[port].write_bytes
-        limited = sum(moved) if timing.ports[port].shared else max(moved)
-        if layer.macs and limited and (cause := main_cause(layer)):
-            dots.append((layer.macs / limited, layer.macs / layer.cycles, layer.cycles, cause, index))
+        moved = layer.ports[port].read_bytes + layer.ports[port].write_bytes
+        if layer.macs and moved and (cause := main_cause(layer)):
+            dots.append((layer.macs / moved, layer.macs / layer.cycles, layer.cycles, cause, index))
 
     ridge = peak / limit
     reach = [ridge, *(dot[0] for dot in dots)]

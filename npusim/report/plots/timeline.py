@@ -1,14 +1,15 @@
 """What each unit and port did, over time."""
 
+from itertools import accumulate
+
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from npusim.hardware.system import PORTS, PortName
-from npusim.report.colours import CAUSES, CHANNELS, FAINT, GRID, INK
+from npusim.hardware.system import PORTS
+from npusim.report.colours import CAUSES, CHANNELS, GRID, INK
 from npusim.report.plots.canvas import Plot, area, rectangles, say_empty, styled
-from npusim.report.series import Series, bandwidth, bin_edges, busy, port_busy, turns
+from npusim.report.series import bandwidth, bin_edges, busy, port_busy, turns
 from npusim.report.summary import PORT_NAMES
 from npusim.report.text import percent
 from npusim.timing.result import Cause, Channel, Timing, Unit
@@ -76,32 +77,14 @@ def port_bandwidth(timing: Timing) -> Plot:
     plot = Plot(4.8)
     seen: set[Channel] = set()
     for port, axes in zip(PORTS, plot.subplots(2, sharex=True), strict=True):
-        seen |= _port(axes, timing, port, edges)
+        rates = bandwidth(timing, port, edges)
+        for channel, level in reversed([*zip(rates, accumulate(rates.values()), strict=True)]):
+            area(axes, level, edges, CHANNELS[channel])  # each covers the lower part of the one before
+        limit = axes.axhline(timing.ports[port].limit, color=INK, ls="--", lw=0.9, label="sustained limit")
+        axes.set(title=f"{PORT_NAMES[port]} port", ylabel="bytes per cycle", ylim=(0, None))
+        if not rates:
+            say_empty(axes, "no traffic")
+        seen.update(rates)
     time_axis(axes, timing)
-    limit = Line2D([], [], color=INK, linestyle="--", linewidth=0.9, label="sustained limit")
     plot.key({channel: colour for channel, colour in CHANNELS.items() if channel in seen}, limit)
     return plot
-
-
-def _port(axes: Axes, timing: Timing, port: PortName, edges: Series) -> set[Channel]:
-    """Writes stack on reads where they share a limit, and hang below the axis where each has its own."""
-    traffic = timing.ports[port]
-    apart = bool(traffic.writes) and not traffic.shared
-    reads, writes = ([*bandwidth(timing, port, edges, writes=w).items()] for w in (False, True))
-    for sign, stack in ((1, reads), (-1, writes)) if apart else ((1, reads + writes),):
-        levels = np.cumsum([rate for _, rate in stack], axis=0)
-        for (channel, _), level in zip(
-            stack[::-1], levels[::-1], strict=True
-        ):  # each covers part of the last
-            area(axes, sign * level, edges, CHANNELS[channel])
-        axes.axhline(sign * traffic.limit, color=INK, linestyle="--", linewidth=0.9)
-    if apart:
-        axes.axhline(0, color=FAINT, linewidth=0.6)
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda rate, _: f"{abs(rate):g}"))
-    else:
-        axes.set_ylim(bottom=0)
-    if not (traffic.reads or traffic.writes):
-        say_empty(axes, "no traffic")
-    directions = "reads above, writes below" if apart else "reads and writes"
-    axes.set(title=f"{PORT_NAMES[port]} port: {directions}", ylabel="bytes per cycle")
-    return {*traffic.reads, *traffic.writes}
