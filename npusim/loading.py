@@ -110,10 +110,12 @@ def _compile(source: bytes, path: Path, npu: Npu | None, mode: str | None, flags
             f"{path} is not compiled; name an NPU to compile it for, such as --npu ethos-u55-128"
         )
     build = compile_model(source, npu, mode, flags)
-    return replace(_read(build.model, build.database, path.stem, npu), compilation=build.compilation)
+    tflite = source if _Container.of(source) is _Container.TFLITE else None
+    program = _read(build.model, build.database, path.stem, npu, tflite)
+    return replace(program, compilation=build.compilation)
 
 
-def _read(data: bytes, database: bytes, name: str, npu: Npu | None) -> Program:
+def _read(data: bytes, database: bytes, name: str, npu: Npu | None, source: bytes | None = None) -> Program:
     """Readers are imported as they are needed: most of a short command's time goes in imports."""
     match _Container.of(data):
         case _Container.PTE:
@@ -127,7 +129,7 @@ def _read(data: bytes, database: bytes, name: str, npu: Npu | None) -> Program:
         return program
     from npusim.formats.debug_database import with_layers
 
-    return with_layers(program, database)
+    return with_layers(program, database, source)
 
 
 def _evident_memory_mode(program: Program) -> str:

@@ -73,7 +73,7 @@ def _content(numbers: str, width: int) -> bytes:
             value = int(digits, 8 if re.fullmatch(r"[-+]?0\d+", digits) else 0)
             return value.to_bytes(width, "little", signed=value < 0)
         except (ValueError, OverflowError):
-            raise ValueError(f"{literal[:20]!r}, which is not a {8 * width}-bit integer") from None
+            raise ValueError(f"{literal[:20]!r}, which is not an integer of {8 * width} bits") from None
 
     lines = numbers.replace(",", " ").splitlines()
     return b"".join([b"".join(map(element, line.split())) for line in lines])

@@ -18,10 +18,13 @@ _CONTROL_BYTES = bytes({*range(32)} - {*b"\t\n\r"})  # Vela copies them from nam
 Layers = dict[int, Layer]
 
 
-def with_layers(program: Program, database: bytes) -> Program:
-    """The program with its streams' layers named, unless the database is damaged or of another build."""
+def with_layers(program: Program, database: bytes, source: bytes | None = None) -> Program:
+    """The program with its streams' layers named, unless the database is damaged or of another build.
+
+    Names that the database lacks come from the `source` .tflite, if that is given.
+    """
     try:
-        return _named(program, _read_layers(database))
+        return _named(program, _read_layers(database, source))
     except FormatError as error:  # the model runs as well without names
         warnings.warn(f"the layers of {program.name} have no names: {error}", stacklevel=4)
         return program
@@ -46,7 +49,15 @@ def _describes(layers: Layers, stream: Stream) -> bool:
     return all(int.from_bytes(stream.commands[at : at + 2], "little") in _OPERATION_CODES for at in layers)
 
 
-def _read_layers(database: bytes) -> list[Layers]:
+def _output_names(source: bytes) -> dict[str, str]:
+    """By the number of the operator, which is the database's `ext_key`."""
+    from npusim.formats.tflite import read_model
+
+    graph = read_model(source).subgraphs[0]
+    return {str(i): graph.tensors[op.outputs[0]].name for i, op in enumerate(graph.operators) if op.outputs}
+
+
+def _read_layers(database: bytes, source: bytes | None) -> list[Layers]:
     """For each stream, the layer at each offset."""
     with parsing("the debug database", ElementTree.ParseError, csv.Error):
         text = database.translate(None, _CONTROL_BYTES).decode(errors="replace")
@@ -55,13 +66,17 @@ def _read_layers(database: bytes) -> list[Layers]:
         def rows(table: str) -> "csv.DictReader[str]":
             return csv.DictReader(io.StringIO(tables.get(table, "").strip()))
 
-        steps = list(rows("perf"))  # Vela's legacy core has no such table
+        steps, queue = list(rows("perf")), list(rows("queue"))
         # A source operator may become several steps; the last of them writes its output.
         names = {row["source_id"]: row["name"] for row in steps if row["name"] != "<unnamed>"}
+        # Vela lists the steps of only one subgraph, and its legacy core lists none.
+        is_complete = {row["optimised_id"] for row in queue} <= {row["optimised_id"] for row in steps}
+        by_key = _output_names(source) if source and not is_complete else {}
         sources = {}
         for row in rows("source"):
-            name = names.get(row["id"]) or f"{row['operator']}_{row['ext_key']}"
-            sources[row["id"]] = Layer(int(row["id"]), name, row["operator"])
+            key, operator = row["ext_key"], row["operator"]
+            name = names.get(row["id"]) or by_key.get(key) or f"{operator}_{key}"
+            sources[row["id"]] = Layer(int(row["id"]), name, operator)
         origins = {row["id"]: sources.get(row["source_id"]) for row in rows("optimised")}
         # Vela loses the source of some steps, such as ARG_MAX's on U55. Each run of them is one layer.
         for is_known, run in groupby(steps, lambda row: row["source_id"] in sources):
@@ -70,7 +85,7 @@ def _read_layers(database: bytes) -> list[Layers]:
                 orphan = Layer(-int(last["id"]), last["name"], last["operator"])
                 origins |= {row["optimised_id"]: orphan for row in (*others, last)}
         streams: dict[str, Layers] = defaultdict(dict)
-        for row in rows("queue"):
+        for row in queue:
             if layer := origins.get(row["optimised_id"]):
                 streams[row["cmdstream_id"]][int(row["offset"])] = layer
         return list(streams.values())

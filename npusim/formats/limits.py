@@ -34,11 +34,12 @@ def read_file(path: Path) -> bytes:
 @contextmanager
 def parsing(what: str, *also: type[Exception]) -> Iterator[None]:
     """Report the errors that come of following a bad offset, length or index as what they are."""
+    errors = (struct.error, LookupError, TypeError, ValueError, OverflowError, RecursionError, *also)
     try:
         yield
     except NpusimError:
         raise
-    except (struct.error, LookupError, TypeError, ValueError, OverflowError, RecursionError, *also) as error:
+    except errors as error:
         raise FormatError(f"{what} is cut short or damaged ({error})") from error
 
 

@@ -66,7 +66,7 @@ def read_vela_tflite(data: bytes, name: str, npu: Npu | None) -> Program:
 def _variables(nodes: tuple[Node, ...], inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """State is whatever a run reads before it has written it."""
     known = set(inputs)
-    state = []
+    state: list[Tensor] = []
     for node in nodes:
         state += (t for t in node.inputs if t not in known and t.buffer.purpose is not Purpose.CONSTANTS)
         known.update(node.inputs, node.outputs)
@@ -149,7 +149,8 @@ class _Graph:
 
     def _separate_regions(self) -> dict[OperatorInfo, list[tuple[Tensor, ...]]]:
         """With --separate-io-regions, a stream has its inputs packed in one region, outputs in another."""
-        separate, written = {}, set()
+        separate = {}
+        written: set[int] = set()
         for subgraph, operator in self._npu_operators():
             if not self.payloads[operator].header.separate_io:
                 continue

@@ -97,6 +97,7 @@ def serve() -> None:
     os.dup2(2, 1)  # the interpreters print from C
     alarm = getattr(signal, "alarm", int)  # ends a kernel that never returns; Windows has none
     worker = Worker()
+    reply: tuple[object, str | None]
     while size := requests.read(8):
         method, arguments = pickle.loads(requests.read(int.from_bytes(size, "little")))
         alarm(TIME_LIMIT_SECONDS)

@@ -20,18 +20,18 @@ def show_verification(result: Verification, written: str | None) -> None:
         "oracle": " and ".join(result.interpreters),
         "agreed": f"{result.compared:,} of the source's {counted(result.tensors, 'tensor')}",
     }
-    if not result.first_mismatch and not result.unchecked and result.compared < result.tensors:
-        context["agreed"] += "; the rest are fused or folded away, and checked through those that follow"
-    wrong = result.first_mismatch
-    verdict = "differs from" if wrong else "matches"
-    caveat = "" if wrong else " where it could be checked" * bool(result.unchecked)
-    caveat += "" if wrong else ", but for rounding" * bool(result.rounding)
+    wrong, build = result.first_mismatch, f"The build for {result.npu}"
+    if wrong:
+        verdict = heading(f"{build} differs from {result.source}", "bold red")
+    else:
+        where = " where it could be checked" if result.unchecked else ""
+        but = ", but for rounding" if result.rounding else ""
+        verdict = heading(f"{build} matches {result.source}{where}{but}", "bold green")
+        if not result.unchecked and result.compared < result.tensors:
+            context["agreed"] += "; the rest are checked through those that follow"
     show(
-        heading(
-            f"The build for {result.npu} {verdict} {result.source}{caveat}",
-            "bold red" if wrong else "bold green",
-        ),
-        wrong and _mismatch(wrong),
+        verdict,
+        _mismatch(wrong) if wrong else None,
         facts(context),
         *_notes(result),
         written,
@@ -43,10 +43,10 @@ def _mismatch(wrong: Difference) -> RenderableType:
         {
             "first wrong layer": wrong.layer,
             "operator": wrong.operator,
-            "or fused into it": [short_name(name, 70) for name in wrong.includes[:_SHOWN]],
+            "or, unseen before it": [short_name(name, 70) for name in wrong.includes[:_SHOWN]],
             "element": f"{list(wrong.element)} of sample {wrong.sample}",
             "values": f"{wrong.actual} simulated, {wrong.expected} expected",
-            "extent": f"{wrong.differing:,} of {counted(wrong.elements, 'element')} differ, by up to {wrong.largest:g}",
+            "elements": f"{wrong.differing:,} of {wrong.elements:,} differ, by up to {wrong.largest:g}",
             "written by": _writer(wrong),
         }
     )

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from npusim.errors import HostError, UsageError
+from npusim.errors import UsageError
 from npusim.formats.limits import require_sound
 from npusim.formats.vela_tflite import read_vela_tflite
 from npusim.inputs import Inputs, checked, random_inputs
 from npusim.loading import is_source, model_bytes
-from npusim.program import Arrays, CpuOperator, Program, Tensor
+from npusim.program import Arrays, Program, Tensor
 from npusim.simulator import Simulator
 from npusim.storage import StrPath
-from npusim.study.verify.judge import Deviation, Judge, Value
+from npusim.study.verify.judge import Judge
 from npusim.study.verify.oracle import Oracle
 from npusim.study.verify.result import Difference, Unchecked, Verification
 from npusim.study.verify.sightings import Array, Piece, Pieces, observe

@@ -4,6 +4,7 @@ Each layer is given the simulation's own inputs, so a rounding difference is nev
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -92,7 +93,7 @@ class Judge:
         for value in call.outputs:
             self.values[value.tensor] = value
             if value.array.size:
-                self._compare(value)
+                self._compare(value, call)
 
     def first_mismatch(self) -> Deviation | None:
         """The first suspect that the rest of the run bears out. A wrong guess at a tensor is no mismatch."""
@@ -103,13 +104,15 @@ class Judge:
                 return doubtful or suspect
             if any(self.pieces.claims[piece] > max(sighting.resemblance, ALIKE) for piece in sighting.parts):
                 continue  # it is some other tensor
-            as_seen = self._explains(value, sighting.values, sighting)
-            as_expected = self._explains(value, expected, sighting)
+            as_seen = set(self._explained(value, sighting.values, sighting))
+            as_expected = set(self._explained(value, expected, sighting))
+            if as_expected - as_seen:
+                continue  # the simulation went on from the right values
             shuffled = np.array_equal(np.sort(sighting.values, None), np.sort(expected, None))
             plausible = (sighting.is_named or sighting.resemblance >= ALIKE) and not shuffled
             if as_seen and (plausible or not as_expected):
                 return doubtful or suspect
-            if plausible and not as_expected:  # the next layer is wrong too, or is not to be seen
+            if plausible:  # the next layer is wrong too, or is not to be seen
                 doubtful = doubtful or suspect
         return None
 
@@ -121,11 +124,15 @@ class Judge:
             if (array := self.pieces.named(tensor)) is not None:
                 self.values[tensor] = Value(tensor, array)
 
-    def _compare(self, value: Value) -> None:
+    def _compare(self, value: Value, call: Call) -> None:
         sighting = self._find(value.tensor, value.array)
         if sighting is None:
             return
         if sighting.resemblance < np.inf:
+            with suppress(HostError):
+                inputs = [operand.array for operand in call.inputs]
+                value.array = self.oracle.unwrapped(call.node, inputs, value.array, sighting.values)
+        if not np.array_equal(sighting.values, value.array, equal_nan=True):
             deviation = Deviation(value, value.array, sighting, value.tensor in self.outputs)
             if self.exact or not self._is_rounding(value, sighting):
                 self._suspects.append(deviation)
@@ -165,16 +172,16 @@ class Judge:
             self._bounds_of[value] = low, high
         return self._bounds_of[value]
 
-    def _explains(self, value: Value, array: Array, own: Sighting, reach: int = _REACH) -> bool:
-        """Whether a later layer's result in the simulation is what these values would give."""
+    def _explained(self, value: Value, array: Array, own: Sighting, reach: int = _REACH) -> Iterator[Value]:
+        """The next results in the simulation that are what these values would give."""
         for call in value.readers if reach else ():
             results = self._attempt(call, [array if v is value else v.array for v in call.inputs])
             for output, result in zip(call.outputs, results, strict=False):
                 found = self._find(output.tensor, result) if result.size else None
-                is_match = found and found.resemblance == np.inf and not found.parts.keys() & own.parts
-                if is_match or (not output.is_seen and self._explains(output, result, own, reach - 1)):
-                    return True
-        return False
+                if found and found.resemblance == np.inf and not found.parts.keys() & own.parts:
+                    yield output
+                elif not output.is_seen:
+                    yield from self._explained(output, result, own, reach - 1)
 
     def _attempt(self, call: Call, inputs: list[Array]) -> list[Array]:
         """Values that the model never had may be ones that an interpreter refuses, such as bad indices."""

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.device import Step
-from npusim.operations import FeatureMap, Kernel, Wait
+from npusim.operations import Kernel, Wait
 from npusim.program import Node, Stream, Tensor
 
 Array = NDArray[Any]
@@ -83,12 +83,9 @@ class Sighting(NamedTuple):
 def observe(steps: Iterable[Step]) -> Iterator[Piece]:
     for step in steps:
         node, operation = step.node, step.operation
-        if (
-            isinstance(operation, Kernel)
-            and operation.output
-            and isinstance(operation.output.ofm, FeatureMap)
-        ):
-            yield Piece(step.read(operation.output.ofm)[0], step.layer and step.layer.name, node, operation)
+        if isinstance(operation, Kernel) and operation.output:
+            name = step.layer.name if step.layer else None
+            yield Piece(step.read(operation.output.ofm)[0], name, node, operation)
         operations = reversed(node.operations) if isinstance(node, Stream) else iter(())
         if operation is next((last for last in operations if not isinstance(last, Wait)), None):
             yield from (Piece(step.read(tensor), tensor.name, node, tensor) for tensor in node.outputs)
@@ -146,7 +143,7 @@ class Pieces:
         for is_named in (True, False):
             starts = sorted((p for p in firsts if (p.name == name) == is_named), key=self._order.__getitem__)
             ranks = {piece: rank for piece in starts if (rank := self._rank(piece, rows, 0, 0)) >= 0}
-            guesses = []
+            guesses: list[Sighting] = []
             for first in sorted(ranks, key=ranks.__getitem__, reverse=True)[:_LOOKAHEAD]:
                 # Stripes of different layers can be equal, so an equal first piece settles nothing.
                 if guesses and (ranks[first] < np.inf or guesses[-1].resemblance == np.inf):

@@ -1,0 +1,138 @@
+"""Writers for files that Vela does not make: .pte, C source and edited .tflite."""
+
+import io
+import struct
+
+import flatbuffers
+import numpy as np
+
+from npusim.formats.tflite import unpack
+
+FLOAT, INT8 = 6, 1  # ExecuTorch's scalar types
+
+
+def edited(data, change):
+    """A .tflite file after `change` has had its way with the schema's objects."""
+    model, builder = unpack(data), flatbuffers.Builder()
+    change(model)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def c_source(data, name="model", spell="0x{:02x}".format, declaration="const unsigned char {}[] ="):
+    rows = (", ".join(map(spell, data[at : at + 16])) for at in range(0, len(data), 16))
+    return declaration.format(name) + " {\n" + ",\n".join(rows) + "\n};\n"
+
+
+def flatbuffer(root, identifier):
+    """A table is {field number: value}: a table, a list of them, text, an array or a numpy scalar."""
+    builder = flatbuffers.Builder()
+
+    def pack(value):
+        if isinstance(value, str | bytes):
+            return builder.CreateString(value)
+        if isinstance(value, np.ndarray):
+            return builder.CreateNumpyVector(value)
+        if isinstance(value, list):
+            tables = list(map(pack, value))
+            builder.StartVector(4, len(tables), 4)
+            for table in reversed(tables):
+                builder.PrependUOffsetTRelative(table)
+            return builder.EndVector()
+        children = {field: pack(item) for field, item in value.items() if not isinstance(item, np.number)}
+        builder.StartObject(max(value, default=0) + 1)
+        for field, item in value.items():
+            if field in children:
+                builder.PrependUOffsetTRelativeSlot(field, children[field], 0)
+            else:
+                getattr(builder, f"Prepend{item.dtype.name.capitalize()}Slot")(field, item.item(), None)
+        return builder.EndObject()
+
+    builder.Finish(pack(root), identifier)
+    return bytes(builder.Output())
+
+
+def delegate_blob(raw, rank=6, old_scratch=False):
+    """Vela's raw output as ExecuTorch packs it."""
+    archive = np.load(io.BytesIO(raw))
+
+    def tensors(side):
+        columns = (archive[f"{side}_{key}"] for key in ("elem_size", "offset", "region"))
+        rows = np.column_stack([archive[f"{side}_shape"][:, -rank:], *columns])
+        return struct.pack("<i", len(rows)) + rows.astype("<i4").tobytes()
+
+    scratch = int(archive["scratch_size"])
+    blocks = {
+        "vela_bin_stream": b"",
+        "cmd_data": archive["cmd_data"].tobytes(),
+        "weight_data": archive["weight_data"].tobytes(),
+        **({"scratch_data": bytes(scratch)} if old_scratch else {"scratch_size": struct.pack("<I", scratch)}),
+        "inputs": tensors("input"),
+        "outputs": tensors("output"),
+        "vela_end_stream": b"",
+    }
+    return b"".join(
+        struct.pack("<16sI12x", name.encode(), len(data)) + data + bytes(-len(data) % 16)
+        for name, data in blocks.items()
+    )
+
+
+class Pte:
+    """One method of an ExecuTorch program. Values are known by their numbers."""
+
+    def __init__(self):
+        self.values, self.steps, self.operators, self.blobs = [], [], [], []
+
+    def value(self, kind, table):
+        self.values.append({0: np.uint8(kind), 1: table})
+        return len(self.values) - 1
+
+    def tensor(self, shape, scalar_type=INT8):
+        order = np.arange(len(shape), dtype="u1")
+        return self.value(5, {0: np.int8(scalar_type), 2: np.int32(shape), 3: order, 6: {}})
+
+    def call(self, kind, index, arguments):
+        self.steps.append({0: np.uint8(kind), 1: {0: np.int32(index), 1: np.int32(arguments)}})
+
+    def operator(self, name, arguments, output):
+        self.call(1, len(self.operators), [*arguments, output, output])
+        self.operators.append({0: name, 1: "out"})
+        return output
+
+    def edge(self, name, source, output, scale, zero_point):
+        numbers = [self.value(2, {0: np.int64(number)}) for number in (zero_point, -128, 127, INT8)]
+        arguments = [source, self.value(4, {0: np.float64(scale)}), *numbers]
+        return self.operator(f"quantized_decomposed::{name}_per_tensor", arguments, output)
+
+    def delegate(self, blob, arguments):
+        self.call(2, len(self.blobs), arguments)
+        self.blobs.append(blob)
+
+    def pack(self, inputs, outputs, flags="", in_segments=False):
+        specs = [{0: "compile_flags", 1: flags}]
+        delegates = [
+            {0: "EthosUBackend", 1: {0: np.int8(in_segments), 1: np.uint32(i)}, 2: specs}
+            for i in range(len(self.blobs))
+        ]
+        plan = {0: "forward", 2: self.values, 3: np.int32(inputs), 4: np.int32(outputs)}
+        plan |= {5: [{2: self.steps}], 6: self.operators, 7: delegates}
+        if not in_segments:
+            return flatbuffer({1: [plan], 3: [{0: blob} for blob in self.blobs]}, b"ET12")
+        starts = np.cumsum([0, *map(len, self.blobs)], dtype="u8")
+        segments = [{0: at, 1: np.uint64(len(blob))} for at, blob in zip(starts, self.blobs, strict=False)]
+        program = flatbuffer({1: [plan], 4: segments}, b"ET12")
+        # The extended header goes in after the identifier, which moves the root table along.
+        size = len(program) + 32
+        root = struct.unpack_from("<I", program)[0] + 32
+        header = struct.pack("<I4s4sIQQ8x", root, b"ET12", b"eh00", 24, size, size)
+        return header + program[8:] + b"".join(self.blobs)
+
+
+def delegated(subject, blob):
+    """A method that is one delegate, with its inputs and outputs."""
+    pte = Pte()
+    inputs, outputs = (
+        [pte.tensor(array.shape) for array in side] for side in (subject.inputs, subject.expected)
+    )
+    pte.delegate(blob, inputs + outputs)
+    return pte, inputs, outputs

@@ -1,0 +1,160 @@
+"""CPU operators, state, and the child process that the interpreters run in."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+import npusim
+from examples.tflite_builder import Quantisation
+from npusim.formats.vela_tflite import read_vela_tflite
+from npusim.host.child import Child
+from npusim.host.cpu import CpuRuntime
+from npusim.host.reference import LITERT, MICRO, Reference, installed_interpreters
+from tests.formats.containers import edited
+from tests.support.operators import Operators
+
+FLOAT = Quantisation("float32")
+
+
+@pytest.fixture(scope="module")
+def child():
+    child = Child()
+    yield child
+    child.close()
+
+
+def assert_follows_reference(program, source, child, runs=3):
+    """Over consecutive inputs, and again after a reset."""
+    simulator = npusim.Simulator(program)
+    with Reference(source, child=child) as reference:
+        for seed in [*range(runs), None, 0]:
+            if seed is None:
+                simulator.reset()
+                reference.reset()
+                continue
+            inputs = npusim.random_inputs(program, seed)
+            for output, expected in zip(simulator.run(inputs), reference.run(inputs), strict=True):
+                np.testing.assert_array_equal(output, expected, strict=True)
+
+
+def with_float_edges():
+    model = Operators()
+    x = model.input((1, 6, 6, 4), to=FLOAT, sample=model.random.uniform(-1, 1, (1, 6, 6, 4)))
+    y = model.conv(model.operator("QUANTIZE", [x], x.sample, to=Quantisation.covering(x.sample, "int8")), 8)
+    return model, model.operator("DEQUANTIZE", [y], y.sample, to=FLOAT)
+
+
+@pytest.mark.parametrize("flags", ["", "--cop-format COP2 --separate-io-regions"])
+def test_float_edges_run_on_the_cpu(compile_model, tmp_path, child, flags):
+    program = compile_model(*with_float_edges(), vela_flags=flags)
+    assert [getattr(node, "operator", "NPU") for node in program.nodes] == ["QUANTIZE", "NPU", "DEQUANTIZE"]
+    assert_follows_reference(program, tmp_path / "model.tflite", child)
+
+
+def test_a_program_with_cpu_operators_cannot_be_saved(compile_model, tmp_path):
+    with pytest.raises(npusim.UsageError, match="no CPU operators"):
+        compile_model(*with_float_edges()).save(tmp_path / "saved.npz")
+
+
+@pytest.mark.parametrize("on_npu", [True, False])
+@pytest.mark.skipif(MICRO not in installed_interpreters(), reason="Vela's LSTM follows TFLite Micro's")
+def test_variable_tensors_last_until_reset(tmp_path, child, on_npu):
+    model = Operators()
+    source = model.save(tmp_path / "lstm.tflite", model.lstm(model.input((1, 2, 8)), 8))
+    program = npusim.load(source, "ethos-u55-128")
+    if not on_npu:
+        program = read_vela_tflite(source.read_bytes(), "lstm", program.npu)
+    assert (len(program.variables), bool(program.streams)) == (2, on_npu)
+    assert_follows_reference(program, source, child)
+
+
+def with_initialised_delay_line(path):
+    """CALL_ONCE fills a resource variable, which then delays the input."""
+    model = Operators()
+    x = model.input((1, 1, 2, 4))
+    model.connect("CALL_ONCE", [], [], schema.CallOnceOptionsT(1))
+    line = model.delay_line(x, 3)
+    output, main = model.conv(line, 4), model.subgraph
+
+    model.subgraph = start = schema.SubGraphT(name="start", tensors=[], operators=[], inputs=[], outputs=[])
+    model.tensors = []
+    handle = model.tensor("handle", np.zeros(()), Quantisation("int32"))
+    start.tensors[handle.index].type = schema.TensorType.RESOURCE
+    model.connect("VAR_HANDLE", [], [handle], schema.VarHandleOptionsT("", "handle"))
+    model.connect(
+        "ASSIGN_VARIABLE",
+        [handle, model.constant(model.noise(line.shape, x.quantisation), x.quantisation)],
+        [],
+    )
+
+    model.subgraph = main
+    path.write_bytes(edited(model.save(path, output).read_bytes(), lambda file: file.subgraphs.append(start)))
+    return path
+
+
+@pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u85-256"])
+def test_resource_variables_start_as_call_once_says(tmp_path, child, npu):
+    source = with_initialised_delay_line(tmp_path / "delay.tflite")
+    program = npusim.load(source, npu)
+    assert program.setup
+    assert program.variables
+    assert_follows_reference(program, source, child, runs=4)
+
+
+def test_litert_runs_what_micro_cannot(compile_model, tmp_path, child):
+    model = Operators()
+    output = model.conv(model.input((1, 4, 4, 4), "uint8"), 4)
+    program = compile_model(model, output, vela_flags="--ignore-ops CONV_2D")
+    runtime, inputs = CpuRuntime(program), npusim.random_inputs(program)
+    with Reference(tmp_path / "model.tflite", child=child) as reference:
+        np.testing.assert_array_equal(runtime.run(program.nodes[0], inputs), reference.run(inputs))
+        assert reference.interpreter == runtime.ran_on[program.nodes[0]] == LITERT
+
+
+def test_an_unknown_operator_is_named_but_does_not_stop_timing(tmp_path):
+    def customise(file):
+        file.operatorCodes[-1] = schema.OperatorCodeT(32, "Mystery", 1, 32)
+
+    model, output = with_float_edges()
+    source = model.save(tmp_path / "custom.tflite", output)
+    source.write_bytes(edited(source.read_bytes(), customise))
+    program = npusim.load(source, "ethos-u55-128")
+    simulator = npusim.Simulator(program)
+    assert simulator.time().cycles > 0
+    with pytest.raises(npusim.HostError, match=r"cannot run the CPU operator Mystery .*litert-reference"):
+        simulator.run(npusim.random_inputs(program))
+
+
+def test_an_abort_is_an_error_and_the_next_run_works(compile_model):
+    model = Operators()
+    output = model.softmax(model.input((1, 1001)))
+    program = compile_model(model, output, vela_flags="--ignore-ops SOFTMAX")
+    runtime, flat = CpuRuntime(program, [LITERT]), np.zeros((1, 1001), np.int8)
+    with pytest.raises(npusim.HostError, match="crashed"):
+        runtime.run(program.nodes[0], [flat])
+    assert runtime.run(program.nodes[0], npusim.random_inputs(program))[0].max() > -128
+
+
+@pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="looks for the child in /proc")
+def test_the_child_neither_reruns_nor_outlives_a_script(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import os\n"
+        "from npusim.host.child import Child\n"
+        "child = Child()\n"
+        "child.call('close', 0)\n"
+        "print(child._process.pid, flush=True)\n"
+        "os._exit(0)\n"  # with no chance to clean up
+    )
+    (pid,) = subprocess.run([sys.executable, script], capture_output=True, check=True).stdout.split()
+    deadline = time.monotonic() + 20
+    with suppress(OSError):  # it is gone
+        while ") Z " not in Path(f"/proc/{int(pid)}/stat").read_text():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)

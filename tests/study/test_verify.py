@@ -1,0 +1,155 @@
+"""`verify` on planted faults, and on differences that are no fault."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import npusim
+from examples.tflite_builder import Quantisation
+from npusim.host import cpu
+from npusim.host.reference import LITERT, MICRO, Reference, installed_interpreters
+from npusim.study.verify import verify
+from tests.formats.containers import edited
+from tests.support.operators import Operators
+
+U55, U85 = "ethos-u55-128", "ethos-u85-256"
+
+
+def residual_network(path):
+    model = Operators(seed=2, samples=8)
+    stem = model.conv(model.input((1, 24, 24, 3)), 16, kernel=3, activation="RELU", name="stem")
+    middle = model.conv(stem, 16, kernel=3, activation="RELU", name="middle")
+    joined = model.add(model.conv(middle, 16, name="branch"), stem, name="joined")
+    flat = model.reshape(model.pool(joined, "MAX", 3, 3), (1, 1024))
+    return model.save(path, model.softmax(model.fully_connected(flat, 10, name="logits")))
+
+
+def with_changed_bias(source, layer, steps, channels):
+    """A copy of a model in which some channels of a layer are higher by this many output steps."""
+
+    def change(model):
+        tensors = {tensor.name.decode(): tensor for tensor in model.subgraphs[0].tensors}
+        bias, buffer = tensors[f"{layer}/bias"], model.buffers[tensors[f"{layer}/bias"].buffer]
+        values = buffer.data.view("i4").copy()
+        shift = steps * tensors[layer].quantization.scale / bias.quantization.scale
+        values[channels] += np.broadcast_to(shift, values.shape)[channels].astype("i4")
+        buffer.data = values.view("u1")
+
+    changed = source.with_name(f"{layer}-{steps}.tflite")
+    changed.write_bytes(edited(source.read_bytes(), change))
+    return changed
+
+
+def without_database(program):
+    return replace(program, nodes=tuple(replace(stream, layers={}) for stream in program.nodes))
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    return residual_network(tmp_path_factory.mktemp("verify") / "network.tflite")
+
+
+@pytest.mark.parametrize(("npu", "flags"), [(U55, "--optimise Size"), (U85, "")])
+def test_a_right_build_passes_on_every_tensor(network, npu, flags):
+    result = verify(network, without_database(npusim.load(network, npu, vela_flags=flags)), samples=2)
+    assert (result.first_mismatch, result.unchecked, result.constant_outputs) == (None, (), ())
+    assert result.tensors == 8
+    assert result.compared >= 7  # the reshape of a striped tensor leaves no trace
+
+
+@pytest.mark.parametrize(
+    ("layer", "steps", "channels", "npu", "flags"),
+    [
+        ("stem", 0.4, 3, U55, ""),  # never more than one step, yet no rounding
+        ("middle", 5, 7, U55, "--optimise Size"),  # in stripes, through a rolling buffer
+        ("middle", 3000, slice(None), U55, ""),  # nothing like its expected values
+        ("branch", 5, 2, U85, ""),  # chained, so never in memory
+        ("logits", 3, slice(None), U55, ""),  # the softmax hides it
+    ],
+)
+def test_a_changed_bias_is_located(network, layer, steps, channels, npu, flags):
+    program = npusim.load(with_changed_bias(network, layer, steps, channels), npu, vela_flags=flags)
+    for build in (program, without_database(program)):
+        wrong = verify(network, build).first_mismatch
+        assert (wrong.layer, wrong.stream) == (layer, 0)
+        assert wrong.actual > wrong.expected
+        assert isinstance(channels, slice) or wrong.element[-1] == channels
+        kernel = next(op for op in program.streams[0].operations if op.offset == wrong.stream_offset)
+        assert kernel.weights
+
+
+def test_rounding_is_not_blamed_on_the_layers_that_amplify_it(tmp_path):
+    model = Operators()
+    total = model.reduce(model.input((1, 12, 12, 6)), "SUM", (3,), name="total")
+    amplified = model.conv(total, 8, kernel=3)
+    model.subgraph.tensors[amplified.index].quantization.scale[0] /= 16
+    source = model.save(tmp_path / "sum.tflite", amplified)
+    program = npusim.load(source, U85)
+
+    result = verify(source, program, samples=1)
+    assert result.first_mismatch is None
+    assert [(difference.layer, difference.largest) for difference in result.rounding] == [("total", 1)]
+    assert verify(source, program, exact=True).first_mismatch.layer == "total"
+
+
+def test_without_tflite_micro_fully_connected_rounding_is_no_failure(tmp_path, monkeypatch):
+    monkeypatch.setattr(cpu, "installed_interpreters", lambda: (LITERT,))
+    model = Operators(samples=16)
+    hidden = model.unary(model.fully_connected(model.input((1, 8)), 2000), "TANH")  # fused into one operation
+    source = model.save(tmp_path / "dense.tflite", model.fully_connected(hidden, 64))
+    result = verify(source, npusim.load(source, U55), samples=8)
+    assert (result.first_mismatch, result.interpreters) == (None, (LITERT,))
+    assert "TANH" in {difference.operator for difference in result.rounding}
+
+
+def test_an_overflow_in_the_oracle_is_not_the_builds_fault(tmp_path):
+    model = Operators()
+    a, b = (model.input((1, 1, 8, 256), "int16") for _ in range(2))
+    scale = a.quantisation.scale * b.quantisation.scale / 3
+    source = model.save(
+        tmp_path / "loud.tflite", model.matmul(a, b, (False, True), to=Quantisation("int16", scale))
+    )
+    program = npusim.load(source, U85)
+    inputs = npusim.random_inputs(program)
+    with Reference(source) as reference:
+        assert not np.array_equal(reference.run(inputs), npusim.Simulator(program).run(inputs))
+    assert verify(source, program, samples=1).first_mismatch is None
+
+
+def test_an_oracle_that_aborts_leaves_its_layer_unchecked(tmp_path):
+    model = Operators()
+    x = model.input((1, 1001))
+    source = model.save(tmp_path / "flat.tflite", model.softmax(model.add(x, x), name="flat"))
+    result = verify(source, npusim.load(source, U55), [np.zeros((1, 1, 1001), np.int8)])
+    assert (result.first_mismatch, result.compared) == (None, 1)
+    assert [(layer.layer, "crashed" in layer.reason) for layer in result.unchecked] == [("flat", True)]
+
+
+def test_a_constant_output_is_pointed_out(network):
+    stuck = with_changed_bias(network, "stem", 3000, slice(None))
+    result = verify(stuck, npusim.load(stuck, U55), samples=2)
+    assert (result.first_mismatch, result.constant_outputs) == (None, ("softmax",))
+
+
+@pytest.mark.skipif(MICRO not in installed_interpreters(), reason="only TFLite Micro has Vela's LSTM")
+def test_state_is_carried_from_sample_to_sample(tmp_path):
+    model = Operators()
+    source = model.save(tmp_path / "lstm.tflite", model.lstm(model.input((1, 2, 8)), 8))
+    result = verify(source, npusim.load(source, U55))
+    assert (result.first_mismatch, result.samples) == (None, 4)
+
+
+def test_a_build_of_another_model_is_refused(network, example_for):
+    with pytest.raises(npusim.UsageError, match="was not compiled from"):
+        verify(network, example_for(U55))
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize(("case", "operator"), [("transpose_uint8", "TRANSPOSE"), ("sum_int8", "SUM")])
+def test_velas_own_faults_are_located(shared, case, operator):
+    folder = shared / "corpus" / "miscompiled" / case
+    wrong = verify(folder / "source.tflite", npusim.load(folder / "model_vela.tflite")).first_mismatch
+    assert (wrong.operator, wrong.stream) == (operator, 0)
+    assert wrong.largest > 1
+    assert wrong.stream_offset
