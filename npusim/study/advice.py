@@ -132,7 +132,10 @@ def _other_builds(timing: Timing, source: StrPath, flags: Sequence[str]) -> Iter
     if system.memory_mode in _MORE_SRAM:
         change, mode = _MORE_SRAM[system.memory_mode]
         builds.append((change, f"--memory-mode {mode}", npu, system.replace({"memory_mode": mode}), flags))
-    if {"Size", "--optimise=Size"} & set(flags):
+    if system.memory_mode is MemoryMode.DEDICATED_SRAM and (cache := memory_of(timing)["sram"].needed):
+        more = "--arena-cache-size", str(2 * cache)
+        builds.append(("twice the SRAM cache", f"--vela='{' '.join(more)}'", npu, system, (*flags, *more)))
+    elif {"Size", "--optimise=Size"} & set(flags):
         faster = (*flags, "--optimise", "Performance")
         builds.append(
             ("compiling for speed, not size", "--vela='--optimise Performance'", npu, system, faster)

@@ -30,3 +30,10 @@ def test_a_source_model_is_compiled_in_other_ways_too(example, example_for):
     assert len(builds) == 3
     assert builds["--npu ethos-u55-256"] == simulate(example_for("ethos-u55-256", vela_flags=flags)).cycles
     assert builds["--vela='--optimise Performance'"] == simulate(example_for()).cycles
+
+
+def test_a_cache_that_is_too_small(example, example_for):
+    flags = ("--arena-cache-size", "16384")
+    timing = simulate(example_for("ethos-u65-256", vela_flags=flags))
+    (trial,) = (t for t in advise(timing, example, flags).worthwhile if t.change == "twice the SRAM cache")
+    assert 8192 < trial.extra_sram <= 16384

@@ -41,7 +41,7 @@ class Journal:
 @cache
 def _installation() -> str:
     """Changes whenever Vela or any file of npusim does, since the figures might too."""
-    files = sorted(Path(npusim.__file__).parent.rglob("*.py"))
+    files = sorted(file for kind in ("*.py", "*.toml") for file in Path(npusim.__file__).parent.rglob(kind))
     return repr((metadata.version("ethos-u-vela"), [(file, file.stat().st_mtime_ns) for file in files]))
 
 
