@@ -9,10 +9,10 @@ from npusim.errors import FormatError, UsageError
 
 SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc")
 
-_COMMENT_OR_STRING = re.compile(r'/(?:/.*|\*(?s:.*?)(?:\*/|\Z))|"(?:[^"\\\n]|\\.)*+"?')
+_COMMENT_OR_STRING = re.compile(r'/(?:/[^\r\n]*|\*(?s:.*?)(?:\*/|\Z))|"(?:[^"\\\n]|\\.)*+"?')
 _INITIALISER = re.compile(r"\{\s*+([-+\d][^{};]*+)\}")
 _DECLARATOR = re.compile(r"\b(\w+)\s*\[|>\s*(\w+)\s*=?\s*\{?\s*$")  # a plain array, or a std::array
-_WIDE_TYPE = re.compile(r"\bu?int(16|32|64)_t\b")
+_TYPE = re.compile(r"\b(?:u?int(8|16|32|64)_t|char)\b")
 _DECLARATION_CHARACTERS = 400
 
 
@@ -56,10 +56,11 @@ def _arrays(text: str) -> Iterator[_Array]:
         if not names:
             continue
         line, counted = line + text.count("\n", counted, match.start()), match.start()
-        wide = _WIDE_TYPE.search(declaration)
+        # The narrowest, since an attribute or a macro may name a wider type.
+        bits = min((int(size or 8) for size in _TYPE.findall(declaration)), default=8)
         content: bytes | FormatError
         try:
-            content = _content(match[1], int(wide[1]) // 8 if wide else 1)
+            content = _content(match[1], bits // 8)
         except ValueError as error:
             content = FormatError(f"the array {names[-1]} at line {line} has {error}")
         yield _Array(names[-1], line, content)

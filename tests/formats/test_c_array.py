@@ -25,6 +25,7 @@ FORMS = {
     + "}",
     "comments": "// don't { 1, 2 };\n/* old[] = { 0x43, 0x4f, 0x50, 0x31 }; © */\n"
     + c_source(MODEL).replace(",\n", ", /* 0x99, */ // 7 }\n").replace("\n}", ",\n}"),
+    "macro": "#define LENGTH ((uint32_t)260)\n" + c_source(MODEL),
     "windows": "\ufeff" + c_source(MODEL).replace("\n", "\r\n"),
     "beside others": c_source(b"input", "sample") + c_source(MODEL) + "float scales[] = {0.5f, 1.0f};",
 }

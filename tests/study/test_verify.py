@@ -1,17 +1,21 @@
 """`verify` on planted faults, and on differences that are no fault."""
 
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import npusim
 from examples.tflite_builder import Quantisation
+from npusim.formats.tflite import read_model
 from npusim.host import cpu
 from npusim.host.reference import LITERT, MICRO, Reference, installed_interpreters
 from npusim.study.verify import verify
 from tests.formats.containers import edited
 from tests.support.operators import Operators
+from tests.support.paths import SHARED
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
 
@@ -29,14 +33,16 @@ def with_changed_bias(source, layer, steps, channels):
     """A copy of a model in which some channels of a layer are higher by this many output steps."""
 
     def change(model):
-        tensors = {tensor.name.decode(): tensor for tensor in model.subgraphs[0].tensors}
-        bias, buffer = tensors[f"{layer}/bias"], model.buffers[tensors[f"{layer}/bias"].buffer]
+        graph = model.subgraphs[0]
+        (operator,) = (op for op in graph.operators if graph.tensors[op.outputs[0]].name == layer.encode())
+        output, bias = graph.tensors[operator.outputs[0]], graph.tensors[operator.inputs[2]]
+        buffer = model.buffers[bias.buffer]
         values = buffer.data.view("i4").copy()
-        shift = steps * tensors[layer].quantization.scale / bias.quantization.scale
+        shift = steps * output.quantization.scale / bias.quantization.scale
         values[channels] += np.broadcast_to(shift, values.shape)[channels].astype("i4")
         buffer.data = values.view("u1")
 
-    changed = source.with_name(f"{layer}-{steps}.tflite")
+    changed = source.with_name("changed.tflite")
     changed.write_bytes(edited(source.read_bytes(), change))
     return changed
 
@@ -143,6 +149,27 @@ def test_state_is_carried_from_sample_to_sample(tmp_path):
 def test_a_build_of_another_model_is_refused(network, example_for):
     with pytest.raises(npusim.UsageError, match="was not compiled from"):
         verify(network, example_for(U55))
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("npu", [U55, U85])
+@pytest.mark.parametrize("source", sorted(SHARED.glob("corpus/source/*.tflite")), ids=lambda path: path.stem)
+def test_every_corpus_model_passes(source, npu):
+    result = verify(source, npusim.load(source, npu), samples=2)
+    assert (result.first_mismatch, result.unchecked) == (None, ())
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("npu", [U55, U85])
+def test_a_changed_bias_in_any_layer_of_resnet_is_located(shared, tmp_path, npu):
+    source = Path(shutil.copy(shared / "corpus" / "source" / "mlperf_resnet.tflite", tmp_path))
+    graph = read_model(source.read_bytes()).subgraphs[0]
+    layers = [graph.tensors[op.outputs[0]].name for op in graph.operators if len(op.inputs) == 3]
+    assert len(layers) == 10
+    for layer in layers:
+        program = npusim.load(with_changed_bias(source, layer, 3, 3), npu)
+        for build in (program, without_database(program)):
+            assert verify(source, build).first_mismatch.layer == layer
 
 
 @pytest.mark.corpus
