@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, product
+from math import prod
 from typing import NamedTuple
 
 from npusim.geometry import Box, Slide, ceil_div, round_up
@@ -81,6 +82,11 @@ class Cutter:
         self.slices: list[Interval] = []
         if kernel.ifm and kernel.function.reduces_depth:
             self.slices = _cut(kernel.ifm.source.shape.c, kernel.ifm_block_depth)
+
+    @property
+    def job_count(self) -> int:
+        blocks = prod(map(ceil_div, self.kernel.shape, self.kernel.block))
+        return blocks * max(len(self.slices), 1) * len(self.sub_rows) * len(self.sub_columns)
 
     def blocks(self) -> list[Block]:
         shape, block = self.kernel.shape, self.kernel.block
@@ -198,7 +204,8 @@ class Cutter:
         for place, part, traffic in self.streamed:
             if begins or traffic.map.shape.h > 1:  # a row that is broadcast is read once for each block
                 box = part(Box.spanning(*spans))
-                streamed.append((place, traffic.move(box.h, box.w, box.c)))
+                if (move := traffic.move(box.h, box.w, box.c)).bursts:
+                    streamed.append((place, move))
         if self.ofm and self.output:
             if self.output.axes != (0, 1, 2) or self.output.reverse is not None:
                 box = self.output.ofm_box(Box.spanning(*spans))

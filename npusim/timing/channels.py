@@ -48,7 +48,7 @@ class Mover:
             count = bursts if bursts < batch else batch
             if window < lane.slots:
                 time, tail = max(time, answers[-window]), answers[(count - 1) % window - window]
-            if time > env.now:
+            if time > env.now + HORIZON / 2:
                 yield env.timeout(time - env.now)
             count, first, last, arrival, self.done, starved = lane.book(
                 env.now, time, count, size, window, self.done, tail

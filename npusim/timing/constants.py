@@ -14,6 +14,7 @@ from npusim.hardware.npu import Family, Npu
 from npusim.hardware.system import Memory, PortName
 
 # Documented.
+WORD_BYTES = 4  # of commands, which the parser is assumed to take each cycle
 STEP = 4  # cycles that the MAC array spends on a microblock, at the least
 DOT = 8  # 8-bit products that each element of a microblock sums in a cycle
 DIVIDE_CYCLES = 33  # per element
@@ -91,7 +92,7 @@ class Fitted:
     operation: float = _fit("cycles", 0, 50, 200)  # and between operations
     drain: float = _fit("cycles", 0, 40, 120)  # from a block's last product to the output stage
     block: float = _fit("cycles", 0, 16, 60)  # that the output stage loses between blocks
-    decode: float = _fit("bits per cycle", 16, 32, 64)  # that a standard decoder takes in
+    decode: float = _fit("bits per cycle", 16, 32, 40)  # that a standard decoder takes in
     lead: float = _fit("cycles", 0, 64, 128)  # of a decoder's output that wait for the MAC array
     weight_buffer: float = _fit("beats", 80, 128, 160, "U55")  # of each core
     dma_buffer: float = _fit("beats", 96, 128, 192, "U55")

@@ -32,6 +32,11 @@ def accounts(work: int) -> int:
     return work * len(CAUSES)
 
 
+def later(moment: Moment, time: float, account: int) -> Moment:
+    """The moment, put off until this time if that is later, with the account to blame."""
+    return (time, account, moment) if time > moment[0] else moment
+
+
 def work_of(account: int) -> int:
     return account // len(CAUSES)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from npusim.errors import StreamError
 from npusim.geometry import ceil_div, round_up
 from npusim.hardware.npu import Npu
 from npusim.operations import BRICK, INTERNAL, ChainBuffer, Dma, FeatureMap, Kernel, Ranges, Wait
@@ -10,11 +11,12 @@ from npusim.program import Stream
 from npusim.timing import compute
 from npusim.timing.blocks import Block, Cutter
 from npusim.timing.bursts import Bus, Move
-from npusim.timing.constants import BUFFERED_JOBS, SHORT_BURST_BYTES, Fitted
+from npusim.timing.constants import BUFFERED_JOBS, SHORT_BUFFER_BEATS, SHORT_BURST_BYTES, Fitted
 from npusim.timing.result import Channel
 from npusim.weights.order import weight_order
 
 COMMANDS = -1  # the pseudo-region of the command stream
+MAX_STEPS = 2**25  # jobs, and beats by the bufferful: a hundred MobileNetV2s, and a few minutes' work
 
 
 class Flow(NamedTuple):
@@ -30,6 +32,8 @@ class Form(NamedTuple):
     """What operations share if they differ only in where their data lies."""
 
     blocks: list[Block]
+    jobs: int
+    whole_blocks: int  # as the hardware counts them, not in strips
     flows: list[Flow]
     uses_array: bool
     accumulator_blocks: float  # how many the accumulators hold
@@ -113,23 +117,35 @@ class _Planner:
         self.npu, self.buses = npu, buses
         self.short = {region: Bus(bus.beat_bytes, SHORT_BURST_BYTES) for region, bus in buses.items()}
         self.forms: dict[object, Form] = {}
+        self.steps = 0
+
+    def _spend(self, steps: int, offset: int) -> None:
+        self.steps += steps
+        if self.steps > MAX_STEPS:
+            raise StreamError(
+                f"timing it takes more than {MAX_STEPS:,} steps; it is probably damaged", offset
+            )
 
     def dma(self, dma: Dma) -> DmaWork:
         sides = dma.source, dma.destination, dma.indices.ranges.merged() if dma.indices else None
-        return DmaWork(dma.offset, *(_move(self.buses, [side] if side else []) for side in sides))
+        work = DmaWork(dma.offset, *(_move(self.buses, [side] if side else []) for side in sides))
+        self._spend(_steps(work.flows), dma.offset)
+        return work
 
     def kernel(self, chain: tuple[Kernel, ...], offset: int) -> KernelWork:
         key = tuple(map(self._likeness, chain))
         if (form := self.forms.get(key)) is None:
             form = self.forms[key] = self._form(chain)
         weights, output = chain[0].weights, chain[0].output
-        return KernelWork(
+        work = KernelWork(
             offset,
             chain,
             form,
             _move(self.buses, weights.streams if weights else ()),
             _move(self.short, output.records.streams if output and output.records else ()),
         )
+        self._spend(form.jobs + _steps(work.flows), offset)
+        return work
 
     def _likeness(self, kernel: Kernel) -> object:
         """All that a Form depends on. A cascade repeats a few forms thousands of times."""
@@ -153,6 +169,7 @@ class _Planner:
     def _form(self, chain: Sequence[Kernel]) -> Form:
         kernel, npu = chain[0], self.npu
         cutter = Cutter(chain, npu, self.buses)
+        self._spend(cutter.job_count, kernel.offset)  # before making any
         blocks = cutter.blocks()
         jobs = [job for block in blocks for job in block.jobs]
         streamed: dict[tuple[int, int], list[Move]] = {}
@@ -167,6 +184,8 @@ class _Planner:
         mac_cycles, macs = sum([job.cycles for job in jobs]), kernel.macs
         return Form(
             blocks=blocks,
+            jobs=len(jobs),
+            whole_blocks=sum([block.completes for block in blocks]),
             flows=[
                 Flow(place, channel, writes, _total(each)) for place, channel, writes, each in moves if each
             ],
@@ -184,6 +203,10 @@ class _Planner:
 def _move(buses: Mapping[int, Bus], sets: Sequence[Ranges]) -> Move | None:
     sets = [ranges for ranges in sets if ranges.region != INTERNAL and ranges.length]
     return buses[sets[0].region].move(*sets) if sets else None
+
+
+def _steps(flows: list[Flow]) -> int:
+    return sum([flow.move.beats for flow in flows]) // SHORT_BUFFER_BEATS
 
 
 def _total(moves: list[Move]) -> Move:

@@ -1,6 +1,7 @@
 """A memory behind its AXI ports: latency, outstanding limits, bandwidth and the timing adapter's gate."""
 
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from itertools import count, islice
 from math import ceil, inf
 
@@ -48,6 +49,20 @@ class Port:
             time = start = start + self.period
         return time, start + self.on, period
 
+    def admit(
+        self, time: float, bursts: int, size: float, window: int, round_cycles: float
+    ) -> tuple[int, float, float, bool]:
+        """How many bursts the next open stretch takes, its start and end, and whether the gate binds."""
+        first, close, period = self.opening(time)
+        left = self.allowance - self.used[period]
+        starved = first > time or bursts * size >= left or self.used[period - 1] >= self.allowance
+        if bursts * size > left:
+            bursts = ceil(left / size)
+        if bursts > window:
+            bursts = min(bursts, ceil((close - first) / round_cycles) * window)
+        self.used[period] += bursts * size
+        return bursts, first, close, starved
+
 
 class Lane:
     """The read or the write side of a Port."""
@@ -70,40 +85,36 @@ class Lane:
         hold = latency + (spacing if spacing > size else size)
         # A request that is booked late waits for the slots that are taken now, unless it fills them itself.
         late = now - time if now > time and window < self.slots else 0
-        first = max(time, answers[0] - late)
-        starved = False
+        first, starved = answers[0] - late, False
+        if first < time:  # comparisons, since `max` would be a third of the time spent here
+            first = time
         if port.gated:
-            wanted = first
-            first, close, period = port.opening(wanted)
-            left = port.allowance - port.used[period]
-            starved = first > wanted or bursts * size >= left or port.used[period - 1] >= port.allowance
-            if bursts * size > left:
-                bursts = ceil(left / size)
-            if bursts > window:
-                bursts = min(bursts, ceil((close - first) / max(hold, window * spacing)) * window)
-            port.used[period] += bursts * size
+            bursts, first, close, starved = port.admit(
+                first, bursts, size, window, max(hold, window * spacing)
+            )
         rounds, rest = divmod(bursts - 1, window)
         last = max(first, answers[rest] - late, tail) + rounds * hold
         if port.gated and last >= close:
             last = port.opening(last)[0]
 
-        service = bursts * spacing
-        port.clock = queued = (port.clock if port.clock > now else now) + service
-        if first < now:  # booked late, so part of the queue was not there yet
-            queued -= now - first
-        flowed = max(first + service, after - latency + service, queued) + latency
-        done = max(last, first + rounds * hold + rest * spacing) + hold
+        done = first + rounds * hold + rest * spacing  # if only latency counted
+        done = (done if done > last else last) + hold
+        backlog = port.clock - now if port.clock > now else 0
+        port.clock = now + backlog + bursts * spacing
+        queued = (first if first < now else now) + backlog  # a late request came before part of the queue
+        flowed = max(first, after - latency, queued) + bursts * spacing + latency
         if flowed > done:
-            starved = starved or flowed - first > 2 * latency
-            done = flowed
-        arrival = max(first + hold, after)
+            done, starved = flowed, starved or flowed - first > 2 * latency
         if bursts == 1:
             answers.append(done)
             return 1, first, last, done, done, starved
-        answers.extend(evenly(done - hold + spacing if rounds else arrival, done, min(bursts, window)))
+        arrival = first + hold if first + hold > after else after
+        answers.extend(
+            evenly(done - hold + spacing, done, window) if rounds else evenly(arrival, done, bursts)
+        )
         return bursts, first, last, arrival, done, starved
 
 
-def evenly(first: float, last: float, times: int) -> "islice[float]":
+def evenly(first: float, last: float, times: int) -> Iterator[float]:
     step = (last - first) / (times - 1) if times > 1 else 0.0
     return islice(count(last - step * (times - 1), step), times)

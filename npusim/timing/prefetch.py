@@ -10,6 +10,7 @@ from npusim.timing.moments import PORT_CAUSES, Moment, Process
 from npusim.timing.port import Port
 from npusim.timing.result import Channel
 
+LEAST_REACH = 64  # beats that are read ahead from a quick memory, so that small blocks share a booking
 SLIVER = 1e-3  # beats are shared out in fractions, and less than this is rounding
 
 
@@ -20,6 +21,7 @@ class _Order:
     port: Port
     bursts: int
     size: float  # of a burst, in beats
+    reach: float  # beats that it is read ahead
     window: int  # bursts outstanding
     batch: int  # bursts that are booked together
     account: int
@@ -37,7 +39,7 @@ class Prefetcher:
         self.env, self.ports, self.delay, self.recorder = wiring
         self.channel, self.room = channel, room
         self.orders: deque[_Order] = deque()
-        self.vacancies = deque([(0.0, room)])  # from this time on, the buffer reaches to this position
+        self.vacancies = deque([(0.0, 0.0)])  # at this time, the buffer is empty up to this position
         # For each batch: where it ends, its cycles per beat, when it is all there, and whom to blame.
         self.arrivals: deque[tuple[float, float, float, int]] = deque()
         self.requested = self.consumed = self.done = 0.0
@@ -56,8 +58,9 @@ class Prefetcher:
         """Have a stream read so many times over, from this time on."""
         port, size, bursts = self.ports[move.region], move.beats / move.bursts, move.bursts * passes
         window = min(int(self.room / size) or 1, port.reads.slots)
+        reach = self.room if self.batches[port] < inf else max(self.room, LEAST_REACH)
         batch = int(min(self.batches[port] / size + 0.25, bursts)) or 1
-        self.orders.append(_Order(port, bursts, size, window, batch, account, time))
+        self.orders.append(_Order(port, bursts, size, reach, window, batch, account, time))
         while len(self.vacancies) > 1 and self.vacancies[1][0] <= time:
             self.vacancies.popleft()
         self._request()
@@ -65,8 +68,9 @@ class Prefetcher:
     def _request(self) -> None:
         orders, vacancies = self.orders, self.vacancies
         while orders and vacancies:
-            order, (time, reach) = orders[0], vacancies[0]
-            bursts = min(int((reach - self.requested + SLIVER) / order.size), order.bursts, order.batch)
+            order, (time, emptied) = orders[0], vacancies[0]
+            space = emptied + order.reach - self.requested
+            bursts = min(int((space + SLIVER) / order.size), order.bursts, order.batch)
             if bursts < 1:
                 vacancies.popleft()
                 continue
@@ -104,13 +108,16 @@ class Prefetcher:
         burst, rate, time = move.beats / move.bursts, cycles / beats, start[0]
         slowest, quickest = (until - time) / beats, decoding / beats or rate
         opening = self.consumed
+        if not followed and opening + beats + self.room / 2 <= self.requested and self.done <= time:
+            self.consumed += beats
+            return start, max(time + cycles, until), 0
         while True:
             if time > env.now + HORIZON:
                 yield env.timeout(time - env.now)
             position = self.consumed
             take = beats if followed or beats < 3 * HORIZON else 2 * HORIZON
             if not followed or self.requested < position + SLIVER:
-                self.vacancies.append((time, position + (burst if followed else take + self.room)))
+                self.vacancies.append((time, position if followed else position + take))
                 self._request()
             while arrivals[0][0] < position + SLIVER < self.requested:
                 arrivals.popleft()
@@ -134,7 +141,7 @@ class Prefetcher:
                 vacant = (
                     max(begun + step * rate, time - (take - step) * port.beat_cycles) - lead * rate / quickest
                 )
-                self.vacancies.append((max(vacant, ready + step * quickest), goal + self.room))
+                self.vacancies.append((max(vacant, ready + step * quickest), goal))
                 self._request()
             if beats < SLIVER:
                 return start, time, blame

@@ -89,10 +89,9 @@ class Traffic:
 
 @dataclass(frozen=True)
 class PortTiming(Traffic):
-    """A whole run's traffic, with the bytes per cycle that all the memory's AXI ports together allow."""
+    """A whole run's traffic, with the bytes per cycle that all the memory's AXI ports together can move."""
 
     limit: float  # for reads and writes together, with what a timing adapter lets them overdraw
-    shared: bool = True
 
 
 @dataclass(frozen=True)

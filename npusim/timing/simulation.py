@@ -5,6 +5,7 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from npusim.errors import UsageError
+from npusim.garbage import collector_paused
 from npusim.geometry import ceil_div
 from npusim.hardware.npu import Family
 from npusim.hardware.system import PORTS, MemoryMode, PortName, System, resolve_system
@@ -15,8 +16,7 @@ from npusim.timing.bursts import Bus
 from npusim.timing.constants import Fitted, burst_bytes, fitted_for
 from npusim.timing.counters import Counters
 from npusim.timing.layers import Layers, Tally, by_channel
-from npusim.timing.moments import Ledger
-from npusim.timing.pipeline import Pipeline
+from npusim.timing.pipeline import run_pipeline
 from npusim.timing.plan import COMMANDS, KernelWork, Plan, plan
 from npusim.timing.port import Port
 from npusim.timing.recorder import Recorder
@@ -25,6 +25,7 @@ from npusim.timing.result import Channel, Ports, PortTiming, Timing, Trace
 _plans: WeakKeyDictionary[Stream, dict[tuple[Bus, ...], Plan]] = WeakKeyDictionary()
 
 
+@collector_paused()
 def simulate(program: Program, system: System | None = None, fitted: Fitted | None = None) -> Timing:
     """Time one inference. `fitted` stands in for the model's fitted constants while they are refitted."""
     npu = program.npu
@@ -56,6 +57,7 @@ def simulate(program: Program, system: System | None = None, fitted: Fitted | No
     )
 
 
+@collector_paused()
 def _trace(program: Program, system: System, fitted: Fitted) -> Trace:
     trace, layers, cycle = Trace([], [], []), Layers(), 0
     for number, stream in enumerate(program.streams):
@@ -99,7 +101,7 @@ class StreamRun:
 
         ports = {name: Port(name, system.memory(name), npu, fitted) for name in PORTS}
         wired = {region: ports[name] for region, name in self.placement.items()}
-        self.ledger: Ledger = Pipeline(self.plan, npu, wired, fitted, recorder).run()
+        self.ledger = run_pipeline(self.plan, npu, wired, fitted, recorder)
 
     def tally(self, owners: dict[int, Tally], counters: Counters) -> None:
         """Add the run to its layers, given by stream offset. A chain's cycles go to its first operation."""

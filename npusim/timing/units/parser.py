@@ -1,0 +1,68 @@
+"""The command parser."""
+
+from collections.abc import Callable
+
+from npusim.operations import Queue, Wait
+from npusim.timing.channels import HORIZON
+from npusim.timing.constants import SHORT_BUFFER_BEATS, WORD_BYTES
+from npusim.timing.moments import COMMAND_ISSUE, DEPENDENCY, Moment, Process, accounts
+from npusim.timing.plan import DmaWork, KernelWork
+from npusim.timing.prefetch import Prefetcher
+from npusim.timing.result import Channel
+from npusim.timing.units.shared import Progress, Shared
+
+
+class Parser:
+    """Takes a word a cycle, and stalls at a wait or a full queue. What it issues starts to prefetch."""
+
+    def __init__(self, shared: Shared, prefetch: Callable[[KernelWork | DmaWork, int, float], None]) -> None:
+        self.shared, self.prefetch = shared, prefetch
+        self.commands = Prefetcher(shared.wiring, Channel.COMMANDS, SHORT_BUFFER_BEATS)
+        self.offset = 0
+
+    def run(self) -> Process[None]:
+        shared, env = self.shared, self.shared.wiring.env
+        account = 0
+        moment: Moment = (shared.fitted.start, COMMAND_ISSUE, ())
+        self.commands.order(shared.plan.commands, 1, account, moment[0])
+        for index, work in enumerate(shared.plan.work):
+            if isinstance(work, Wait):
+                queue = shared.dma_queue if work.queue is Queue.DMA else shared.kernel_queue
+                moment = yield from self._read_to(work.offset + WORD_BYTES, account, moment)
+                moment = yield from self._hold(queue, work.outstanding, account, moment)
+                continue
+            account = accounts(index)
+            queue = shared.dma_queue if isinstance(work, DmaWork) else shared.kernel_queue
+            moment = yield from self._read_to(work.offset + WORD_BYTES, account, moment)
+            moment = yield from self._hold(queue, queue.depth - 1, account, moment)
+            time = moment[0] + shared.fitted.launch
+            if time > env.now + HORIZON / 2:
+                yield env.timeout(time - env.now)
+            self.prefetch(work, account, time)
+            queue.issued.post((time, account + COMMAND_ISSUE, moment))
+
+        moment = yield from self._read_to(shared.plan.commands.beats * shared.npu.beat_bytes, account, moment)
+        for queue in shared.dma_queue, shared.kernel_queue:
+            if queue.issued:
+                moment = max(moment, (yield from queue.finished.entry(len(queue.issued) - 1)))
+        shared.ledger.settle(moment)
+
+    def _read_to(self, offset: int, account: int, moment: Moment) -> Process[Moment]:
+        size = offset - self.offset
+        if size <= 0:
+            return moment
+        self.offset = offset
+        beats = size / self.shared.npu.beat_bytes
+        _, end, _ = yield from self.commands.consume(
+            self.shared.plan.commands, beats, size / WORD_BYTES, moment
+        )
+        return end, account + COMMAND_ISSUE, moment
+
+    def _hold(self, queue: Progress, outstanding: int, account: int, moment: Moment) -> Process[Moment]:
+        """Wait until no more than so many operations of a queue are unfinished."""
+        if len(queue.issued) <= outstanding:
+            return moment
+        done = yield from queue.finished.entry(len(queue.issued) - outstanding - 1)
+        if done[0] <= moment[0]:
+            return moment
+        return done if queue is self.shared.dma_queue else (done[0], account + DEPENDENCY, ())

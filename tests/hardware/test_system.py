@@ -1,0 +1,107 @@
+import pytest
+from pydantic import ValidationError
+
+from npusim.errors import FormatError, UsageError
+from npusim.hardware.npu import NPUS
+from npusim.hardware.system import MemoryMode, System, choose_system, default_preset, presets, resolve_system
+from npusim.program import Purpose
+
+U55, U85 = "ethos-u55-128", "ethos-u85-512"
+
+
+@pytest.mark.parametrize("npu", NPUS.values(), ids=str)
+def test_every_npu_has_a_default_that_says_it_was_assumed(npu):
+    system = resolve_system(npu)
+    assert system.ext == presets()[default_preset(npu)].ext
+    assert system.memory_mode is MemoryMode.usual(npu)
+    assert [system.name in system.assumed[0], str(system.memory_mode) in system.assumed[1]] == [True, True]
+
+
+def test_what_the_user_chose_is_not_assumed():
+    assert resolve_system(U55, "IDEAL", "sram_only").assumed == ()
+
+
+def test_the_order_in_which_memory_modes_give_way():
+    own = System(memory_mode="Sram_Only")
+    assert choose_system(U85).memory_mode is None
+    assert resolve_system(U85, compiled_for="Shared_Sram").memory_mode == "Shared_Sram"
+    assert resolve_system(U85, own, compiled_for="Shared_Sram").memory_mode == "Sram_Only"
+    assert resolve_system(U85, own, "Shared_Sram").memory_mode == "Shared_Sram"
+    assert (
+        resolve_system(U85, own, "Shared_Sram", {"memory_mode": "dedicated_sram"}).memory_mode
+        == "Dedicated_Sram"
+    )
+
+
+def test_an_override_changes_one_key_and_may_be_text():
+    before = resolve_system(U55).settings()
+    assert resolve_system(U55, overrides={"EXT.Read_Latency": "250"}).settings() == before | {
+        "ext.read_latency": 250
+    }
+
+
+def test_systems_are_frozen():
+    with pytest.raises(ValidationError):
+        presets()["ideal"].sram.read_latency = 1
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("ext.read_latncy", 1, "did you mean 'ext.read_latency'"),
+        ("clock", 1, "did you mean 'clock_mhz'"),
+        ("flash.bandwidth", 1, r"did you mean '\w+.bandwidth'"),
+        ("ext", 1, "unknown system key"),
+        ("ext.read_latency", -1, "ext.read_latency cannot be -1"),
+        ("ext.read_latency", "soon", "cannot be 'soon'"),
+        ("ext.read_latency", True, "true or false"),
+        ("ext.bandwidth", "nan", "finite"),
+        ("ext.bandwidth", 1e-9, "at least 0.001"),
+        ("ext.pulse_on", 0, "never answer"),
+        ("sram.burst_bytes", 100, "64, 128 or 256"),
+        ("clock_mhz", 0, "clock_mhz cannot be 0"),
+        ("memory_mode", "Big", "Shared_Sram"),
+    ],
+)
+def test_impossible_settings_are_refused(key, value, message):
+    with pytest.raises(UsageError, match=message):
+        resolve_system(U55, overrides={key: value})
+
+
+def test_a_file_as_windows_saves_it_changes_a_preset(tmp_path):
+    path = tmp_path / "my café board.toml"
+    text = '# mine\r\nversion = 1\r\nbase = "U55-High-End"\r\n[ext]\r\nbandwidth = 2.5\r\n'
+    path.write_bytes(text.encode("utf-8-sig"))
+    system = choose_system(U55, path)
+    assert system.name == "my café board"
+    assert system.settings() == presets()["u55-high-end"].settings() | {"ext.bandwidth": 2.5}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("version = 2", "upgrade npusim"),
+        ("[ext]\nlatency = 3", "did you mean 'ext.read_latency'"),
+        ("base = 'nowhere'", "not a preset"),
+        ("[ext", "line 1|end of document"),
+        ("ext = [1]", "unknown system key"),
+    ],
+)
+def test_a_bad_file_is_named(tmp_path, text, message):
+    (tmp_path / "bad.toml").write_text(text)
+    with pytest.raises(FormatError, match=f"bad.toml: .*({message})"):
+        resolve_system(U55, tmp_path / "bad.toml")
+
+
+def test_an_unknown_name_lists_the_presets():
+    with pytest.raises(UsageError, match="u55-high-end"):
+        resolve_system(U55, "high-end")
+
+
+@pytest.mark.parametrize(
+    ("mode", "ports"),
+    [("Sram_Only", "sram sram sram"), ("Shared_Sram", "ext sram sram"), ("Dedicated_Sram", "ext ext sram")],
+)
+def test_where_each_mode_puts_data(mode, ports):
+    purposes = Purpose.CONSTANTS, Purpose.ARENA, Purpose.FAST_SCRATCH
+    assert [MemoryMode(mode).port(purpose.value) for purpose in purposes] == ports.split()

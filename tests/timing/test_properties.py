@@ -1,0 +1,175 @@
+"""What must hold for any program on any system."""
+
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from npusim.hardware.system import PORTS, resolve_system
+from npusim.operations import Kernel
+from npusim.timing import simulate
+from npusim.timing.result import Cause, Channel, Unit
+from tests.support.operators import Operators
+
+NPUS = ["ethos-u55-128", "ethos-u65-512", "ethos-u85-256"]
+SIZE = {"vela_flags": ("--optimise", "Size")}
+
+
+def assert_consistent(timing):
+    assert sum(layer.cycles for layer in timing.layers) == timing.cycles == timing.counters["NPU_ACTIVE"]
+    for layer in timing.layers:
+        assert sum(layer.causes.values()) == layer.cycles
+        assert all(cycles > 0 for cycles in layer.causes.values())
+    for unit in "MAC_ACTIVE", "AO_ACTIVE", "WD_ACTIVE":
+        assert timing.counters[unit] <= timing.cycles
+    for name, port in timing.ports.items():
+        assert port.read_beats == sum(layer.ports[name].read_beats for layer in timing.layers)
+        assert port.write_beats == sum(layer.ports[name].write_beats for layer in timing.layers)
+        memory = timing.system.memory(name)
+        period = memory.pulse_on + memory.pulse_off  # the first and the last can each give a whole allowance
+        assert port.read_bytes + port.write_bytes <= port.limit * (timing.cycles + 2 * period)
+
+
+memories = st.fixed_dictionaries(
+    {
+        "read_latency": st.sampled_from([0, 1, 30, 700, 20_000]),
+        "write_latency": st.sampled_from([0, 30, 700]),
+        "bandwidth": st.sampled_from([0, 0.01, 1, 5.5, 1e6]),
+        "max_reads": st.sampled_from([0, 1, 3, 1000]),
+        "max_writes": st.sampled_from([0, 1, 3]),
+        "pulse_on": st.sampled_from([1, 50, 4000]),
+        "pulse_off": st.sampled_from([0, 1, 300]),
+        "burst_bytes": st.sampled_from([None, 64]),
+    }
+)
+
+
+@pytest.mark.parametrize("npu", NPUS)
+@settings(max_examples=8)
+@given(sram=memories, ext=memories)
+def test_no_system_beats_the_roofline_or_loses_a_cycle(example_for, npu, sram, ext):
+    changes = {
+        f"{port}.{key}": value
+        for port, keys in zip(PORTS, (sram, ext), strict=True)
+        for key, value in keys.items()
+    }
+    assert_consistent(simulate(example_for(npu), resolve_system(npu, overrides=changes)))
+
+
+@pytest.mark.parametrize("npu", NPUS)
+@pytest.mark.parametrize("options", [{}, SIZE, {"memory_mode": "Sram_Only"}], ids=["default", "size", "sram"])
+def test_the_trace_agrees_with_the_totals(example_for, npu, options):
+    timing = simulate(example_for(npu, **options))
+    assert_consistent(timing)
+    moved = Counter()
+    for transfer in timing.trace.transfers:
+        moved[transfer.port, transfer.writes] += transfer.beats
+    for name, port in timing.ports.items():
+        assert (moved[name, False], moved[name, True]) == (port.read_beats, port.write_beats)
+    for events in timing.trace:
+        assert all(0 <= event.start <= event.end <= timing.cycles for event in events)
+    for unit in Unit:
+        work = [activity for activity in timing.trace.activities if activity.unit is unit]
+        assert all(before.end <= after.start for before, after in pairwise(work))
+    kernels = [
+        operation for operation in timing.program.streams[0].operations if isinstance(operation, Kernel)
+    ]
+    assert {kernel.offset for kernel in kernels} <= {span.offset for span in timing.trace.operations}
+
+
+@pytest.mark.parametrize("npu", NPUS)
+def test_worse_memories_are_slower_and_get_the_blame(example_for, npu):
+    program = example_for(npu)
+
+    def time(**changes):
+        return simulate(
+            program,
+            resolve_system(
+                npu, "ideal", "Shared_Sram", {k.replace("_", ".", 1): v for k, v in changes.items()}
+            ),
+        )
+
+    ideal = time()
+    for changes, causes in (
+        ({"sram_bandwidth": 0.5}, {Cause.SRAM_BANDWIDTH}),
+        ({"sram_read_latency": 1000}, {Cause.SRAM_LATENCY}),
+        ({"ext_bandwidth": 0.05}, {Cause.EXT_BANDWIDTH, Cause.DMA_WAIT}),
+        ({"ext_read_latency": 10_000}, {Cause.EXT_LATENCY, Cause.DMA_WAIT}),
+    ):
+        worse = time(**changes)
+        assert worse.cycles > 2 * ideal.cycles
+        assert next(iter(worse.causes)) in causes
+        assert worse.ports.sram.reads == ideal.ports.sram.reads
+
+
+def test_lowering_blockdep_costs_cycles_of_dependency(example_for):
+    program = example_for(**SIZE)
+    (stream,) = program.streams
+    serial = replace(stream)
+    vars(serial)["operations"] = [
+        replace(each, blockdep=0) if isinstance(each, Kernel) else each for each in stream.operations
+    ]
+    before, after = simulate(program), simulate(replace(program, nodes=(serial,)))
+    assert after.cycles > before.cycles
+    assert after.causes[Cause.DEPENDENCY] > before.causes[Cause.DEPENDENCY]
+
+
+def test_without_names_each_kernel_operation_is_a_layer(example_for):
+    program = example_for()
+    (stream,) = program.streams
+    named, unnamed = simulate(program), simulate(replace(program, nodes=(replace(stream, layers={}),)))
+    assert len(unnamed.layers) == sum(isinstance(operation, Kernel) for operation in stream.operations)
+    assert len(named.layers) < len(unnamed.layers)
+    assert (unnamed.cycles, unnamed.counters) == (named.cycles, named.counters)
+
+
+def test_streams_add_up_and_cpu_operators_are_listed(compile_model):
+    model = Operators()
+    x = model.conv(model.input((1, 8, 8, 8), "int8"), 8, kernel=3)
+    program = compile_model(model, model.conv(model.cast(model.cast(x, "float32"), "int8"), 8, kernel=1))
+    timing = simulate(program)
+    parts = [simulate(replace(program, nodes=(stream,))).cycles for stream in program.streams]
+    assert (len(parts), sum(parts)) == (2, timing.cycles)
+    assert [node.operator for node in timing.untimed] == ["CAST", "CAST"]
+    assert timing.trace.activities[-1].start > parts[0]
+
+
+KINDS = {
+    "add": lambda m, x: m.add(x, m.input(x.shape, x.dtype)),
+    "broadcast": lambda m, x: m.add(x, m.input((1, 1, 1, 24), x.dtype)),
+    "pool": lambda m, x: m.pool(x, "MAX", 3),
+    "resize": lambda m, x: m.resize(x, "BILINEAR", (80, 80)),
+    "transpose": lambda m, x: m.transpose(x, (0, 3, 1, 2)),
+    "transpose conv": lambda m, x: m.transpose_conv(x, 8, 3, 2, "SAME"),
+    "wide kernel": lambda m, x: m.conv(x, 8, kernel=(11, 13)),
+}
+
+
+@pytest.mark.parametrize("npu", ["ethos-u55-256", "ethos-u85-512"])
+def test_every_kind_of_operation_moves_at_least_its_tensors(compile_model, npu):
+    model = Operators()
+    x = model.input((1, 40, 40, 24), "int16")
+    outputs = [kind(model, x) for kind in KINDS.values()]
+    timing = simulate(compile_model(model, *outputs, npu=npu, memory_mode="Sram_Only"))
+    assert_consistent(timing)
+    assert not timing.untimed
+    sram = timing.ports.sram
+    assert sram.writes[Channel.OFM] * sram.beat_bytes >= sum(output.sample.size * 2 for output in outputs)
+    assert sram.reads[Channel.IFM] * sram.beat_bytes >= len(KINDS) * x.sample.size * 2
+
+
+def test_another_process_gets_the_same_result_without_numba(example, example_for):
+    script = (
+        "import sys, npusim; timing = npusim.Simulator(npusim.load(sys.argv[1], 'ethos-u55-128')).time();"
+        "print(timing.layers, 'numba' in sys.modules)"
+    )
+    expected = f"{simulate(example_for()).layers} False\n"
+    assert (
+        subprocess.run([sys.executable, "-c", script, example], capture_output=True, text=True).stdout
+        == expected
+    )
