@@ -18,7 +18,6 @@ def show_verification(result: Verification, written: str | None) -> None:
     context = {
         "inputs": f"{counted(result.samples, 'sample')}, {origin}",
         "oracle": " and ".join(result.interpreters),
-        "agreed": f"{result.compared:,} of the source's {counted(result.tensors, 'tensor')}",
     }
     wrong, build = result.first_mismatch, f"The build for {result.npu}"
     if wrong:
@@ -27,6 +26,7 @@ def show_verification(result: Verification, written: str | None) -> None:
         where = " where it could be checked" if result.unchecked else ""
         but = ", but for rounding" if result.rounding else ""
         verdict = heading(f"{build} matches {result.source}{where}{but}", "bold green")
+        context["agreed"] = f"{result.compared:,} of the source's {counted(result.tensors, 'tensor')}"
         if not result.unchecked and result.compared < result.tensors:
             context["agreed"] += "; the rest are checked through those that follow"
     show(

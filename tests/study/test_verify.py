@@ -19,6 +19,8 @@ from tests.support.paths import SHARED
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
 
+needs_micro = pytest.mark.skipif(MICRO not in installed_interpreters(), reason="needs TFLite Micro")
+
 
 def residual_network(path):
     model = Operators(seed=2, samples=8)
@@ -49,6 +51,12 @@ def with_changed_bias(source, layer, steps, channels):
 
 def without_database(program):
     return replace(program, nodes=tuple(replace(stream, layers={}) for stream in program.nodes))
+
+
+def differs_from_reference(source, program):
+    inputs = npusim.random_inputs(program)
+    with Reference(source) as reference:
+        return not np.array_equal(reference.run(inputs), npusim.Simulator(program).run(inputs))
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +117,16 @@ def test_without_tflite_micro_fully_connected_rounding_is_no_failure(tmp_path, m
     assert "TANH" in {difference.operator for difference in result.rounding}
 
 
+@needs_micro
+def test_a_build_may_follow_litert_where_the_interpreters_disagree(tmp_path):
+    model = Operators()
+    source = model.save(tmp_path / "relu6.tflite", model.unary(model.input((1, 8, 8, 8)), "RELU6"))
+    program = npusim.load(source, U55)
+    assert differs_from_reference(source, program)
+    result = verify(source, program, samples=1, exact=True)
+    assert (result.first_mismatch, result.compared) == (None, 1)
+
+
 def test_an_overflow_in_the_oracle_is_not_the_builds_fault(tmp_path):
     model = Operators()
     a, b = (model.input((1, 1, 8, 256), "int16") for _ in range(2))
@@ -117,9 +135,7 @@ def test_an_overflow_in_the_oracle_is_not_the_builds_fault(tmp_path):
         tmp_path / "loud.tflite", model.matmul(a, b, (False, True), to=Quantisation("int16", scale))
     )
     program = npusim.load(source, U85)
-    inputs = npusim.random_inputs(program)
-    with Reference(source) as reference:
-        assert not np.array_equal(reference.run(inputs), npusim.Simulator(program).run(inputs))
+    assert differs_from_reference(source, program)
     assert verify(source, program, samples=1).first_mismatch is None
 
 
@@ -138,7 +154,7 @@ def test_a_constant_output_is_pointed_out(network):
     assert (result.first_mismatch, result.constant_outputs) == (None, ("softmax",))
 
 
-@pytest.mark.skipif(MICRO not in installed_interpreters(), reason="only TFLite Micro has Vela's LSTM")
+@needs_micro
 def test_state_is_carried_from_sample_to_sample(tmp_path):
     model = Operators()
     source = model.save(tmp_path / "lstm.tflite", model.lstm(model.input((1, 2, 8)), 8))

@@ -1,6 +1,7 @@
 """Does a compiled model compute what its source does? If not, which layer goes wrong first?"""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -40,9 +41,9 @@ def verify(
     With `exact`, a rounding difference is a mismatch too.
     """
     model = read_source(source, compiled)
-    simulator, oracle = Simulator(compiled), Oracle(model, compiled)
+    simulator, oracle = Simulator(compiled), Oracle(model)
     tally = Tally(model, compiled, oracle)
-    with oracle:
+    with closing(oracle):
         state = _initial_state(model, oracle)
         for arrays in _samples(model, inputs, samples, seed):
             fed = [_as(tensor, array) for tensor, array in zip(compiled.inputs, arrays, strict=True)]

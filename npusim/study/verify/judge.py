@@ -4,7 +4,6 @@ Each layer is given the simulation's own inputs, so a rounding difference is nev
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -128,13 +127,14 @@ class Judge:
         sighting = self._find(value.tensor, value.array)
         if sighting is None:
             return
-        if sighting.resemblance < np.inf:
-            with suppress(HostError):
-                inputs = [operand.array for operand in call.inputs]
-                value.array = self.oracle.unwrapped(call.node, inputs, value.array, sighting.values)
+        is_output = value.tensor in self.outputs
+        is_likely = is_output or sighting.is_named or sighting.resemblance >= ALIKE
+        if is_likely and sighting.resemblance < np.inf:
+            inputs, output = [operand.array for operand in call.inputs], call.outputs.index(value)
+            value.array = self.oracle.reconsider(call.node, inputs, output, value.array, sighting.values)
         if not np.array_equal(sighting.values, value.array, equal_nan=True):
-            deviation = Deviation(value, value.array, sighting, value.tensor in self.outputs)
-            if self.exact or not self._is_rounding(value, sighting):
+            deviation = Deviation(value, value.array, sighting, is_output)
+            if self.exact or not (is_likely and self._is_rounding(value, sighting)):
                 self._suspects.append(deviation)
                 self.pieces.claim(sighting, sighting.resemblance)
                 return
@@ -148,8 +148,6 @@ class Judge:
         return self.pieces.find(tensor.name, expected)
 
     def _is_rounding(self, value: Value, sighting: Sighting) -> bool:
-        if not (sighting.resemblance >= ALIKE or sighting.is_named or value.tensor in self.outputs):
-            return False
         low, high = self._bounds(value)
         return bool(np.all((low <= sighting.values) & (sighting.values <= high)))
 

@@ -1,6 +1,6 @@
-"""The source model, one operator at a time, each on the interpreter that Vela sets out to equal."""
+"""The source model, one operator at a time, with what is known of the interpreters' own faults."""
 
-from contextlib import closing
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,39 +16,44 @@ _ROUNDED_APART = frozenset(
     QUANTIZE RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 RESIZE_BILINEAR RSQRT SOFTMAX SQRT SQUARED_DIFFERENCE SUM
     TANH""".split()  # noqa: SIM905
 )
-_LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 # The same holds for these, except on int8.
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_NO_ORACLE_IN_LITERT = {
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "Vela follows TFLite Micro's LSTM, which LiteRT's departs from",
+    "NEG": "LiteRT's NEG takes no account of quantisation",
+}
 
 
-class Oracle(closing[CpuRuntime]):
-    def __init__(self, source: Program, compiled: Program) -> None:
-        self._runtime = CpuRuntime(source)
-        super().__init__(self._runtime)
-        self.ran_on = self._runtime.ran_on
-        left_on_cpu = {node.operator for node in compiled.nodes if isinstance(node, CpuOperator)}
-        operators = (node for node in source.nodes if isinstance(node, CpuOperator))
-        self._on_npu = {node for node in operators if node.operator not in left_on_cpu}
-        self.ran_on |= dict.fromkeys(filter(_follows_litert, self._on_npu), LITERT)
+class Oracle:
+    def __init__(self, source: Program) -> None:
+        self._first, self._second = CpuRuntime(source), CpuRuntime(source, [LITERT])
+        self.ran_on = self._first.ran_on
+
+    def close(self) -> None:
+        self._first.close()
+        self._second.close()
 
     def run(self, node: CpuOperator, inputs: Arrays) -> Arrays:
-        outputs = [output.copy() for output in self._runtime.run(node, inputs)]
-        if node.operator == _LSTM and self.ran_on[node] == LITERT and node in self._on_npu:
-            raise HostError("Vela follows TFLite Micro's LSTM, which LiteRT's departs from")
+        outputs = [output.copy() for output in self._first.run(node, inputs)]
+        is_quantised = any(tensor.scale for tensor in node.inputs)
+        if node.operator in _NO_ORACLE_IN_LITERT and self.ran_on[node] == LITERT and is_quantised:
+            raise HostError(_NO_ORACLE_IN_LITERT[node.operator])
         return outputs
 
-    def unwrapped(self, node: CpuOperator, inputs: Arrays, expected: Array, actual: Array) -> Array:
-        """`expected`, mended where the interpreter overflowed.
-
-        Its 16-bit kernels wrap a rescaled sum at 32 bits, where the NPU saturates. A saturated element is
-        right if a far weaker input saturates it the same way.
-        """
-        if node.operator not in (*_WEIGHTED, "BATCH_MATMUL") or expected.dtype != np.int16:
-            return expected
-        first = next((i for i, array in enumerate(inputs) if array.dtype == np.int16), None)
-        weak, *_ = self.run(node, [array >> 8 if i == first else array for i, array in enumerate(inputs)])
-        limits = np.iinfo(np.int16)
-        return np.where((actual == weak) & np.isin(actual, (limits.min, limits.max)), actual, expected)
+    def reconsider(
+        self, node: CpuOperator, inputs: Arrays, output: int, expected: Array, actual: Array
+    ) -> Array:
+        """What to expect of an output after all, where the fault for a difference is the oracle's."""
+        with suppress(HostError):
+            # Where the interpreters disagree, as in RELU6 and some int16 operators, Vela may follow LiteRT.
+            if self.ran_on.get(node) == MICRO and np.array_equal(
+                self._second.run(node, inputs)[output], actual
+            ):
+                return actual
+        with suppress(HostError):
+            if node.operator in (*_WEIGHTED, "BATCH_MATMUL") and expected.dtype == np.int16:
+                return np.where(self._saturates(node, inputs, actual), actual, expected)
+        return expected
 
     def may_round_apart(self, node: CpuOperator) -> bool:
         """Whether a difference of one step is no fault. It is one in the operators that Vela gets exactly."""
@@ -59,7 +64,12 @@ class Oracle(closing[CpuRuntime]):
             return True  # LiteRT rounds once where TFLite Micro, and so Vela, rounds twice
         return node.operator in _ROUNDED_APART or (node.operator in _WEIGHTED and output.dtype != np.int8)
 
+    def _saturates(self, node: CpuOperator, inputs: Arrays, actual: Array) -> Array:
+        """The 16-bit kernels wrap a rescaled sum at 32 bits, where the NPU saturates.
 
-def _follows_litert(node: CpuOperator) -> bool:
-    """The two operators in which the interpreters differ and Vela sides with LiteRT."""
-    return node.operator == "RELU6" or (node.operator == "SOFTMAX" and node.inputs[0].dtype.itemsize == 2)
+        A saturated element is right if a far weaker input saturates it the same way.
+        """
+        first = next((i for i, array in enumerate(inputs) if array.dtype == np.int16), None)
+        weak, *_ = self.run(node, [array >> 8 if i == first else array for i, array in enumerate(inputs)])
+        limits = np.iinfo(np.int16)
+        return np.asarray((actual == weak) & np.isin(actual, (limits.min, limits.max)))

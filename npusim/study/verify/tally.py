@@ -54,8 +54,8 @@ class Tally:
     def _difference(self, deviation: Deviation) -> Difference:
         value, expected, sighting, _ = deviation
         assert value.call
-        with np.errstate(invalid="ignore"):
-            errors = np.abs(sighting.values.astype(np.float64) - expected)
+        actual, wanted = (np.nan_to_num(array).astype(np.float64) for array in (sighting.values, expected))
+        errors = np.abs(actual - wanted)
         element = int(errors.argmax())
         node, offset = sighting.origin(element)
         return Difference(
