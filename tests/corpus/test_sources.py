@@ -10,6 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 import npusim
 from npusim.hardware.npu import NPUS
+from npusim.host.reference import MICRO, Reference
+from npusim.operations import Kernel
 from tests.corpus.manifest import CORPUS, entries
 from tests.support.matrix import cell
 from tests.support.paths import ROOT
@@ -24,13 +26,18 @@ BUILDS |= {f"{npu}-size": (npu, SIZE) for npu in ("ethos-u55-128", "ethos-u65-51
 Code = schema.BuiltinOperator
 VEILS = {Code.SOFTMAX, Code.LOGISTIC, Code.ARG_MAX, Code.CUSTOM}
 
+WAKE_WORD, MISCOMPILED = "micro_wake_word_okay_nabu", "ethos-u85-256-size"  # pinned by a test of its own
+
 
 def matrix():
     """Usually each model gets one build, and the commit decides which."""
     head = subprocess.run("git rev-parse HEAD", shell=True, cwd=ROOT, capture_output=True).stdout
     for turn, entry in enumerate(entries("source"), zlib.crc32(head)):
         for index, (name, build) in enumerate(BUILDS.items()):
-            yield cell(entry["file"], *build, usual=index == turn % len(BUILDS), id=f"{entry['name']}-{name}")
+            if (entry["name"], name) != (WAKE_WORD, MISCOMPILED):
+                yield cell(
+                    entry["file"], *build, usual=index == turn % len(BUILDS), id=f"{entry['name']}-{name}"
+                )
 
 
 def unveiled(source, path):
@@ -60,3 +67,23 @@ def test_source_equals_its_oracle(assert_equals_oracle, tmp_path, source, npu, o
         runs = assert_equals_oracle(npusim.load(variant, npu, **options), source, variant)
     compared = [np.stack(tensor) for tensor in zip(*runs, strict=True)]
     assert any(values.min() < values.max() for values in compared), "a constant output shows nothing"
+
+
+def test_optimising_for_size_initialises_u85_variables_at_other_addresses(shared, tmp_path):
+    """The outputs are wrong only until the first state has been shifted out of the model's delay lines."""
+    source = unveiled(shared / f"corpus/source/{WAKE_WORD}.tflite", tmp_path / "unveiled.tflite")
+    npu, options = BUILDS[MISCOMPILED]
+    program = npusim.load(source, npu, **options)
+    (setup,) = program.setup
+    initialised = {op.output.ofm.address(0, 0, 0) for op in setup.operations if isinstance(op, Kernel)}
+    assert len(initialised) == len(program.variables)
+    assert initialised != {variable.offset for variable in program.variables}
+
+    simulator, inputs = (
+        npusim.Simulator(program),
+        [npusim.random_inputs(program, seed) for seed in range(100)],
+    )
+    with Reference(source, MICRO) as reference:
+        equal = [np.array_equal(simulator.run(x), reference.run(x)) for x in inputs]
+    assert not equal[0]
+    assert all(equal[70:])

@@ -14,6 +14,7 @@ from npusim.program import Purpose
 from tests.differential import graphs
 from tests.differential.case import SIGNED, cases
 from tests.differential.catalogue import SMALL, state
+from tests.differential.random_network import random_network
 from tests.support.matrix import on
 from tests.support.operators import Operators
 
@@ -137,6 +138,18 @@ def test_dedicated_sram_that_spills(network, npu):
 def test_sram_only_reads_weights_in_place(network, npu):
     program = network.verify(npu, memory_mode="Sram_Only")
     assert {used.streams[0].region for used in weights(program)} == {0}
+
+
+@on("u65-512", "u85-128")
+@pytest.mark.parametrize("goal", ["Performance", "Size"])
+def test_random_networks(make_pack, goal, npu):
+    shapes = [(1, 24, 41, 3), (1, 37, 19, 16), (1, 30, 33, 21)]
+    pack = make_pack(
+        case
+        for shape in shapes
+        for case in cases(random_network, [shape], f"{goal} {npu}", types=SIGNED, ties=SIGNED, litert=SIGNED)
+    )
+    pack.verify(npu, "--optimise", goal, memory_mode="Shared_Sram" if goal == "Size" else None)
 
 
 @on("u55-64", "u85-1024")

@@ -4,18 +4,16 @@ Each test writes out what the stream computes instead, and requires exactly that
 agrees with the oracle, so that the list stays true.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import pytest
 
 import npusim
-from examples.tflite_builder import Quantisation
+from examples.tflite_builder import Quantisation, probability
 from npusim.hardware.npu import Family
 from tests.differential import graphs
 from tests.differential.case import cases
 from tests.differential.catalogue import LARGE, MEDIUM, SMALL
-from tests.support.comparison import difference
+from tests.differential.outcome import Outcome, fixed_point, round_once, round_twice
 from tests.support.matrix import on
 from tests.support.operators import Operators as Op
 
@@ -25,68 +23,12 @@ on_u55_and_u65 = on("u55-128", families=[U55, U65])
 on_u85 = on("u85-256", families=[U85])
 
 
-class Operand(NamedTuple):
-    values: np.ndarray  # less the zero point
-    scale: np.float32
-
-    @classmethod
-    def of(cls, tensor):
-        to = tensor.quantisation
-        return cls(to.store(tensor.sample).astype(int) - to.zero_point, np.float32(to.scale))
-
-
-class Outcome:
-    """One operator, run by npusim and by its oracle."""
-
-    def __init__(self, pack, npu, *flags):
-        (inputs,), ((_, output),) = pack.inputs, pack.outputs
-        (self.actual,) = npusim.Simulator(pack.compile(npu, *flags)).run(inputs)
-        ((self.oracle,),) = pack.expected
-        self.scale, self.zero_point = np.float32(output.quantisation.scale), output.quantisation.zero_point
-        tensors, operator = pack.model.tensors, pack.model.subgraph.operators[-1]
-        self.operands = [Operand.of(tensors[index]) for index in operator.inputs]
-
-    def departs(self, stream, oracle=None):
-        """Both are values before the output's zero point and clamp. Giving `oracle` confirms the cause."""
-        fault = difference(self.actual, self._stored(stream))
-        assert not fault, "npusim does not give what the stream was thought to ask for"
-        if oracle is not None:
-            fault = difference(self.oracle, self._stored(oracle))
-            assert not fault, "the oracle does not compute what it was thought to"
-        departure = difference(self.actual, self.oracle)
-        assert departure, "Vela now agrees with the oracle"
-        print(departure)  # the figure in the docs, shown by pytest -rP
-
-    def _stored(self, values):
-        if self.actual.dtype == bool:
-            return values
-        limits = np.iinfo(self.actual.dtype)
-        return np.clip(values + self.zero_point, limits.min, limits.max).astype(limits.dtype)
-
-
 @pytest.fixture
 def run(make_pack, npu):
     def run(*arguments, flags=(), **options):
         return Outcome(make_pack(cases(*arguments, **options), runs=1), npu, *flags)
 
     return run
-
-
-def fixed_point(real):
-    """TensorFlow Lite's 31-bit multiplier and right shift for a real factor."""
-    fraction, exponent = np.frexp(np.float64(real))
-    return np.floor(fraction * 2**31 + 0.5).astype(int), 31 - exponent.astype(int)
-
-
-def round_once(values, multiplier, shift):
-    return (values * multiplier + (1 << shift - 1)) >> shift
-
-
-def round_twice(values, multiplier, shift):
-    """To 31 fraction bits fewer with ties upwards, and then the rest of the way with ties away from zero."""
-    rest = np.maximum(shift - 31, 0)
-    first = round_once(values, multiplier, shift - rest)
-    return np.sign(first) * ((np.abs(first) + (1 << rest >> 1)) >> rest)
 
 
 def pointwise_sums(x, weights, bias):
@@ -153,6 +95,17 @@ def test_comparison_of_unlike_scales_rounds_once(run):
     y.departs(*(np.less(*(rounded(*side) for side in scaled)) for rounded in (round_once, round_twice)))
 
 
+def sigmoid_of_a_probability(m):
+    return m.unary(m.input(SMALL, to=probability("int8")), "LOGISTIC")
+
+
+@everywhere
+def test_int8_logistic_rounds_real_values_where_tflite_micro_approximates(run):
+    y = run(sigmoid_of_a_probability, [], types="int8")
+    (x,) = y.operands
+    y.departs(np.rint(256 / (1 + np.exp(-x.values / 256))))
+
+
 def conv_with_int32_bias(m, x):
     y = m.conv(x, 41)
     _, _, bias = (m.tensors[index] for index in m.subgraph.operators[-1].inputs)
@@ -214,6 +167,33 @@ def test_nearest_neighbour_always_takes_half_pixel_centres(run):
     y.departs(*(x.values[:, :, ((np.arange(17) + centre) * 11 / 17).astype(int)] for centre in (0.5, 0)))
 
 
+def transposed_between_activations(m, x):
+    return m.unary(m.transpose(m.unary(x, "TANH"), (0, 2, 1, 3)), "TANH")
+
+
+@on_u85
+def test_activation_is_lost_behind_a_transposed_activation(run):
+    y = run(transposed_between_activations, [SMALL], types="int8")
+    (transposed,) = y.operands
+    y.departs(transposed.values)
+
+
+@pytest.mark.parametrize("npu", ["ethos-u55-32", "ethos-u55-64"])
+def test_table_behind_a_transpose_is_loaded_beyond_the_shram(run):
+    with pytest.raises(npusim.StreamError, match="bytes 16384 to 16640 of the NPU's internal memory"):
+        run(transposed_between_activations, [SMALL], types="int8")
+
+
+def padded_magnitude(m, x):
+    return m.pad(m.unary(m.conv(x, 52), "ABS"), [(0, 0), (0, 1), (1, 0), (0, 0)])
+
+
+@on_u85
+def test_chained_abs_ignores_the_strides_of_the_tensor_that_it_writes_into(run):
+    with pytest.raises(npusim.HazardError, match="never written"):
+        run(padded_magnitude, [(1, 12, 9, 16)], types="", ties="int8")
+
+
 def test_depthwise_with_a_stride_over_3_reads_the_first_channels_again(make_pack):
     pack = make_pack(cases(Op.depthwise, [MEDIUM], 5, stride=4, types="int16"), runs=2)
     (x,), (repeated,) = pack.inputs
@@ -224,7 +204,7 @@ def test_depthwise_with_a_stride_over_3_reads_the_first_channels_again(make_pack
     assert not np.array_equal(actual, oracle)
 
 
-# Rules that only agreement with the interpreters supports, and that here rule it out.
+# Wide arithmetic, where no interpreter can say what the hardware does.
 
 
 def int32_binary(m, code, reach, scale=None):
@@ -244,6 +224,14 @@ def test_int32_overflow_saturates(run):
     y = run(int32_binary, [], "MUL", 100_000, types="int32", litert="int32")
     a, b = y.operands
     y.departs(a.values * b.values, (a.values * b.values).astype("int32"))
+
+
+@on_u85
+def test_int16_matmul_saturates_where_the_oracle_wraps_at_32_bits(run):
+    y = run(Op.matmul, [(1, 17, 45), (1, 45, 21)], to=Quantisation("int16", 2**-26), types="", ties="int16")
+    a, b = y.operands
+    scaled = a.values @ b.values * int(a.scale * b.scale / y.scale)
+    y.departs(scaled, scaled.astype("int32"))
 
 
 @everywhere
