@@ -22,6 +22,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 Array = NDArray[Any]
 Pair = int | tuple[int, int]  # height and width
 
+POOLS: dict[str, Any] = {"MAX": np.max, "AVERAGE": np.mean}
 CLAMPS = {"NONE": (None, None), "RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 
 
@@ -29,7 +30,7 @@ class Quantisation(NamedTuple):
     """real = scale * (stored - zero_point), with a scale for all, for each index of `axis`, or none."""
 
     dtype: DTypeLike
-    scale: float | Array | None = None
+    scale: Any = None  # a float, an array or None
     zero_point: int = 0
     axis: int = 0
 
@@ -51,7 +52,7 @@ class Quantisation(NamedTuple):
             return values.astype(self.dtype)
         scale = np.reshape(self.scale, (-1,) + (1,) * (values.ndim - 1 - self.axis))
         limits = np.iinfo(self.dtype)
-        stored = np.clip(np.rint(values / scale) + self.zero_point, limits.min, limits.max)
+        stored: Array = np.clip(np.rint(values / scale) + self.zero_point, limits.min, limits.max)
         return stored.astype(self.dtype).reshape(values.shape)
 
 
@@ -87,7 +88,7 @@ class Window(NamedTuple):
             size = np.array(values.shape[1:3])
             missing = np.maximum((size - 1) // stride * stride + span - size, 0)
             values = np.pad(values, [(0, 0), *((n // 2, n - n // 2) for n in missing), (0, 0)])
-        patches = sliding_window_view(values, span, axis=(1, 2))
+        patches: Array = sliding_window_view(values, span, axis=(1, 2))  # type: ignore[call-overload]
         return patches[:, :: stride[0], :: stride[1], :, :: dilation[0], :: dilation[1]]
 
     def describe(self, options: Any) -> Any:
@@ -258,7 +259,7 @@ class Model(Graph):
     ) -> Tensor:
         """`kind` is "MAX" or "AVERAGE"."""
         window = Window(kernel, stride, padding)
-        sample = {"MAX": np.max, "AVERAGE": np.mean}[kind](window.patches(x.sample), axis=(4, 5))
+        sample = POOLS[kind](window.patches(x.sample), axis=(4, 5))
         options = window.describe(schema.Pool2DOptionsT())
         return self.operator(f"{kind}_POOL_2D", [x], sample, options, to=x.quantisation, **output)
 

@@ -58,7 +58,7 @@ def round_once(values, multiplier, shift):
 
 
 def round_twice(values, multiplier, shift):
-    """TensorFlow Lite's rounding: shift by 31 with ties upwards, then by the rest with ties away from zero."""
+    """As TensorFlow Lite: shift by 31 with ties upwards, then by the rest with ties away from zero."""
     rest = np.maximum(shift - 31, 0)
     first = round_once(values, multiplier, shift - rest)
     return np.sign(first) * ((np.abs(first) + (1 << rest >> 1)) >> rest)
