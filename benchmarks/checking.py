@@ -1,9 +1,10 @@
 """Checking a model beside timing it, and how checking grows with the length of a stream."""
 
+import time
 from dataclasses import replace
 
 import npusim
-from benchmarks.measure import SOURCES, print_table, seconds
+from benchmarks.measure import SOURCES, print_table
 from npusim import isa
 from npusim.memory.hazards import findings
 
@@ -29,8 +30,13 @@ def repeated(program, times):
 
 
 def milliseconds(function, program, times=1):
-    fresh = (repeated(program, times) for _ in range(ROUNDS))
-    return 1e3 * min(seconds(lambda copy=copy: function(copy)) for copy in fresh)
+    """The best CPU time."""
+    spent = []
+    for _ in range(ROUNDS):
+        fresh, start = repeated(program, times), time.process_time()
+        function(fresh)
+        spent.append(time.process_time() - start)
+    return 1e3 * min(spent)
 
 
 def main():
@@ -41,7 +47,7 @@ def main():
         timing = milliseconds(lambda copy: npusim.Simulator(copy).time(), program)
         hazards = milliseconds(findings, program)
         whole, longer = (milliseconds(npusim.check, program, times) for times in (1, 10))
-        figures = [f"{time:.1f}" for time in (timing, hazards, whole)]
+        figures = [f"{spent:.1f}" for spent in (timing, hazards, whole)]
         rows.append([f"{name}, {npu}, {goal}", *figures, f"{whole / timing:.2f}", f"{longer / whole:.1f}"])
     header = ["Build", "Timing, ms", "Hazards, ms", "Whole check, ms", "Check / timing", "10x the stream"]
     print_table("Checking", header, rows)

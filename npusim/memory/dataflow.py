@@ -39,9 +39,7 @@ class Touch:
     # For a read, the writes that it sees, oldest first. For a write, the reads that see it.
     links: list["Touch"] = field(default_factory=list, repr=False)
     unwritten: bool = False  # it reads a byte that nothing wrote
-    rows: list["Touch | None"] | None = field(
-        default=None, repr=False
-    )  # each IFM row's writer, if they differ
+    rows: list["Touch | None"] | None = field(default=None, repr=False)  # their writers, if several
     siblings: list["Touch"] = field(default_factory=list, repr=False)  # all the touches of its operation
 
     @property

@@ -51,16 +51,21 @@ class MemoryMap:
     def live(self, buffers: Collection[Buffer]) -> dict[Moment, int]:
         """How many bytes of these buffers are needed at each moment. Constants are needed throughout."""
         constant = sum(buffer.size for buffer in buffers if buffer.purpose is Purpose.CONSTANTS)
-        born = defaultdict(list)
+        born, spent = defaultdict(list), set()
         for allocation in self.activations:
             if allocation.buffer in buffers:
                 born[allocation.first].append(allocation)
+                spent.add(allocation.last)
         alive: list[Allocation] = []
-        sizes = {}
+        sizes, size = {}, constant
         for now in self.moments:
-            alive += born[now]
-            sizes[now] = constant + _covered(alive)
-            alive = [allocation for allocation in alive if allocation.last != now]
+            if now in born:
+                alive += born[now]
+                size = constant + _covered(alive)
+            sizes[now] = size
+            if now in spent:
+                alive = [allocation for allocation in alive if allocation.last != now]
+                size = constant + _covered(alive)
         return sizes
 
     def peak(self, buffers: Collection[Buffer]) -> int:

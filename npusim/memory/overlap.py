@@ -128,15 +128,15 @@ def first_overrun(chain: Sequence[Kernel], regions: Regions | None = None) -> Ov
     writer = chain[-1]
     if not (writer.output and isinstance(ofm := writer.output.ofm, FeatureMap)):
         return None
-    written = ofm.ranges()
+    whole = Box.of(ofm.shape)
     for reader in chain:
         for role, source, box in reader.maps():
-            if role == "OFM" or not any_overlap(written, source.ranges(box), regions):
+            if role == "OFM" or not boxes_overlap(ofm, whole, source, box, regions):
                 continue
             if source == ofm and writer.output.ofm_box(box) == box and _is_pointwise(reader, writer):
                 continue
             shift = displacement(ofm.region, source.region, regions or {}) or 0
-            (low, high), (ofm_low, ofm_high) = hull(source.ranges(box)), hull(written)
+            (low, high), (ofm_low, ofm_high) = hull(source.ranges(box)), hull(ofm.ranges())
             origin = min(low + shift, ofm_low)
             writers = np.zeros(max(high + shift, ofm_high) - origin, np.int32)
             done: list[Box] = []

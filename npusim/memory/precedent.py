@@ -1,4 +1,4 @@
-"""Races that Vela's own reckoning of BLOCKDEP overlooks.
+"""Races that Vela's own reckoning overlooks.
 
 The documented rule allows each of them to go wrong. But products ship with such streams and their owners
 cannot mend them, so these are warnings and do not stop a run.
@@ -8,13 +8,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npusim.geometry import Box, Shape4D
+from npusim.hardware.npu import Family, Npu
 from npusim.memory.footprint import Use
 from npusim.memory.ordering import Need, closest_jobs, input_jobs
 from npusim.memory.overlap import hull, overlaps_itself
-from npusim.operations import FeatureMap, Function, Kernel, Tile
+from npusim.operations import Dma, FeatureMap, Function, Kernel, Tile
 
 
-def vela_overlooks(need: Need) -> bool:
+def vela_overlooks(need: Need, npu: Npu) -> bool:
+    if isinstance(need.earlier.operation, Dma) and isinstance(need.later.operation, Dma):
+        return npu.family is Family.U65  # the legacy core never makes one DMA wait for another
+    return _is_safe_in_velas_view(need)
+
+
+def _is_safe_in_velas_view(need: Need) -> bool:
     """Whether the race is gone when blocks and jobs are taken to be where Vela takes them to be."""
     kernel, source = need.later.operation, need.later.feature_map
     if not (need.boxes and source and isinstance(kernel, Kernel)):

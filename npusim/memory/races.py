@@ -24,7 +24,7 @@ def races(stream: Stream, touches: Touches) -> Iterator[Finding]:
             continue
         blockdep = operation.blockdep if isinstance(operation, Kernel) else 0
         for need in board.issue(operation, uses, blockdep):
-            yield _race(need, touches)
+            yield replace(_race(need, touches), tolerated=vela_overlooks(need, stream.npu))
 
 
 def _race(need: Need, touches: Touches) -> Finding:
@@ -40,8 +40,7 @@ def _race(need: Need, touches: Touches) -> Finding:
     else:
         assert isinstance(later.operation, Kernel)
         fix = f"lower BLOCKDEP from {later.operation.blockdep} to {need.limit} at {offset:#x}"
-    finding = clash(kind, touches[earlier], touches[later], message, fix, need.boxes)
-    return replace(finding, tolerated=True) if vela_overlooks(need) else finding
+    return clash(kind, touches[earlier], touches[later], message, fix, need.boxes)
 
 
 def overruns(stream: Stream, touches: Touches) -> Iterator[Finding]:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from npusim.hardware.npu import Family, Npu
 from npusim.isa.buffers import block_fault
-from npusim.memory.dataflow import PARAMETERS, Touch
+from npusim.memory.dataflow import Touch
 from npusim.memory.evidence import site
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use
-from npusim.operations import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Layout
+from npusim.operations import BRICK, INTERNAL, FeatureMap, Kernel, Layout
 
 ALIGNMENT = 16
 
@@ -40,11 +40,8 @@ def broken_rules(touches: list[Touch], npu: Npu) -> Iterator[Finding]:
 def _misalignment(touch: Touch, use: Use, npu: Npu) -> Finding | None:
     for name, value, unit in _demands(use, npu):
         if value % unit:
-            # Vela's legacy core refuses a misaligned copy on the U55, but its default core tiles tensors so.
-            plain_copy = isinstance(use.operation, Dma) and use.role != "indices" and use.region != INTERNAL
-            tolerated = plain_copy and not any(read.role in PARAMETERS for read in touch.siblings[-1].links)
             message, fix = f"the {name} of {site(touch)} is {value:#x}", f"make it a multiple of {unit}"
-            return Finding(Kind.MISALIGNED, message, fix, (site(touch),), tolerated=tolerated)
+            return Finding(Kind.MISALIGNED, message, fix, (site(touch),))
     return None
 
 
@@ -62,7 +59,7 @@ def _demands(use: Use, npu: Npu) -> list[Demand]:
         case "source" | "destination" if use.region == INTERNAL:
             return [address, length]
         case "source" | "destination" if npu.family is Family.U55:
-            return [address]
+            return [address]  # any length will do: Arm ships a stream that copies single bytes
     return []
 
 

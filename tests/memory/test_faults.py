@@ -8,10 +8,22 @@ import pytest
 import npusim
 from npusim.geometry import Box, Slide
 from npusim.memory.finding import Bytes, Kind
-from npusim.memory.hazards import MOST_FINDINGS, findings, hazards
+from npusim.memory.hazards import MOST_FINDINGS, findings
 from npusim.operations import Function, Kernel, Layout, Operand, Queue, Scalar, Tile, Wait
 from npusim.program import CpuOperator
-from tests.memory.programs import INT8, U55, U55_SMALL, copy, kinds, load_table, mutated, nhwc, pool, program
+from tests.memory.programs import (
+    INT8,
+    U55,
+    U55_SMALL,
+    U65,
+    copy,
+    kinds,
+    load_table,
+    mutated,
+    nhwc,
+    pool,
+    program,
+)
 
 A, B, C = (nhwc(address) for address in (0, 2048, 4096))
 DMAS_DONE, KERNELS_DONE = Wait(0, Queue.DMA, 0), Wait(0, Queue.KERNEL, 0)
@@ -38,10 +50,9 @@ def test_one_operation_is_wrong(operation, kind, words):
     assert words in finding.message
 
 
-def test_a_misaligned_copy_on_the_u55_only_warns_unless_it_stages_parameters():
-    assert [hazard.tolerated for hazard in hazards(program(copy(1, 2048)))] == [True]
-    staged = program(load_table(TABLE, source=1), DMAS_DONE, pool(A, B, table=TABLE))
-    assert [finding.kind for finding in findings(staged)] == [Kind.MISALIGNED]
+def test_only_the_u55_needs_its_copies_aligned():
+    assert kinds(copy(1, 2048)) == [Kind.MISALIGNED]
+    assert kinds(copy(1, 2048), npu=U65) == kinds(copy(0, 2048, length=1)) == []
 
 
 def test_the_search_stops():

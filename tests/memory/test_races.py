@@ -85,6 +85,11 @@ def test_the_dma_queue_is_as_deep_as_the_family_has_it(npu, depth):
     assert kinds(copy(0, 2048), copy(2048, 4096), npu=npu) == [RAW] * (depth > 1)
 
 
+def test_one_dma_overtaking_another_is_a_warning_where_the_legacy_core_emits_it():
+    relay = copy(0, 2048), copy(2048, 4096)
+    assert [bool(findings(program(*relay, npu=npu))) for npu in (U65, U85)] == [False, True]
+
+
 def chain(ifm, ofm):
     link = ChainBuffer(0, ifm.shape, INT8)
     return pool(ifm, link), pool(link, ofm, function=Function.ABS)
