@@ -11,6 +11,7 @@ from npusim.formats.payload import ARENA, CONSTANTS, FAST_SCRATCH, REGIONS, Payl
 from npusim.operations import Dma, DType, Kernel
 from npusim.program import Buffer, CpuOperator, Extent, Purpose, Stream, Tensor
 
+PASS_ON = list  # the kernel of a CPU operator whose results are its inputs
 _PURPOSES = {CONSTANTS: Purpose.CONSTANTS, ARENA: Purpose.ARENA, FAST_SCRATCH: Purpose.FAST_SCRATCH}
 
 
@@ -85,4 +86,6 @@ def with_signedness(payload: Payload, placement: Placement, is_output: bool) -> 
 
 def copies(pairs: Iterable[tuple[Tensor, Tensor]]) -> list[CpuOperator]:
     """What a runtime does to bring each tensor from where it is to where a stream expects it."""
-    return [CpuOperator("COPY", to.name, (source,), (to,), list) for source, to in pairs if source is not to]
+    return [
+        CpuOperator("COPY", to.name, (source,), (to,), PASS_ON) for source, to in pairs if source is not to
+    ]

@@ -60,6 +60,11 @@ class Model:
     subgraphs: tuple[Subgraph, ...]
     metadata: dict[str, bytes]
 
+    def tensor(self, subgraph: int, index: int) -> TensorInfo:
+        if index < 0:  # Python would count from the end
+            raise IndexError(f"tensor number {index}")
+        return self.subgraphs[subgraph].tensors[index]
+
 
 def is_compiled(data: bytes) -> bool:
     """Whether Vela wrote this file, even if it left every operator on the CPU."""

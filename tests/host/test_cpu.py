@@ -74,6 +74,13 @@ def test_variable_tensors_last_until_reset(tmp_path, child, on_npu):
     assert_follows_reference(program, source, child)
 
 
+def test_separate_io_regions_cannot_hold_variables(compile_model):
+    model = Operators()
+    output = model.lstm(model.input((1, 2, 8)), 8)
+    with pytest.raises(npusim.FormatError, match="compile it without"):
+        compile_model(model, output, vela_flags="--cop-format COP2 --separate-io-regions")
+
+
 def with_initialised_delay_line(path):
     """CALL_ONCE fills a resource variable, which then delays the input."""
     model = Operators()

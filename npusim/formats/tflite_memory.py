@@ -1,0 +1,149 @@
+"""Where a .tflite file's tensors live, and which regions each of its streams is given."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from npusim.errors import FormatError
+from npusim.formats.limits import MAX_MEMORY_BYTES, require_within
+from npusim.formats.payload import (
+    ALIGNMENT,
+    ARENA,
+    CONSTANTS,
+    FAST_SCRATCH,
+    INPUTS,
+    OUTPUTS,
+    REGIONS,
+    Payload,
+)
+from npusim.formats.tflite import Model, TensorInfo
+from npusim.geometry import round_up
+from npusim.program import Buffer, Extent, Purpose, Stream, Tensor
+
+Key = tuple[int, int]  # a subgraph, and a tensor in it
+
+
+@dataclass(frozen=True, eq=False)
+class NpuCall:
+    """An `ethos-u` operator. Its operands go by position: Vela's two cores name them differently."""
+
+    payload: Payload
+    constants: Key
+    scratch: Key
+    fast_scratch: Key
+    inputs: list[Key]
+    outputs: list[Key]
+
+
+class Memory:
+    """Gives each tensor its home as TFLite Micro would: in the arena if Vela planned it, or else apart."""
+
+    def __init__(self, model: Model, calls: Collection[NpuCall]) -> None:
+        self._info = model.tensor
+        self._tensors: dict[Key, Tensor] = {}
+        self._constants: dict[bytes, Buffer] = {}
+        self._packed = self._pack_separate_io([call for call in calls if call.payload.header.separate_io])
+        self._offsets = _planned_offsets(model) if calls and not self._packed else {}
+        self._arena = self._make_arena(calls)
+        fast_sizes = (self._size(call.fast_scratch) for call in calls)
+        self._fast_scratch = Buffer(Purpose.FAST_SCRATCH, max(fast_sizes, default=0))
+
+    def tensor(self, key: Key) -> Tensor:
+        if key not in self._tensors:
+            info = self._info(*key)
+            if info.content:
+                buffer, offset = self._holding(info.content), 0
+            elif key in self._offsets:
+                buffer, offset = self._arena, self._offsets[key]
+            else:
+                buffer, offset = Buffer(Purpose.TENSOR, self._size(key), self._initial_content(key)), 0
+            self._tensors[key] = _placed(info, buffer, offset)
+        return self._tensors[key]
+
+    def stream(self, call: NpuCall) -> Stream:
+        payload, constants = call.payload, self._holding(self._info(*call.constants).content)
+        arena = Extent(self._arena, self._offsets.get(call.scratch, 0), self._size(call.scratch))
+        fast = Extent(self._fast_scratch, 0, self._size(call.fast_scratch))
+        # With shared SRAM Vela lists the scratch twice; its legacy core lists an unused twin.
+        if call.fast_scratch == call.scratch or (
+            fast.size == arena.size and FAST_SCRATCH not in payload.reach
+        ):
+            fast = arena
+        regions = {CONSTANTS: Extent(constants, 0, constants.size), ARENA: arena, FAST_SCRATCH: fast}
+        if call in self._packed:
+            inputs, outputs = self._packed[call]
+            for region, side in ((INPUTS, inputs), (OUTPUTS, outputs)):
+                if side:
+                    regions[region] = Extent(side[0].buffer, 0, side[0].buffer.size)
+        else:
+            inputs, outputs = tuple(map(self.tensor, call.inputs)), tuple(map(self.tensor, call.outputs))
+            for region, tensor in zip(range(INPUTS, REGIONS), (*inputs, *outputs), strict=False):
+                regions[region] = Extent(tensor.buffer, tensor.offset, tensor.nbytes)
+        return Stream(payload.npu, payload.commands, regions, inputs, outputs, header=payload.header)
+
+    def _pack_separate_io(self, calls: list[NpuCall]) -> dict[NpuCall, list[tuple[Tensor, ...]]]:
+        """With --separate-io-regions, a stream has its inputs packed in one region, outputs in another."""
+        written = {key for call in calls for key in call.outputs}
+        is_state = any(subgraph or self._info(subgraph, index).is_variable for subgraph, index in written)
+        if is_state or any(written.intersection(call.inputs) for call in calls):
+            raise FormatError(
+                "with --separate-io-regions, Vela does not record where state lies, nor a stream's output"
+                " that a later stream reads; compile it without"
+            )
+        return {call: [self._pack(call.inputs), self._pack(call.outputs)] for call in calls}
+
+    def _pack(self, keys: list[Key]) -> tuple[Tensor, ...]:
+        *offsets, size = accumulate((round_up(self._size(key), ALIGNMENT) for key in keys), initial=0)
+        buffer = Buffer(Purpose.TENSOR, size)
+        tensors = tuple(_placed(self._info(*key), buffer, at) for key, at in zip(keys, offsets, strict=True))
+        for key, tensor in zip(keys, tensors, strict=True):
+            if not self._info(*key).content:
+                self._tensors.setdefault(key, tensor)
+        return tensors
+
+    def _make_arena(self, calls: Collection[NpuCall]) -> Buffer:
+        scratches = {call.scratch for call in calls}
+        elsewhere = {call.fast_scratch for call in calls} - scratches  # though it too has an offset
+        planned = dict.fromkeys(scratches, 0) | {
+            k: at for k, at in self._offsets.items() if k not in elsewhere
+        }
+        size = max((at + self._size(key) for key, at in planned.items()), default=0)
+        require_within("the size of the arena", size, MAX_MEMORY_BYTES)
+        content = bytearray()
+        for key, at in planned.items():
+            if initial := self._initial_content(key):
+                content.extend(bytes(max(at - len(content), 0)))
+                content[at : at + len(initial)] = initial
+        return Buffer(Purpose.ARENA, size, bytes(content))
+
+    def _holding(self, content: bytes) -> Buffer:
+        return self._constants.setdefault(content, Buffer(Purpose.CONSTANTS, len(content), content))
+
+    def _size(self, key: Key) -> int:
+        info = self._info(*key)
+        size = math.prod(info.shape) * info.dtype.itemsize
+        return require_within(f"the size of {info.name!r}", size, MAX_MEMORY_BYTES)
+
+    def _initial_content(self, key: Key) -> bytes:
+        """Both interpreters reset an int8 variable to its zero point, and any other to 0."""
+        info = self._info(*key)
+        if info.is_variable and info.type == "INT8":
+            return bytes([info.zero_point & 0xFF]) * self._size(key)
+        return b""
+
+
+def _planned_offsets(model: Model) -> dict[Key, int]:
+    """The arena offset of each tensor that Vela placed."""
+    plan = model.metadata.get("OfflineMemoryAllocation")
+    if plan is None:
+        raise FormatError("it has no OfflineMemoryAllocation metadata to place its tensors; compile it again")
+    keys = [(g, i) for g, graph in enumerate(model.subgraphs) for i in range(len(graph.tensors))]
+    offsets = np.frombuffer(plan, "<i4", len(keys), offset=12).tolist()
+    return {key: offset for key, offset in zip(keys, offsets, strict=True) if offset >= 0}
+
+
+def _placed(info: TensorInfo, buffer: Buffer, offset: int) -> Tensor:
+    return Tensor(info.name, info.shape, info.dtype, buffer, offset, info.scale, info.zero_point)
