@@ -14,6 +14,8 @@ MAX_STREAM_BYTES = 1 << 24  # the hardware's own limit
 MAX_ENTRIES = 100_000  # tensors or operators in a container
 MAX_RANK = 8
 
+_SIGNS_OF_DAMAGE = (struct.error, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+
 
 def require_within(what: str, amount: int, limit: int) -> int:
     if not 0 <= amount <= limit:
@@ -34,7 +36,7 @@ def read_file(path: Path) -> bytes:
 @contextmanager
 def parsing(what: str, *also: type[Exception]) -> Iterator[None]:
     """Report the errors that come of following a bad offset, length or index as what they are."""
-    errors = (struct.error, LookupError, TypeError, ValueError, OverflowError, RecursionError, *also)
+    errors: tuple[type[Exception], ...] = _SIGNS_OF_DAMAGE + also
     try:
         yield
     except NpusimError:

@@ -67,6 +67,10 @@ def _complete_flags(npu: Npu, memory_mode: str | None, flags: Sequence[str]) -> 
         raise UsageError("Vela's --output-dir cannot be passed on: npusim keeps builds in its cache")
     if given.accelerator_config not in (None, npu.name):
         raise UsageError(f"Vela's --accelerator-config is {given.accelerator_config}, but the NPU is {npu}")
+    if memory_mode == MemoryMode.DEDICATED_SRAM and npu.family is Family.U55:
+        raise UsageError(
+            f"{npu} cannot write to external memory, so it cannot use Dedicated_Sram; use Shared_Sram"
+        )
     defaults = {"--accelerator-config": npu.name}
     if not given.config:
         memory_mode = memory_mode or MemoryMode.usual(npu).value

@@ -97,13 +97,17 @@ def test_vela_compiles_for_a_system_of_ours_in_silence(source, tmp_path, capfd, 
 
 
 @pytest.mark.parametrize(
-    ("cut", "mode", "flags", "message"),
+    ("cut", "flags", "message"),
     [
-        (None, None, ["--bogus"], "unrecognized arguments: --bogus"),
-        (None, "Dedicated_Sram", [], "arena_mem_area"),
-        (200, None, [], "Vela could not compile the model: ."),
+        (None, ["--bogus"], "unrecognized arguments: --bogus"),
+        (200, [], "Vela could not compile the model: ."),
     ],
 )
-def test_velas_complaint_is_passed_on(source, cut, mode, flags, message):
+def test_velas_complaint_is_passed_on(source, cut, flags, message):
     with pytest.raises(npusim.HostError, match=message):
-        vela.compile_model(source[:cut], NPU, mode, flags)
+        vela.compile_model(source[:cut], NPU, flags=flags)
+
+
+def test_a_u55_cannot_have_dedicated_sram(source):
+    with pytest.raises(npusim.UsageError, match="use Shared_Sram"):
+        vela.compile_model(source, NPU, "Dedicated_Sram")
