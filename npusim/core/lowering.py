@@ -151,11 +151,13 @@ class Lowering:
         return job, ifm, -ifm.fill * packed.sums, per_tap * len(skips)
 
     def _weights(self, kernel: Kernel, box: Box) -> tuple[Packed, int]:
-        assert kernel.weights
+        assert kernel.weights and kernel.ifm
         npu, streams = self._stream.npu, tuple(self._read(r).tobytes() for r in kernel.weights.streams)
-        key = weight_order(kernel, npu), streams, box.c, kernel.window.x.dilation
+        size, adjoining = kernel.ifm.source.dtype.itemsize, kernel.window.x.dilation == 1
+        adjoining &= kernel.function is Function.CONV
+        key = weight_order(kernel, npu), streams, box.c, size, adjoining
         if key not in self._packed:
-            packed = pack(kernel, _decoded(kernel, npu, streams)[slice(*box.c)])
+            packed = pack(_decoded(kernel, npu, streams)[slice(*box.c)], size, adjoining)
             self._packed[key] = packed, self.tables.add(packed.lanes, packed.lanes.dtype)
         return self._packed[key]
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from npusim.core.host_cpu import dot_instruction
 from npusim.geometry import ceil_div
-from npusim.operations import BRICK, Function, Kernel
+from npusim.operations import BRICK
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,18 @@ class Packed:
         return self.lanes.itemsize
 
 
-def pack(kernel: Kernel, weights: NDArray[np.int16]) -> Packed:
-    """Pack the weights, shaped (OFM depth, height, width, IFM depth), of some of a kernel's channels."""
-    assert kernel.ifm
+def pack(weights: NDArray[np.int16], ifm_bytes: int, adjoining: bool) -> Packed:
+    """Pack weights shaped (OFM depth, height, width, IFM depth), for an IFM with elements of this size.
+
+    Where the inputs of a kernel's row are `adjoining`, a tap may straddle pixels: few channels waste little.
+    """
     channels, height, width, _ = weights.shape
     low, high = int(weights.min()), int(weights.max())
-    small = kernel.ifm.source.dtype.itemsize == 1 and low >= -128 and high <= 127 and dot_instruction(8)
+    small = ifm_bytes == 1 and low >= -128 and high <= 127 and dot_instruction(8)
     dtype = np.dtype(np.int8 if small else np.int16)
     group = 4 // dtype.itemsize
 
-    # Neighbouring pixels adjoin once staged, so a tap may straddle them: few channels then waste little.
-    runs = 1 if kernel.function is Function.CONV and kernel.window.x.dilation == 1 else width
+    runs = 1 if adjoining else width
     by_run = weights.reshape(channels, height * runs, -1)
     bricks, groups = ceil_div(channels, BRICK), ceil_div(by_run.shape[2], group)
     padded = np.zeros((bricks * BRICK, height * runs, groups * group), dtype)
