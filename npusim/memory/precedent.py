@@ -12,7 +12,7 @@ from npusim.hardware.npu import Family, Npu
 from npusim.memory.footprint import Use
 from npusim.memory.ordering import Need, closest_jobs, input_jobs
 from npusim.memory.overlap import hull, overlaps_itself
-from npusim.operations import Dma, FeatureMap, Function, Kernel, Tile
+from npusim.operations import Dma, FeatureMap, Function, Kernel
 
 
 def vela_overlooks(need: Need, npu: Npu) -> bool:
@@ -27,7 +27,7 @@ def _is_safe_in_velas_view(need: Need) -> bool:
     if not (need.boxes and source and isinstance(kernel, Kernel)):
         return False
     examined = replace(need.later, feature_map=_examined_input(kernel, source))
-    views = [(_untransposed(need.earlier), examined, _abutting_jobs(kernel, source))]
+    views = [(_untransposed(need.earlier, source), examined, _abutting_jobs(kernel, source))]
     if kernel.shram and kernel.function is Function.REDUCE_SUM:
         views.append((need.earlier, need.later, _single_channels(kernel)))
     if len(source.tiles) == 4 and overlaps_itself(need.later.parts):
@@ -67,11 +67,8 @@ def _examined_input(kernel: Kernel, source: FeatureMap) -> FeatureMap:
     return other if low < other_high and other_low < high else source
 
 
-def _untransposed(write: Use) -> Use:
-    """Where strides swap height and width, it leaves the blocks of the OFM unswapped."""
+def _untransposed(write: Use, source: FeatureMap) -> Use:
+    """Where strides transpose an OFM, it takes the coordinates of its blocks for those of the next input."""
     ofm = write.feature_map
-    if not (ofm and len(ofm.tiles) == 1 and 0 < ofm.stride_y < ofm.stride_x):
-        return write
-    square = 0, min(ofm.shape.h, ofm.shape.w)
-    tiles = (Tile(square, square, ofm.tiles[0].base),)
-    return replace(write, feature_map=replace(ofm, tiles=tiles, stride_y=ofm.stride_x, stride_x=ofm.stride_y))
+    transposed = ofm and 0 < ofm.stride_y < ofm.stride_x
+    return replace(write, feature_map=source) if transposed else write

@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
+from npusim.geometry import Box
 from npusim.memory.dataflow import Touch
 from npusim.memory.evidence import clash
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use
+from npusim.memory.overlap import hull
 from npusim.memory.overwrites import TOO_SOON
 from npusim.memory.stripes import series
 
@@ -87,11 +89,13 @@ def _sources(stripe: Touch) -> list[tuple[int, list[Touch]]]:
 
 
 def _rows(stripe: Touch) -> Iterator[Span]:
-    assert isinstance(stripe.subject, Use)
-    for ranges in stripe.subject.parts:
-        *inner, (count, stride) = ranges.repeats
-        low, high = ranges._replace(address=ranges.address + stripe.subject.origin, repeats=tuple(inner)).hull
-        yield from ((low + y * stride, high + y * stride) for y in range(count))
+    ofm = stripe.feature_map
+    assert ofm and isinstance(stripe.subject, Use)
+    for tile in ofm.tiles:
+        top, bottom = tile.rows
+        low, high = hull(ofm.ranges(Box.spanning((top, top + 1), tile.columns, (0, ofm.shape.c))))
+        shifts = (stripe.subject.origin + y * ofm.stride_y for y in range(bottom - top))
+        yield from ((low + shift, high + shift) for shift in shifts)
 
 
 def _is_read_whole(stripe: Touch) -> bool:

@@ -9,6 +9,7 @@ import npusim
 from npusim.geometry import Box, Slide
 from npusim.memory.finding import Bytes, Kind
 from npusim.memory.hazards import MOST_FINDINGS, findings
+from npusim.memory.lifetimes import Content, memory_map
 from npusim.operations import Function, Kernel, Layout, Operand, Queue, Scalar, Tile, Wait
 from npusim.program import CpuOperator
 from tests.memory.programs import (
@@ -24,6 +25,7 @@ from tests.memory.programs import (
     pool,
     program,
 )
+from tests.support.operators import Operators
 
 A, B, C = (nhwc(address) for address in (0, 2048, 4096))
 DMAS_DONE, KERNELS_DONE = Wait(0, Queue.DMA, 0), Wait(0, Queue.KERNEL, 0)
@@ -145,6 +147,15 @@ def test_a_row_that_a_stride_leaves_over_is_not_lost():
         return *rows[:2], pool(nhwc(8192, h=2), nhwc(4096 + 128 * first, h=1), rows=Slide(2, 2)), rows[2]
 
     assert kinds(*image(0, (0, 1, 0)), *image(3, (0, 1, 0))) == []
+
+
+def test_rows_that_a_stride_skips_are_not_lost(compile_model):
+    """Its depth of 41 gives each row of the rolling buffer a partial brick."""
+    m = Operators()
+    x = m.conv(m.conv(m.input((1, 90, 26, 8), "int8"), 41, kernel=3), 41, kernel=3)
+    built = compile_model(m, m.conv(x, 8, kernel=(1, 3), stride=3), vela_flags=("--optimise", "Size"))
+    assert Content.ROLLING_BUFFER in {tensor.kind for tensor in memory_map(built).activations}
+    assert findings(built) == []
 
 
 def test_dead_writes_and_a_concatenation_from_the_bottom_up_are_harmless():
