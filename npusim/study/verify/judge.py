@@ -171,14 +171,14 @@ class Judge:
         return self._bounds_of[value]
 
     def _explained(self, value: Value, array: Array, own: Sighting, reach: int = _REACH) -> Iterator[Value]:
-        """The next results in the simulation that are what these values would give."""
+        """Later results in the simulation that these values would give, up to the next known good ones."""
         for call in value.readers if reach else ():
             results = self._attempt(call, [array if v is value else v.array for v in call.inputs])
             for output, result in zip(call.outputs, results, strict=False):
                 found = self._find(output.tensor, result) if result.size else None
                 if found and found.resemblance == np.inf and not found.parts.keys() & own.parts:
                     yield output
-                elif not output.is_seen:
+                if not output.is_seen:
                     yield from self._explained(output, result, own, reach - 1)
 
     def _attempt(self, call: Call, inputs: list[Array]) -> list[Array]:
