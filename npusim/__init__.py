@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from npusim.program import Program
     from npusim.simulator import Simulator
     from npusim.study.sweep import sweep
+    from npusim.study.verify import verify
 
 # Imported on first use, so that each command pays only for what it needs.
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "load": "loading",
     "random_inputs": "inputs",
     "sweep": "study.sweep",
+    "verify": "study.verify",
 }
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "load",
     "random_inputs",
     "sweep",
+    "verify",
 ]
 
 
