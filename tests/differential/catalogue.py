@@ -87,7 +87,7 @@ def reductions():
             )
         yield from cases(graphs.small_sum, [SMALL], axis, types=SIGNED)
     yield from cases(Op.arg_max, [(1, 29, 23, 127)], 3, types="int8 uint8")
-    yield from cases(Op.arg_max, [SMALL], 3, "int64", types="int8", litert="int8")
+    yield from cases(Op.arg_max, [SMALL], 3, "int64", types="int8", litert="int8", u85="int8")
     yield from cases(Op.arg_max, [(1, 9, 7, 700)], 3, types="int8 uint8", u85=EVERY_TYPE)
     yield from cases(Op.arg_max, [MEDIUM], 1, types="int8 uint8", u85=EVERY_TYPE)
     yield from cases(Op.softmax, [(1, 61, 47, 10)], litert="int16")

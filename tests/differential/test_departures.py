@@ -194,6 +194,15 @@ def test_chained_abs_ignores_the_strides_of_the_tensor_that_it_writes_into(run):
         run(padded_magnitude, [(1, 12, 9, 16)], types="", ties="int8")
 
 
+def test_int64_arg_max_keeps_only_half_of_its_output_for_itself(make_pack):
+    shapes = [(1, 13, 11, depth) for depth in (19, 20, 21, 22)]
+    pack = make_pack([next(cases(Op.arg_max, [s], 3, "int64", types="int8", litert="int8")) for s in shapes])
+    outputs = npusim.Simulator(pack.compile("ethos-u55-128"), check=False).run(pack.inputs[0])
+    right = np.equal(outputs, pack.expected[0]).reshape(len(shapes), -1)
+    assert right[:, : 13 * 11 // 2].all()
+    assert set(right.all(1)) == {False, True}  # the last one to be computed survives
+
+
 def test_depthwise_with_a_stride_over_3_reads_the_first_channels_again(make_pack):
     pack = make_pack(cases(Op.depthwise, [MEDIUM], 5, stride=4, types="int16"), runs=2)
     (x,), (repeated,) = pack.inputs
