@@ -68,7 +68,10 @@ def _examined_input(kernel: Kernel, source: FeatureMap) -> FeatureMap:
 
 
 def _untransposed(write: Use, source: FeatureMap) -> Use:
-    """Where strides transpose an OFM, it takes the coordinates of its blocks for those of the next input."""
-    ofm = write.feature_map
-    transposed = ofm and 0 < ofm.stride_y < ofm.stride_x
-    return replace(write, feature_map=source) if transposed else write
+    """Of a transposed OFM, it takes the blocks' coordinates before the store for those of the next input."""
+    kernel, ofm = write.operation, write.feature_map
+    assert isinstance(kernel, Kernel) and kernel.output and ofm
+    plain = replace(kernel.output, axes=(0, 1, 2), reverse=None)
+    if plain == kernel.output and not 0 < ofm.stride_y < ofm.stride_x:
+        return write
+    return replace(write, operation=replace(kernel, output=plain), feature_map=source)

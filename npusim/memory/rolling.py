@@ -5,8 +5,10 @@ A row can be replaced before its first read, or, as windows overlap, between two
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import accumulate, pairwise
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from itertools import accumulate, groupby, pairwise
+from operator import itemgetter
 
 from npusim.geometry import Box
 from npusim.memory.dataflow import Touch
@@ -16,6 +18,7 @@ from npusim.memory.footprint import Use
 from npusim.memory.overlap import hull
 from npusim.memory.overwrites import TOO_SOON
 from npusim.memory.stripes import series
+from npusim.operations import Kernel
 
 Span = tuple[int, int]  # the lowest address, and one past the highest
 
@@ -57,35 +60,43 @@ def _reuses(layer: list[Touch]) -> dict[Touch, int]:
 
 
 def _lost_rows(layer: list[Touch], numbers: dict[Touch, int]) -> Iterator[Finding]:
-    """Rows that a later stripe replaces unread, though the same reader then takes its rows in that place."""
-
-    def readers(stripe: Touch) -> set[int]:
-        return {numbers[t] for read in stripe.links for t in read.siblings if t.role == "OFM"}
-
-    kernels = [read.kernel for stripe in layer for read in stripe.links]
-    if not kernels or not all(kernel and not kernel.resize for kernel in kernels):
+    """Rows that a later stripe replaces unread, and without which too few are left for a reader."""
+    readers = _readers(layer, numbers)
+    if not readers:
         return
     # A reader leaves rows between its windows and after the last, but always fewer than its stride.
-    stride = max(kernel.window.y.stride for kernel in kernels if kernel)
+    stride = max(kernels[0].window.y.stride for kernels in readers)
+    rows = [(is_read, row, stripe) for stripe in layer for row, is_read in _fates(stripe)]
+    runs = [(is_read, list(run)) for is_read, run in groupby(rows, itemgetter(0))]
+    unread = sum(len(run) for is_read, run in runs if not is_read and len(run) >= stride)
+    if len(rows) - unread >= max(map(_rows_needed, readers)):  # they were merely cropped
+        return
     lost: dict[Span, Touch] = {}
-    skipped: list[tuple[Span, Touch]] = []
-    for stripe in layer:
-        for row, is_read in _fates(stripe):
-            if not is_read:
-                skipped.append((row, stripe))
-                lost.update(skipped[-stride:] if len(skipped) >= stride else ())
-                continue
-            skipped = []
-            victim = lost.pop(row, None)
-            if victim and readers(victim) <= readers(stripe) and _sources(victim) != _sources(stripe):
+    for is_read, run in runs:
+        for _, row, stripe in run:
+            if is_read and row in lost:
                 message = "{1} replaces rows of {0} that nothing has read yet"
-                yield clash(Kind.OVERWRITTEN, victim, stripe, message, _FIX)
+                yield clash(Kind.OVERWRITTEN, lost[row], stripe, message, _FIX)
                 return
+            if not is_read and len(run) >= stride:
+                lost[row] = stripe
 
 
-def _sources(stripe: Touch) -> list[tuple[int, list[Touch]]]:
-    """These are equal for an operation that is merely issued twice."""
-    return [(read.low, read.links) for read in stripe.siblings if read.feature_map and not read.writes]
+def _readers(layer: list[Touch], numbers: dict[Touch, int]) -> list[list[Kernel]]:
+    """The stripes of each layer that slides a window over this one."""
+    found: dict[Hashable, dict[int, Kernel]] = defaultdict(dict)
+    for read in (read for stripe in layer for read in stripe.links):
+        if (kernel := read.kernel) and read.feature_map and not kernel.resize:
+            reader = next(
+                (numbers[t] for t in read.siblings if t.role == "OFM"), (kernel.function, kernel.weights)
+            )
+            found[reader][kernel.offset] = kernel
+    return [[kernels[offset] for offset in sorted(kernels)] for kernels in found.values()]
+
+
+def _rows_needed(stripes: list[Kernel]) -> int:
+    whole = replace(stripes[0].window.y, pad_after=stripes[-1].window.y.pad_after)
+    return whole.input_size(sum(kernel.shape.h for kernel in stripes))
 
 
 def _rows(stripe: Touch) -> Iterator[Span]:

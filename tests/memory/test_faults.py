@@ -114,7 +114,7 @@ def test_a_tensor_that_the_cpu_still_needs():
     assert (followed_by_the_cpu(A), followed_by_the_cpu(C)) == ([Kind.OVERWRITTEN], [])
 
 
-def cascade(capacity, lead, taps):
+def cascade(capacity, lead, taps, crop=0):
     """Eight rows copied one by one into a rolling buffer, and a pool that follows `lead` rows behind."""
 
     def rolling(top, height):
@@ -125,14 +125,14 @@ def cascade(capacity, lead, taps):
     for row in range(8 + lead):
         if row < 8:
             yield pool(nhwc(128 * row, h=1), rolling(row, 1))
-        if 0 <= (top := row - lead) <= 8 - taps:
+        if crop <= (top := row - lead) <= 8 - taps:
             yield pool(rolling(top, taps), nhwc(4096 + 128 * top, h=1), rows=Slide(taps))
 
 
 @pytest.mark.parametrize("taps", [1, 3])
 @pytest.mark.parametrize("lead", [2, 3, 5])
 def test_a_rolling_buffer_needs_a_row_for_each_that_its_writer_leads_by(lead, taps):
-    assert kinds(*cascade(lead + 1, lead, taps)) == []
+    assert kinds(*cascade(lead + 1, lead, taps)) == kinds(*cascade(lead + 1, lead, taps, crop=4)) == []
     for capacity in range(2, lead + 1):
         assert set(kinds(*cascade(capacity, lead, taps))) == {Kind.OVERWRITTEN}
 
