@@ -86,7 +86,8 @@ def bilinear_weights(kernel: Kernel, box: Box) -> Ints:
     for resample, span in (kernel.resize.y, box.h), (kernel.resize.x, box.w):
         fraction = _positions(resample, *span) % resample.unit
         pairs.append(np.stack([resample.unit - fraction, fraction], axis=1))
-    return pairs[0][:, None, :, None] * pairs[1][None, :, None, :]
+    weights: Ints = pairs[0][:, None, :, None] * pairs[1][None, :, None, :]
+    return weights
 
 
 _ONE_TAP = np.zeros(1, np.int64)
