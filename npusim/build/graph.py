@@ -20,7 +20,7 @@ from npusim.build.tensor import LAYOUTS, MAX_RANK, Storage, Tensor, has_int32, h
 from npusim.errors import UsageError
 from npusim.geometry import Shape4D
 from npusim.hardware.npu import Npu
-from npusim.isa.limits import MAX_ELEMENTS
+from npusim.isa.limits import LIMITS
 from npusim.operations import BRICK, Function, Kernel, Scalar
 from npusim.program import Layer
 
@@ -138,9 +138,9 @@ class Graph:
             raise UsageError(
                 f"an {layout} tensor has {least} to {MAX_RANK} axes, and {shape} has {len(shape)}"
             )
-        if math.prod(shape) > MAX_ELEMENTS:
+        if math.prod(shape) > LIMITS.elements:
             raise UsageError(
-                f"a tensor can have {MAX_ELEMENTS:,} elements, and {shape} has {math.prod(shape):,}"
+                f"a tensor can have {LIMITS.elements:,} elements, and {shape} has {math.prod(shape):,}"
             )
         return Tensor(str(name), shape, quantisation, layout, storage or host_storage(layout), self)
 

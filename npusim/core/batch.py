@@ -10,10 +10,13 @@ from npusim.core.address_space import AddressSpace, Bytes
 from npusim.core.jobs import CALL, JOB, Call, Job
 from npusim.core.lowering import Lowering
 from npusim.core.shortcuts import folded, is_pointwise, likeness, places
+from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.memory.overlap import any_overlap
 from npusim.operations import ChainBuffer, Dma, FeatureMap, Kernel, Start
 from npusim.program import Stream
+
+MAX_WORKING_BYTES = 2**30  # of tables, and of staged inputs; offsets into both are int32
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ class BatchBuilder:
             call = Call(self._job(self._lowering.dma(operation)))
         else:
             call = self._kernel(operation, box or operation.box)
+        if max(self._lowering.tables.size, self._lowering.work_bytes) > MAX_WORKING_BYTES:
+            raise StreamError(
+                f"computing it takes more than {MAX_WORKING_BYTES:,} bytes; the stream is probably damaged",
+                operation.offset,
+            )
         self._calls.append(call)
         self._operations.append(operation)
 

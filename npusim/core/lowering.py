@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.core import sampling
-from npusim.core.address_space import LARGEST, AddressSpace, Bytes, accumulators
+from npusim.core.address_space import AddressSpace, Bytes, accumulators
 from npusim.core.addresses import Addresses, addresses
 from npusim.core.jobs import COPY, PADDING, Copy, Job
 from npusim.core.output_stage import lower_output, magnitude
@@ -44,6 +44,7 @@ _NEUTRAL = {  # padding never wins
     Function.ARGMAX_X: _INT32.min,
     Function.ARGMAX_Y: _INT32.min,
 }
+_MOST_LISTED = 2**24  # elements that are worth an address each
 _UNUSED = Operand(Scalar(0, np.dtype(np.int32)))
 
 
@@ -86,11 +87,9 @@ class Lowering:
                 job = job._replace(weights=self.tables.add(sampling.bilinear_weights(kernel, box)))
 
         operands = ifm, self._ifm2(kernel, box), self._start(kernel, box)
+        if any(operand and operand.dtype.itemsize == 8 > operand.width for operand in operands):
+            raise StreamError(f"no rule is known for {kernel.function.name} of 64-bit values", kernel.offset)
         bands = lay_out(operands, len(ofm.pixels), self.tables, at_once=in_place)
-        if bands.work_bytes > LARGEST:
-            raise StreamError(
-                f"the operation's inputs need {bands.work_bytes:,} bytes at once", kernel.offset
-            )
         self.work_bytes = max(self.work_bytes, bands.work_bytes)
 
         if kernel.start is not Start.ZERO:
@@ -117,7 +116,7 @@ class Lowering:
         """A copy by pixels or by elements, unless the kernels' own copy by bricks is quicker."""
         if ifm.dense and ofm.dense:
             return self._copy(ifm.pixels, ofm.pixels, len(ofm.channels) * ofm.size)
-        if ifm.contiguous and ofm.contiguous:
+        if (ifm.contiguous and ofm.contiguous) or ofm.pixels.size * ofm.channels.size > _MOST_LISTED:
             return None
         return self._copy(
             np.add.outer(ifm.pixels, ifm.channels), np.add.outer(ofm.pixels, ofm.channels), ofm.size

@@ -94,7 +94,7 @@ def _magnitude(operand: Operand | None) -> float:
     if operand is None:
         return 0
     limits = np.iinfo(operand.source.dtype)
-    largest = max(limits.max - operand.zero_point, operand.zero_point - limits.min)
+    largest = float(max(limits.max - operand.zero_point, operand.zero_point - limits.min))
     return largest * operand.scaler.multiplier * 2.0**-operand.scaler.shift + 1 if operand.scaler else largest
 
 

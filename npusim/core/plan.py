@@ -1,16 +1,20 @@
 """Merges blocks and operations into as few calls to compiled code as give the same bytes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from npusim.core.address_space import AddressSpace
 from npusim.core.batch import Batch, BatchBuilder
+from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.memory.overlap import overruns
 from npusim.operations import Dma, Kernel, Wait
 from npusim.program import CpuOperator, Node, Purpose, Stream
+
+MAX_LONE_BLOCKS = 2**16  # in a stream. Each is lowered by itself, which is a thousand times slower
 
 
 class Late(NamedTuple):
@@ -37,9 +41,9 @@ def plan(space: AddressSpace, nodes: Sequence[Node]) -> Plan:
     return [part for part in parts if not isinstance(part, Batch) or part.operations]
 
 
-def merged_blocks(stream: Stream, kernel: Kernel) -> list[Box]:
+def merged_blocks(stream: Stream, kernel: Kernel) -> Iterable[Box]:
     """The whole result, unless the hardware's blocks would give other bytes."""
-    return list(kernel.blocks()) if overruns(stream, kernel) else [kernel.box]
+    return kernel.blocks() if overruns(stream, kernel) else [kernel.box]
 
 
 class Constants:
@@ -73,18 +77,32 @@ class Constants:
 
 
 def _plan_stream(space: AddressSpace, stream: Stream, constants: Constants) -> Iterator[Batch | Late]:
-    builder = BatchBuilder(space, stream, constants.memory)
+    builder, boxes = BatchBuilder(space, stream, constants.memory), _boxes(stream)
     for operation in stream.operations:
         if isinstance(operation, Wait):
             continue
         if isinstance(operation, Dma):
             builder.add(operation)
         elif constants.hold_parameters(stream, operation):
-            for box in merged_blocks(stream, operation):
+            for box in next(boxes):
                 builder.add(operation, box)
         else:
             yield builder.finish()
-            yield from (Late(stream, operation, box) for box in merged_blocks(stream, operation))
+            yield from (Late(stream, operation, box) for box in next(boxes))
             builder = BatchBuilder(space, stream, constants.memory)
         constants.follow(stream, operation)
     yield builder.finish()
+
+
+def _boxes(stream: Stream) -> Iterator[list[Box]]:
+    """Those of each kernel in turn."""
+    left = MAX_LONE_BLOCKS
+    for kernel in (operation for operation in stream.operations if isinstance(operation, Kernel)):
+        boxes = list(islice(merged_blocks(stream, kernel), left + 2))
+        if (left := left - len(boxes[1:])) < 0:
+            raise StreamError(
+                f"more than {MAX_LONE_BLOCKS:,} blocks belong to operations that overwrite their own data"
+                "; the stream is probably damaged",
+                kernel.offset,
+            )
+        yield boxes

@@ -12,17 +12,17 @@ from npusim.geometry import round_up
 class Tables:
     def __init__(self) -> None:
         self._arrays: list[tuple[int, NDArray[Any]]] = []
-        self._size = 0
+        self.size = 0
 
     def add(self, values: ArrayLike, dtype: DTypeLike = np.int32) -> int:
         """Returns the table's offset."""
-        array, start = np.ascontiguousarray(values, dtype), self._size
+        array, start = np.ascontiguousarray(values, dtype), self.size
         self._arrays.append((start, array))
-        self._size += round_up(array.nbytes, LINE)
+        self.size += round_up(array.nbytes, LINE)
         return start
 
     def joined(self) -> Bytes:
-        joined = aligned_zeros(self._size)
+        joined = aligned_zeros(self.size)
         for start, array in self._arrays:
             joined[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
         return joined

@@ -1,7 +1,8 @@
 """How much a file may ask for, and what becomes of one that is damaged."""
 
+import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,6 +22,14 @@ def require_within(what: str, amount: int, limit: int) -> int:
     if not 0 <= amount <= limit:
         raise FormatError(f"{what} is {amount:,}, and npusim takes 0 to {limit:,}; is the file damaged?")
     return amount
+
+
+def require_shape(name: str, shape: Sequence[int]) -> None:
+    require_within(f"the rank of {name!r}", len(shape), MAX_RANK)
+    for size in shape:
+        require_within(f"a dimension of {name!r}", size, MAX_MEMORY_BYTES)
+    # numpy refuses even an empty array whose other axes are too large.
+    require_within(f"the size of {name!r}", math.prod(filter(None, shape)), MAX_MEMORY_BYTES)
 
 
 def read_file(path: Path) -> bytes:
@@ -56,9 +65,7 @@ def require_sound(program: Program) -> Program:
         if isinstance(node, Stream) and node.npu != program.npu:
             raise FormatError(f"it has streams for both {program.npu} and {node.npu}")
     for tensor in tensors:
-        require_within(f"the rank of {tensor.name!r}", len(tensor.shape), MAX_RANK)
-        for size in tensor.shape:
-            require_within(f"a dimension of {tensor.name!r}", size, MAX_MEMORY_BYTES)
+        require_shape(tensor.name, tensor.shape)
         if tensor.offset < 0 or tensor.offset + tensor.nbytes > tensor.buffer.size:
             raise FormatError(
                 f"tensor {tensor.name!r} takes {tensor.nbytes} bytes at offset {tensor.offset},"

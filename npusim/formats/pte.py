@@ -14,7 +14,7 @@ import numpy as np
 
 from npusim.errors import FormatError
 from npusim.formats.flatbuffer import Table, cut
-from npusim.formats.limits import parsing
+from npusim.formats.limits import parsing, require_shape
 from npusim.formats.pte_delegate import PERSISTENT, read_delegate
 from npusim.formats.regions import copies
 from npusim.hardware.npu import Npu
@@ -151,6 +151,7 @@ class _Method:
             value = self.values[index].table(1)
             sizes, order = value.numbers(2, "i"), value.numbers(3, "B")
             shape = tuple(sizes[axis] for axis in order) or sizes  # as it lies in memory
+            require_shape(f"value_{index}", shape)
             dtype = np.dtype(_SCALAR_TYPES[value.scalar(0, "b")])
             size = math.prod(shape) * dtype.itemsize
             is_constant = value.scalar(5, "I") and not value.has(6)

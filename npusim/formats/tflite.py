@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from npusim.errors import FormatError
-from npusim.formats.limits import MAX_ENTRIES, parsing, require_within
+from npusim.formats.limits import MAX_ENTRIES, MAX_RANK, parsing, require_within
 from npusim.operations import DType
 
 NPU_OPERATOR = "ethos-u"
@@ -124,6 +124,7 @@ def _tensor(index: int, tensor: Any, contents: list[bytes]) -> TensorInfo:
         scales, zero_points = tensor.quantization.scale, tensor.quantization.zeroPoint
     uniform = scales is not None and len(scales) == 1
     name = _text(tensor.name)
+    require_within(f"the rank of {name!r}", 0 if tensor.shape is None else len(tensor.shape), MAX_RANK)
     return TensorInfo(
         name if name not in ("", "<unnamed>") else f"tensor_{index}",
         _ints(tensor.shape),

@@ -22,4 +22,4 @@ def decode_fast(stream: NDArray[np.uint8], weights: NDArray[np.int16]) -> None:
     folded = np.array([entries >> 9 * i & 511 for i in range(16)], np.int16)
     table = np.where(folded & 1, -(folded >> 1), folded >> 1)
     per_byte = table[np.arange(256)[:, None] >> np.arange(0, 8, bits) & (1 << bits) - 1]
-    weights[:] = per_byte.take(body, axis=0).ravel()[: weights.size]
+    weights[:] = per_byte.take(body[: weights.size], axis=0).ravel()[: weights.size]

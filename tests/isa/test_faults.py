@@ -84,7 +84,7 @@ def test_a_bad_command_is_refused_at_its_offset(npu, words, message):
 
 
 def test_the_number_of_operations_is_limited(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_OPERATIONS", 3)
+    monkeypatch.setattr(limits, "LIMITS", limits.LIMITS._replace(operations=3))
     wait, stop = (isa.command_set(U55)[name].encode() for name in ("OP_DMA_WAIT", "OP_STOP"))
     assert len(isa.decode(wait * 3 + stop, U55)) == 3
     with pytest.raises(StreamError, match="asks for 4 operations"):
