@@ -27,6 +27,8 @@ __all__ = [
     "resolve_system",
 ]
 
+LARGEST_FILE = 2**20  # bytes
+
 
 @cache
 def presets() -> Mapping[str, System]:
@@ -92,16 +94,16 @@ def _read(npu: Npu, name: str) -> System:
     ini = re.fullmatch(r"(.*\.ini)(?::(.*))?", name, re.IGNORECASE)
     path = Path(ini[1] if ini else name)
     try:
+        if not path.is_file() or path.stat().st_size > LARGEST_FILE:
+            raise OSError
         text = path.read_text("utf-8-sig", errors="replace")
-    except (OSError, ValueError):
+    except OSError:
         raise UsageError(
-            f"system {str(path)!r} is neither a readable file nor a preset ({', '.join(presets())})"
+            f"system {str(path)!r} is neither a readable text file nor a preset ({', '.join(presets())})"
         ) from None
     try:
-        if ini:
-            return from_vela_ini(text, ini[2], npu)
-        return _from_toml(text, System(name=path.stem))
-    except (UsageError, tomllib.TOMLDecodeError, RecursionError) as error:
+        return from_vela_ini(text, ini[2], npu) if ini else _from_toml(text, System(name=path.stem))
+    except (ValueError, RecursionError) as error:
         raise FormatError(f"{path}: {error}") from None
 
 

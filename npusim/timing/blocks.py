@@ -32,6 +32,7 @@ class Block(NamedTuple):
     scales: float  # its share of the operation's scales
     rows: int  # of microblocks
     groups: int  # of microblocks in depth, each of which is finished before the next
+    deepest: bool  # the last of its patch of pixels
     completes: bool  # False for a strip that is not its block's last
 
 
@@ -223,6 +224,7 @@ class Cutter:
             depth / self.kernel.shape.c,
             ceil_div(height, micro.h),
             ceil_div(depth, group),
+            channels[1] == self.kernel.shape.c,
             completes,
         )
 

@@ -9,7 +9,7 @@ import simpy
 
 from npusim.timing.bursts import Move
 from npusim.timing.moments import PORT_CAUSES, Moment, Process, Span
-from npusim.timing.port import Port, evenly
+from npusim.timing.port import Port, note_answers
 from npusim.timing.recorder import Recorder
 from npusim.timing.result import Channel
 
@@ -41,7 +41,7 @@ class Mover:
         size = move.beats / move.bursts
         window = min(int(self.room / size) or 1, lane.slots) if self.room else lane.slots
         hold, blame = lane.latency + size, PORT_CAUSES[port.name]
-        batch = window * ceil(HORIZON / max(hold, window * size * port.beat_cycles))
+        batch = window * ceil(HORIZON / max(hold, window * size * lane.beat_cycles))
         pace = (end - start[0]) / bursts
         time, opened, tail = max(start[0], self.sent), None, 0.0
         while True:
@@ -54,9 +54,7 @@ class Mover:
                 env.now, time, count, size, window, self.done, tail
             )
             if window < lane.slots:
-                answers.extend(
-                    evenly(self.done - hold if count > window else arrival, self.done, min(count, window))
-                )
+                note_answers(answers, count, window, arrival, self.done, hold)
             if self.recorder:
                 self.recorder.transfer(
                     port.name, self.channel, not self.room, first, self.done, count * size, account

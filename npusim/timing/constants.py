@@ -19,7 +19,7 @@ STEP = 4  # cycles that the MAC array spends on a microblock, at the least
 DOT = 8  # 8-bit products that each element of a microblock sums in a cycle
 DIVIDE_CYCLES = 33  # per element
 OUTPUT_BANKS = 2  # of a U55's or U65's SHRAM, below the input buffer
-SHORT_BUFFER_BEATS = 16  # for scales; the same is assumed for commands
+SCALE_BUFFER_BEATS = 16  # documented for the U85, and assumed for each core of the others
 PLAIN_WEIGHTS = 8  # per cycle, from a standard decoder
 ZERO_WEIGHTS = 32  # per cycle, from a standard decoder in long runs of zeros
 FAST_BYTES = 32  # per cycle, into the U85's fast decoder
@@ -75,33 +75,31 @@ _OUTSTANDING = {
 }
 
 
-def _fit(unit: str, low: float, guess: float, high: float, only: str | None = None) -> Any:
-    """A constant that is sought between two bounds, and drawn towards a guess where the data is silent."""
-    return field(default=guess, metadata={"unit": unit, "bounds": (low, high), "only": only})
+def _fit(unit: str, low: float, high: float, only: str | None = None) -> Any:
+    """A constant that is sought between two bounds, and drawn to their middle where the data is silent."""
+    return field(default=(low + high) / 2, metadata={"unit": unit, "bounds": (low, high), "only": only})
 
 
 @dataclass(frozen=True, slots=True)
 class Fitted:
     """One set serves every U55 and U65, which have the same core, and another every U85."""
 
-    start: float = _fit("cycles", 0, 100, 200)  # until the first command is requested
-    launch: float = _fit("cycles", 0, 10, 60)  # from an operation being free to start to its first request
-    bus: float = _fit("cycles", 0, 2, 8)  # that the interconnect adds to a memory's latency
-    delay: float = _fit("cycles", 0, 8, 20)  # from a port's answer to the unit that waits for it
-    job: float = _fit("cycles", 0, 8, 20)  # that the MAC array loses between jobs
-    operation: float = _fit("cycles", 0, 50, 200)  # and between operations
-    drain: float = _fit("cycles", 0, 40, 120)  # from a block's last product to the output stage
-    block: float = _fit("cycles", 0, 16, 60)  # that the output stage loses between blocks
-    decode: float = _fit("bits per cycle", 16, 32, 40)  # that a standard decoder takes in
-    lead: float = _fit("cycles", 0, 64, 128)  # of a decoder's output that wait for the MAC array
-    weight_buffer: float = _fit("beats", 80, 128, 160, "U55")  # of each core
-    dma_buffer: float = _fit("beats", 96, 128, 192, "U55")
-    ifm_buffer: float = _fit("beats", 64, 128, 192, "U55")
-    dma_share: float = _fit("share", 0.5, 0.8, 1, "U85")  # of the DMA's buffer that is not being written out
-    striping: float = _fit(
-        "share", 0.5, 0.8, 1, "U85"
-    )  # of their peak that several SRAM ports reach together
-    phase: float = _fit("share", 0, 0.5, 1)  # of a timing adapter's pulse that has passed when the NPU starts
+    start: float = _fit("cycles", 0, 200)  # until the first command is requested
+    launch: float = _fit("cycles", 0, 40)  # from an operation being free to start to its first request
+    bus: float = _fit("cycles", 0, 6)  # that the interconnect adds to a memory's latency
+    delay: float = _fit("cycles", 0, 16)  # from a port's answer to the unit that waits for it
+    job: float = _fit("cycles", 0, 16)  # that the MAC array loses between jobs
+    operation: float = _fit("cycles", 0, 160)  # and between operations
+    drain: float = _fit("cycles", 0, 120)  # from a block's last product to the output stage
+    block: float = _fit("cycles", 0, 48)  # that the output stage loses between blocks
+    decode: float = _fit("bits per cycle", 20, 40)  # that a standard decoder takes in
+    lead: float = _fit("cycles", 0, 128)  # of a decoder's output that wait for the MAC array
+    command_buffer: float = _fit("beats", 8, 24)
+    weight_buffer: float = _fit("beats", 80, 160, "U55")  # of each core
+    dma_buffer: float = _fit("beats", 96, 160, "U55")
+    ifm_buffer: float = _fit("beats", 64, 192, "U55")
+    write_beat: float = _fit("cycles", 1, 3, "U85")  # for which a written beat occupies an SRAM port
+    phase: float = _fit("share", 0, 1)  # of a timing adapter's pulse that has passed when the NPU starts
 
 
 def core_name(npu: Npu) -> str:
@@ -120,8 +118,7 @@ def fitted_for(npu: Npu) -> Fitted:
 
 def buffers(npu: Npu, fitted: Fitted) -> Buffers:
     if npu.family is Family.U85:
-        sizes = _U85_BUFFERS[npu.macs]
-        return sizes._replace(dma=sizes.dma * fitted.dma_share)
+        return _U85_BUFFERS[npu.macs]
     weights, ifm = fitted.weight_buffer * npu.cores, round(fitted.ifm_buffer)
     return Buffers(fitted.dma_buffer, ifm, weights, weights, ifm)
 

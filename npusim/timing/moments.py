@@ -37,6 +37,18 @@ def later(moment: Moment, time: float, account: int) -> Moment:
     return (time, account, moment) if time > moment[0] else moment
 
 
+def dependent(done: Moment, account: int, delay: float = 0) -> Moment:
+    """The end of a wait for an earlier block.
+
+    Its write and its own output cycles count as dependency, since an overlap would hide them. Whatever
+    stalled it keeps the blame.
+    """
+    before = done[2]
+    if before and before[1] % len(CAUSES) == OUTPUT:
+        before = before[2]
+    return done[0] + delay, account + DEPENDENCY, before
+
+
 def work_of(account: int) -> int:
     return account // len(CAUSES)
 

@@ -11,9 +11,10 @@ from npusim.program import Stream
 from npusim.timing import compute
 from npusim.timing.blocks import Block, Cutter
 from npusim.timing.bursts import Bus, Move
-from npusim.timing.constants import BUFFERED_JOBS, SHORT_BUFFER_BEATS, SHORT_BURST_BYTES, Fitted
+from npusim.timing.constants import BUFFERED_JOBS, SCALE_BUFFER_BEATS, SHORT_BURST_BYTES, Fitted
 from npusim.timing.result import Channel
 from npusim.weights.order import weight_order
+from npusim.weights.scales import RECORD_BYTES
 
 COMMANDS = -1  # the pseudo-region of the command stream
 MAX_STEPS = 2**25  # jobs, and beats by the bufferful: a hundred MobileNetV2s, and a few minutes' work
@@ -53,6 +54,7 @@ class KernelWork(NamedTuple):
     form: Form
     weights: Move | None  # for one pass
     scales: Move | None
+    scale_filler: int  # beats, in whole bursts, for channels that only fill out the last microblock
 
     @property
     def flows(self) -> list[Flow]:
@@ -137,12 +139,11 @@ class _Planner:
         if (form := self.forms.get(key)) is None:
             form = self.forms[key] = self._form(chain)
         weights, output = chain[0].weights, chain[0].output
+        scales = _move(self.short, output.records.streams if output and output.records else ())
+        needed = round_up(chain[0].shape.c * RECORD_BYTES, SHORT_BURST_BYTES) // self.npu.beat_bytes
+        filler = max(scales.beats - needed, 0) if scales else 0
         work = KernelWork(
-            offset,
-            chain,
-            form,
-            _move(self.buses, weights.streams if weights else ()),
-            _move(self.short, output.records.streams if output and output.records else ()),
+            offset, chain, form, _move(self.buses, weights.streams if weights else ()), scales, filler
         )
         self._spend(form.jobs + _steps(work.flows), offset)
         return work
@@ -206,7 +207,7 @@ def _move(buses: Mapping[int, Bus], sets: Sequence[Ranges]) -> Move | None:
 
 
 def _steps(flows: list[Flow]) -> int:
-    return sum([flow.move.beats for flow in flows]) // SHORT_BUFFER_BEATS
+    return sum([flow.move.beats for flow in flows]) // SCALE_BUFFER_BEATS
 
 
 def _total(moves: list[Move]) -> Move:

@@ -1,15 +1,14 @@
 """A memory behind its AXI ports: latency, outstanding limits, bandwidth and the timing adapter's gate."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
-from itertools import count, islice
+from itertools import count, islice, repeat
 from math import ceil, inf
 
-from npusim.hardware.npu import Npu
+from npusim.hardware.npu import Family, Npu
 from npusim.hardware.system import Memory, PortName
 from npusim.timing.constants import Fitted, burst_bytes, outstanding_limits
 
-NEGLIGIBLE_PAUSE = 1e-3  # as a share of the period; it is spread over all beats instead
+NEGLIGIBLE_PAUSE = 1e-3  # as a share of the period
 
 
 class Port:
@@ -19,26 +18,25 @@ class Port:
         self.name = name
         self.burst_beats = burst_bytes(npu, memory) // npu.beat_bytes
         ports = memory.wired_ports(npu, name)
-        bus = ports * (fitted.striping if ports > 1 and name == "sram" else 1)  # beats per cycle
-        allowed = memory.bandwidth / npu.beat_bytes * ports or inf
+        rate = memory.bandwidth / npu.beat_bytes * ports or inf  # beats per cycle
 
         self.on, self.period = memory.pulse_on, memory.pulse_on + memory.pulse_off
         self.phase = fitted.phase * self.on
-        # The allowance is checked before each burst, so it can be overdrawn; one below a burst means little.
-        self.allowance = round(allowed * self.period, 6) if self.period and allowed < bus else inf
-        if not self.burst_beats * ports <= self.allowance < inf:
-            self.allowance, bus = inf, min(bus, allowed)
-        if self.allowance == inf and 0 < memory.pulse_off <= self.period * NEGLIGIBLE_PAUSE:
-            bus *= self.on / self.period
-        self.gated = self.allowance < inf or memory.pulse_off > self.period * NEGLIGIBLE_PAUSE
-        self.beat_cycles = 1 / bus
-        self.peak = min(bus, (self.allowance + self.burst_beats) / (self.period or 1))  # beats per cycle
-
         self.used: defaultdict[int, float] = defaultdict(float)  # beats, by period
+        # The allowance is checked before each burst, so it can be overdrawn; one below a burst means little.
+        self.allowance = inf
+        if rate < ports and rate * self.period >= self.burst_beats * ports:
+            self.allowance, rate = round(rate * self.period, 6), inf
+        self.gated = self.allowance < inf or memory.pulse_off > self.period * NEGLIGIBLE_PAUSE
+        self.peak = min(ports, rate, (self.allowance + self.burst_beats) / (self.period or 1))
+
         self.clock = 0.0  # when the beats booked so far will have moved
         reads, writes = outstanding_limits(npu, name, memory)
-        self.reads = Lane(self, memory.read_latency + fitted.bus, reads * ports)
-        self.writes = Lane(self, memory.write_latency + fitted.bus, writes * ports)
+        write_beat = fitted.write_beat if name == "sram" and npu.family is Family.U85 else 1
+        self.reads = Lane(self, memory.read_latency + fitted.bus, reads * ports, max(1 / ports, 1 / rate))
+        self.writes = Lane(
+            self, memory.write_latency + fitted.bus, writes * ports, max(write_beat / ports, 1 / rate)
+        )
 
     def opening(self, time: float) -> tuple[float, float, int]:
         """When a request of this time is let in, when that pulse ends, and the number of its period."""
@@ -67,8 +65,8 @@ class Port:
 class Lane:
     """The read or the write side of a Port."""
 
-    def __init__(self, port: Port, latency: float, slots: int) -> None:
-        self.port, self.latency, self.slots = port, latency, slots
+    def __init__(self, port: Port, latency: float, slots: int, beat_cycles: float) -> None:
+        self.port, self.latency, self.slots, self.beat_cycles = port, latency, slots, beat_cycles
         self.answers = deque([0.0] * slots, slots)  # when the latest bursts stop being outstanding
 
     def book(
@@ -81,7 +79,7 @@ class Lane:
         bandwidth rather than latency held them up.
         """
         port, answers, latency = self.port, self.answers, self.latency
-        spacing = size * port.beat_cycles
+        spacing = size * self.beat_cycles
         hold = latency + (spacing if spacing > size else size)
         # A request that is booked late waits for the slots that are taken now, unless it fills them itself.
         late = now - time if now > time and window < self.slots else 0
@@ -109,12 +107,17 @@ class Lane:
             answers.append(done)
             return 1, first, last, done, done, starved
         arrival = first + hold if first + hold > after else after
-        answers.extend(
-            evenly(done - hold + spacing, done, window) if rounds else evenly(arrival, done, bursts)
-        )
+        note_answers(answers, bursts, window, arrival, done, hold)
         return bursts, first, last, arrival, done, starved
 
 
-def evenly(first: float, last: float, times: int) -> Iterator[float]:
-    step = (last - first) / (times - 1) if times > 1 else 0.0
-    return islice(count(last - step * (times - 1), step), times)
+def note_answers(
+    answers: deque[float], bursts: int, window: int, first: float, last: float, hold: float
+) -> None:
+    """Append when the last window of some bursts is answered, given the first answer and the last."""
+    if bursts > window:  # the last round may be short, and then the end of the round before still counts
+        rounds, rest = divmod(bursts - 1, window)
+        bursts, first = rest + 1, min(first + rounds * hold, last)
+        answers.extend(repeat(last - hold, window - bursts))
+    step = (last - first) / (bursts - 1) if bursts > 1 else 0
+    answers.extend(islice(count(last - step * (bursts - 1), step), bursts))

@@ -139,7 +139,8 @@ class Prefetcher:
             if followed and goal > end - SLIVER:
                 # A batch's requests go out together, as early as lets the last of them keep its true time.
                 vacant = (
-                    max(begun + step * rate, time - (take - step) * port.beat_cycles) - lead * rate / quickest
+                    max(begun + step * rate, time - (take - step) * port.reads.beat_cycles)
+                    - lead * rate / quickest
                 )
                 self.vacancies.append((max(vacant, ready + step * quickest), goal))
                 self._request()

@@ -84,6 +84,7 @@ def test_a_file_as_windows_saves_it_changes_a_preset(tmp_path):
         ("[ext]\nlatency = 3", "did you mean 'ext.read_latency'"),
         ("base = 'nowhere'", "not a preset"),
         ("[ext", "line 1|end of document"),
+        ("clock_mhz = " + "9" * 5000, "digits"),
         ("ext = [1]", "unknown system key"),
     ],
 )

@@ -45,11 +45,15 @@ class DmaUnit:
         if indices:  # no address is known until the first index is
             moment, _ = yield from self.indexed.move(indices, indices.bursts, account, moment)
         pieces = ceil_div(max(side.beats if side else 1 for side in (read, write)), PIECE_BEATS)
+        # Data leaves the buffer no faster than it can be written.
+        writing = write.beats * self.shared.wiring.ports[write.region].writes.beat_cycles if write else 1
         allowed, written = moment, 0.0
         for piece in range(pieces):
             start, end = moment, moment[0]
             if read and not indices:
-                start, end, _ = yield from self.source.consume(read, read.beats / pieces, 1, moment)
+                start, end, _ = yield from self.source.consume(
+                    read, read.beats / pieces, writing / pieces, moment
+                )
             elif read and (bursts := _share(read, piece, pieces)):
                 start, (end, _, _) = yield from self.indexed.move(read, bursts, account, allowed)
             if write and (bursts := _share(write, piece, pieces)):

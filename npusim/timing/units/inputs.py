@@ -5,7 +5,7 @@ from collections import deque
 from npusim.operations import Shram
 from npusim.timing.blocks import Block, Job
 from npusim.timing.channels import Mover
-from npusim.timing.moments import DAWN, DEPENDENCY, Moment, Process
+from npusim.timing.moments import DAWN, Moment, Process, dependent
 from npusim.timing.result import Channel
 from npusim.timing.units.shared import Shared
 
@@ -31,15 +31,16 @@ class InputReader:
             kernel = work.chain[0]
             if _takes_accumulator_banks(kernel.shram, layout):
                 _, drained = yield from shared.drained.entry(blocks - 1)
-                moment = max(moment, (drained[0], account + DEPENDENCY, ()))
+                moment = max(moment, dependent(drained, account))
             layout, overlap = kernel.shram, kernel.blockdep
             for block in work.form.blocks:
                 for job in block.jobs:
                     if 0 <= overlap < whole_blocks:  # job n waits for all but the last BLOCKDEP - n blocks
                         written = yield from shared.written.entry(whole_blocks - overlap - 1)
-                        moment = max(moment, (written[0] + shared.fitted.launch, account + DEPENDENCY, ()))
+                        moment = max(moment, dependent(written, account, shared.fitted.launch))
                     overlap -= block.completes
                     moment = yield from self._load(job, block, account, moment)
+            shared.dispatched.post(moment)
             blocks += len(work.form.blocks)
             whole_blocks += work.form.whole_blocks
 

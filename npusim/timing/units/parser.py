@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from npusim.operations import Queue, Wait
 from npusim.timing.channels import HORIZON
-from npusim.timing.constants import SHORT_BUFFER_BEATS, WORD_BYTES
-from npusim.timing.moments import COMMAND_ISSUE, DEPENDENCY, Moment, Process, accounts
+from npusim.timing.constants import WORD_BYTES
+from npusim.timing.moments import COMMAND_ISSUE, Moment, Process, accounts, dependent
 from npusim.timing.plan import DmaWork, KernelWork
 from npusim.timing.prefetch import Prefetcher
 from npusim.timing.result import Channel
@@ -17,7 +17,7 @@ class Parser:
 
     def __init__(self, shared: Shared, prefetch: Callable[[KernelWork | DmaWork, int, float], None]) -> None:
         self.shared, self.prefetch = shared, prefetch
-        self.commands = Prefetcher(shared.wiring, Channel.COMMANDS, SHORT_BUFFER_BEATS)
+        self.commands = Prefetcher(shared.wiring, Channel.COMMANDS, shared.fitted.command_buffer)
         self.offset = 0
 
     def run(self) -> Process[None]:
@@ -35,6 +35,8 @@ class Parser:
             queue = shared.dma_queue if isinstance(work, DmaWork) else shared.kernel_queue
             moment = yield from self._read_to(work.offset + WORD_BYTES, account, moment)
             moment = yield from self._hold(queue, queue.depth - 1, account, moment)
+            if queue is shared.kernel_queue and queue.issued:  # one operation at a time is cut into jobs
+                moment = max(moment, (yield from shared.dispatched.entry(len(queue.issued) - 1)))
             time = moment[0] + shared.fitted.launch
             if time > env.now + HORIZON / 2:
                 yield env.timeout(time - env.now)
@@ -65,4 +67,4 @@ class Parser:
         done = yield from queue.finished.entry(len(queue.issued) - outstanding - 1)
         if done[0] <= moment[0]:
             return moment
-        return done if queue is self.shared.dma_queue else (done[0], account + DEPENDENCY, ())
+        return done if queue is self.shared.dma_queue else dependent(done, account)

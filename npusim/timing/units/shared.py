@@ -30,6 +30,7 @@ class Shared:
 
         self.kernel_queue = Progress(wiring, npu.outstanding_kernels)
         self.dma_queue = Progress(wiring, npu.outstanding_dmas)
+        self.dispatched: Log[Moment] = Log(wiring.env)  # operations whose last job has been started
         # Of each job: the first and the last of its IFM, and the last of the inputs that bypass the array.
         self.loaded: Log[tuple[Moment, Moment, Moment]] = Log(wiring.env)
         self.unloaded: Log[Moment] = Log(wiring.env)  # jobs that have left the input buffer
