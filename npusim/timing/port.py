@@ -118,6 +118,6 @@ def note_answers(
     if bursts > window:  # the last round may be short, and then the end of the round before still counts
         rounds, rest = divmod(bursts - 1, window)
         bursts, first = rest + 1, min(first + rounds * hold, last)
-        answers.extend(repeat(last - hold, window - bursts))
+        answers.extend(repeat(min(max(last - hold, answers[-1] + rounds * hold), last), window - bursts))
     step = (last - first) / (bursts - 1) if bursts > 1 else 0
     answers.extend(islice(count(last - step * (bursts - 1), step), bursts))
