@@ -1,5 +1,6 @@
 """From a file of any kind to a Program. Containers are told by their content, never by their names."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -58,7 +59,7 @@ def load(
         raise UsageError(f"{path} has its own regions and tensors; only a bare payload is given them")
     try:
         if is_source(data):
-            flags = shlex.split(vela_flags) if isinstance(vela_flags, str) else list(map(str, vela_flags))
+            flags = split_flags(vela_flags) if isinstance(vela_flags, str) else list(map(str, vela_flags))
             program = _compile(data, path, target, mode, flags)
             mode = None  # the flags have the last word
         elif vela_flags:
@@ -68,7 +69,7 @@ def load(
         elif is_bare:
             program = read_bare(data, path.stem, target, regions or {}, inputs, outputs)
         else:
-            beside = path.with_name(re.sub(r"(_vela(_sg\d+)?)?$", "_debug.xml", path.stem, count=1))
+            beside = database_beside(path)
             program = _read(data, read_file(beside) if beside.is_file() else b"", path.stem, target)
         require_sound(program)
     except FormatError as error:
@@ -76,6 +77,19 @@ def load(
     if target and target != program.npu and not any_npu:
         raise UsageError(f"{path} was compiled for {program.npu}, not for {target}")
     return replace(program, memory_mode=mode or _evident_memory_mode(program))
+
+
+def database_beside(model: Path) -> Path:
+    """Where Vela would have written the model's debug database."""
+    return model.parent / re.sub(r"(_vela(_sg\d+)?)?$", "_debug.xml", model.stem, count=1)
+
+
+def split_flags(text: str) -> list[str]:
+    """As a shell would, but a backslash is part of a Windows path."""
+    try:
+        return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
+    except ValueError as error:
+        raise UsageError(f"in the flags for Vela: {error}") from None
 
 
 def model_bytes(path: StrPath, array: str | None = None) -> bytes:

@@ -2,13 +2,14 @@
 
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from npusim.errors import UsageError
+from npusim.errors import HostError, UsageError
 
 StrPath = str | os.PathLike[str]
 
@@ -30,3 +31,13 @@ def replacing(path: StrPath) -> Iterator[Path]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """For files that a child process reads or writes. Windows may not let all of them be removed."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="npusim-", ignore_cleanup_errors=True) as name:
+            yield Path(name)
+    except OSError as error:
+        raise HostError(f"cannot use temporary files: {error}; free some space, or set TMPDIR") from error

@@ -76,10 +76,16 @@ def _ending_cleanly(command: Callable[..., None]) -> Callable[..., None]:
         except NpusimError as error:
             _complain("error", error)
             raise typer.Exit(FINDING if isinstance(error, HazardError) else BAD_INPUT) from None
-        except BrokenPipeError:
+        except MemoryError:
+            _complain("error", "this computer has too little memory for the model")
+            raise typer.Exit(BAD_INPUT) from None
+        except OSError as error:  # most likely of stdout: a closed pipe, or a file on a full disk
             # Python flushes stdout once more as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            raise typer.Exit(BROKEN_PIPE) from None
+            if isinstance(error, BrokenPipeError):
+                raise typer.Exit(BROKEN_PIPE) from None
+            _complain("error", error)
+            raise typer.Exit(BAD_INPUT) from None
 
     return guarded
 

@@ -1,6 +1,5 @@
 """The arguments and options that commands share. A parameter of a dataclass's type stands for its fields."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from npusim.errors import UsageError
-from npusim.loading import is_source, load, model_bytes
+from npusim.loading import database_beside, is_source, load, model_bytes, split_flags
 from npusim.program import Program
 
 if TYPE_CHECKING:
@@ -75,14 +74,12 @@ class Loading:
 
     @property
     def vela_flags(self) -> tuple[str, ...]:
-        try:
-            return tuple(flag for flags in self.vela or () for flag in shlex.split(flags))
-        except ValueError as error:
-            raise UsageError(f"--vela: {error}") from None
+        return tuple(flag for flags in self.vela or () for flag in split_flags(flags))
 
     def files(self, model: Path) -> list[Path | str]:
         """What loading the model may read."""
-        return [model, *self.vela_flags, *assignments("--region", self.regions).values()]
+        configs = (flag.removeprefix("--config=") for flag in self.vela_flags)
+        return [model, database_beside(model), *configs, *assignments("--region", self.regions).values()]
 
     def source(self, model: Path) -> Path | None:
         """The model, if it is one that can be compiled again in other ways."""
@@ -126,8 +123,7 @@ class Target(Loading):
         return dict(_assignment("--set", text) for text in self.changes or ())
 
     def files(self, model: Path) -> list[Path | str]:
-        system = self.system or ""
-        return [*super().files(model), system, system.rpartition(":")[0]]
+        return [*super().files(model), *system_files(self.system or "")]
 
     def open(self, model: Path, *, any_npu: bool = False) -> "tuple[Program, System]":
         from npusim.hardware.system import choose_system, resolve_system
@@ -136,6 +132,11 @@ class Target(Loading):
         mode = choose_system(self.npu, *choices).memory_mode if self.npu else self.memory_mode
         program = replace(self, memory_mode=mode).load(model, any_npu=any_npu)
         return program, resolve_system(self.npu or program.npu, *choices, compiled_for=program.memory_mode)
+
+
+def system_files(system: object) -> tuple[str, str]:
+    """What a system's name may stand for: a file, or a file and a section of it."""
+    return str(system), str(system).rpartition(":")[0]
 
 
 def assignments(option: str, texts: Sequence[str] | None) -> dict[str, str]:

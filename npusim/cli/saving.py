@@ -32,7 +32,7 @@ def check_destinations(outputs: Iterable[Path | None], inputs: Iterable[Path | s
 def _same_file(path: Path, other: Path | str) -> bool:
     try:
         return path.samefile(other)
-    except OSError:
+    except (OSError, ValueError):
         return False
 
 

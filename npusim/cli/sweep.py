@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from npusim.cli.app import FINDING
-from npusim.cli.options import CsvFile, ReportFile, Target, assignments
+from npusim.cli.options import CsvFile, ReportFile, Target, assignments, system_files
 from npusim.cli.saving import check_destinations, save
 from npusim.errors import UsageError
 from npusim.report.spreadsheets import sweep_csv
@@ -53,9 +53,6 @@ def sweep(
         raise UsageError("give one study file at a time")
     base = read_study(studies[0]) if studies else Study()
     models = [file for file in files if file not in studies] or [Path(str(model)) for model in base.models]
-    check_destinations(
-        [csv_file, report_file], (name for file in (*files, *models) for name in target.files(file))
-    )
     study = Study(
         models=[target.load(model) if target.array or target.regions else model for model in models],
         vary={**base.vary, **assignments("--vary", vary)},
@@ -67,6 +64,10 @@ def sweep(
         vela_flags=(*base.vela_flags, *target.vela_flags),
         recompile=recompile or base.recompile,
     )
+    systems = {study.system, *(values.get("system") for values in study.combinations())} - {None}
+    reads = [name for file in (*files, *models) for name in target.files(file)]
+    reads += (*study.vela_flags, *(name for system in systems for name in system_files(system)))
+    check_destinations([csv_file, report_file], reads)
     with dask_executor(scheduler) if scheduler else nullcontext() as executor, progress("Sweeping") as update:
         result = run_study(study, executor=executor, jobs=jobs, resume=resume, progress=update)
     if all(isinstance(point.outcome, str) for point in result.points):

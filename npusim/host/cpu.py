@@ -1,11 +1,9 @@
 """The operators that the compiler left for the CPU."""
 
 import mmap
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 from npusim.errors import HostError
@@ -16,6 +14,7 @@ from npusim.host.child import Child, installed_interpreters
 from npusim.host.excerpts import one_operator
 from npusim.host.worker import LITERT, views
 from npusim.program import Arrays, CpuOperator, Program, TfliteOperator
+from npusim.storage import scratch_folder
 
 _ALIGNMENT = 64
 
@@ -88,14 +87,9 @@ class CpuRuntime:
 
     def _start(self) -> _Session:
         child = Child()
-        with tempfile.TemporaryDirectory(prefix="npusim-", ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "tensors")
-            try:
-                path.write_bytes(
-                    bytes(self._shared_bytes)
-                )  # not sparse, or a full disk would be a crash later
-            except OSError as error:
-                raise HostError(f"cannot write {path}: {error.strerror}") from error
+        with scratch_folder() as folder:
+            path = folder / "tensors"
+            path.write_bytes(bytes(self._shared_bytes))  # not sparse, or a full disk would be a crash later
             with path.open("r+b") as file:
                 memory = mmap.mmap(file.fileno(), 0)
             child.call("attach", str(path))

@@ -1,6 +1,5 @@
 """Running a study: each distinct build is compiled once, and its systems are shared out among workers."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
@@ -11,6 +10,7 @@ from typing import Any
 
 from npusim.errors import HostError
 from npusim.geometry import ceil_div
+from npusim.loading import split_flags
 from npusim.program import Program
 from npusim.storage import StrPath
 from npusim.study.sweep.definition import Study
@@ -42,7 +42,7 @@ def sweep(
     if isinstance(goal := settings.get("goals"), str):
         settings["goals"] = [goal]
     if isinstance(flags := settings.get("vela_flags"), str):
-        settings["vela_flags"] = shlex.split(flags)
+        settings["vela_flags"] = split_flags(flags)
     study = Study(models, vary or {}, **settings)
     return run_study(study, executor=executor, jobs=jobs, resume=resume, progress=progress)
 

@@ -3,11 +3,9 @@
 import hashlib
 import os
 import pickle
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from npusim.errors import NpusimError
@@ -16,6 +14,7 @@ from npusim.loading import load
 from npusim.memory.lifetimes import MemoryMap, memory_map
 from npusim.memory.preflight import memory_use, preflight
 from npusim.program import CpuOperator, Program
+from npusim.storage import scratch_folder
 from npusim.study.result import PortRecords, Record
 from npusim.timing import simulate
 from npusim.timing.result import Timing
@@ -37,14 +36,14 @@ class Source:
         return hashlib.sha256(self.model + repr(self).encode()).hexdigest()
 
     def open(self) -> Program:
-        with tempfile.TemporaryDirectory(prefix="npusim-") as name:
-            folder, flags = Path(name), list(self.flags)
+        with scratch_folder() as folder:
+            flags = list(self.flags)
             (folder / "model").write_bytes(self.model)
             for index, config in enumerate(self.configs):
                 (folder / f"system{index}.ini").write_bytes(config)
                 flags += ["--config", str(folder / f"system{index}.ini")]
             program = load(folder / "model", self.npu, memory_mode=self.memory_mode, vela_flags=flags)
-        used = tuple(flag.removeprefix(name + os.sep) for flag in program.compilation.flags)
+        used = tuple(flag.removeprefix(f"{folder}{os.sep}") for flag in program.compilation.flags)
         return replace(program, name=self.name, compilation=replace(program.compilation, flags=used))
 
 
