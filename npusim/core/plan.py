@@ -14,7 +14,7 @@ from npusim.memory.overlap import overruns
 from npusim.operations import Dma, Kernel, Wait
 from npusim.program import CpuOperator, Node, Purpose, Stream
 
-MAX_LONE_BLOCKS = 2**16  # in a stream. Each is lowered by itself, which is a thousand times slower
+MAX_LONE_BLOCKS = 2**14  # in a stream. Only hazards need them, and each is lowered by itself
 
 
 class Late(NamedTuple):
