@@ -60,7 +60,8 @@ class Cutter:
             return MapTraffic(feature_map, buses[feature_map.region], channels)
 
         self.ifm = self.ofm = None
-        self.output = chain[-1].output
+        output = chain[-1].output
+        self.reordering = output if output and output.reorders else None
         self.streamed = []
         for place, link in enumerate(chain):
             for role, feature_map, _ in link.maps():
@@ -92,32 +93,25 @@ class Cutter:
     def blocks(self) -> list[Block]:
         shape, block = self.kernel.shape, self.kernel.block
         depths = _cut(shape.c, block.c)
-        columns = self._classes(_cut(shape.w, block.w), axis=1)
+        down, across = self._classes(_cut(shape.h, block.h), 0), self._classes(_cut(shape.w, block.w), 1)
         alike: dict[object, list[Block]] = {}
         blocks = []
-        for (rows, row_class), (span, column_class) in product(
-            self._classes(_cut(shape.h, block.h), 0), columns
-        ):
+        for (rows, row_class), (columns, column_class) in product(down, across):
             key = row_class, column_class
             if key not in alike:
-                alike[key] = list(self._patch(rows, span, depths))
+                alike[key] = list(self._patch(rows, columns, depths))
             blocks += alike[key]
         return blocks
 
     def _classes(self, spans: list[Interval], axis: int) -> list[tuple[Interval, object]]:
         """Spans of rows or of columns, each with what decides its cost: those that agree in it cost alike."""
-        maps = self.ifm, self.ofm, *(traffic for _, _, traffic in self.streamed)
-        transposed = self.output and (self.output.axes != (0, 1, 2) or self.output.reverse is not None)
-        if (
-            len(spans) < 4
-            or transposed
-            or self.kernel.resize
-            or any(m and len(m.map.tiles) > 1 for m in maps)
-        ):
+        maps = [each for each in (self.ifm, self.ofm, *(traffic for *_, traffic in self.streamed)) if each]
+        tiled = any(len(each.map.tiles) > 1 for each in maps)
+        if len(spans) < 4 or tiled or self.reordering or self.kernel.resize:
             return [(span, span) for span in spans]
         slide = (self.kernel.window.y, self.kernel.window.x)[axis]
         size = slide.upscaled_size(spans[-1][1])
-        steps = [((m.map.stride_y, m.map.stride_x)[axis], m.burst_bytes * slide.factor) for m in maps if m]
+        steps = [((m.map.stride_y, m.map.stride_x)[axis], m.burst_bytes * slide.factor) for m in maps]
         classes: list[tuple[Interval, object]] = []
         for span in spans:
             first, end = slide.covered(*span)
@@ -201,25 +195,23 @@ class Cutter:
         begins: bool = True,
         completes: bool = True,
     ) -> Block:
-        spans, streamed, write = (rows, columns, channels), [], None
+        spans, streamed = (rows, columns, channels), []
         for place, part, traffic in self.streamed:
             if begins or traffic.map.shape.h > 1:  # a row that is broadcast is read once for each block
                 box = part(Box.spanning(*spans))
                 if (move := traffic.move(box.h, box.w, box.c)).bursts:
                     streamed.append((place, move))
-        if self.ofm and self.output:
-            if self.output.axes != (0, 1, 2) or self.output.reverse is not None:
-                box = self.output.ofm_box(Box.spanning(*spans))
-                spans = box.h, box.w, box.c
-            write = self.ofm.move(*spans)
+        if self.reordering:
+            box = self.reordering.ofm_box(Box.spanning(*spans))
+            spans = box.h, box.w, box.c
         height, width, depth = rows[1] - rows[0], columns[1] - columns[0], channels[1] - channels[0]
         micro = self.kernel.microblock
         group = micro.c * self.npu.cores
-        elements = height * round_up(width, micro.w) * round_up(depth, BRICK if self.is_u85 else group)
+        elements = height * round_up(width, micro.w) * round_up(depth, min(group, BRICK))
         return Block(
             jobs,
             tuple(streamed),
-            write,
+            self.ofm.move(*spans) if self.ofm else None,
             elements * self.output_rate,
             depth / self.kernel.shape.c,
             ceil_div(height, micro.h),

@@ -81,9 +81,8 @@ class Layers:
                 tally = self._tally(layer.index, layer.name, layer.operator)
             elif isinstance(operation, Kernel):
                 operator = operation.function.name
-                name = f"{operator.lower()} at {operation.offset:#x}" + (
-                    f" of stream {number}" * bool(number)
-                )
+                place = f"{operation.offset:#x} of stream {number}" if number else f"{operation.offset:#x}"
+                name = f"{operator.lower()} at {place}"
                 tally = self._tally((number, operation.offset), name, operator)
             else:
                 continue

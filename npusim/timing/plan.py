@@ -6,7 +6,7 @@ from typing import NamedTuple
 from npusim.errors import StreamError
 from npusim.geometry import ceil_div, round_up
 from npusim.hardware.npu import Npu
-from npusim.operations import BRICK, INTERNAL, ChainBuffer, Dma, FeatureMap, Kernel, Ranges, Wait
+from npusim.operations import BRICK, INTERNAL, ChainBuffer, Dma, FeatureMap, Kernel, Queue, Ranges, Wait
 from npusim.program import Stream
 from npusim.timing import compute
 from npusim.timing.blocks import Block, Cutter
@@ -92,6 +92,11 @@ class DmaWork(NamedTuple):
 Work = KernelWork | DmaWork | Wait
 
 
+def offsets(work: Work) -> list[int]:
+    """Of each operation in it."""
+    return [link.offset for link in work.chain] if isinstance(work, KernelWork) else [work.offset]
+
+
 class Plan(NamedTuple):
     work: list[Work]
     commands: Move
@@ -111,6 +116,7 @@ def plan(stream: Stream, buses: Mapping[int, Bus]) -> Plan:
             work.append(planner.dma(operation) if isinstance(operation, Dma) else operation)
     if chain:
         work.append(planner.kernel(tuple(chain), stream.operations[-1].offset))
+    work.append(Wait(len(stream.commands), Queue.KERNEL, 0))  # stands for the stop
     return Plan(work, planner.short[COMMANDS].move(Ranges(COMMANDS, 0, len(stream.commands))))
 
 

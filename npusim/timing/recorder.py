@@ -7,7 +7,7 @@ from functools import cache
 from npusim.geometry import Box
 from npusim.hardware.system import PortName
 from npusim.timing.moments import work_of
-from npusim.timing.plan import KernelWork, Work
+from npusim.timing.plan import KernelWork, Work, offsets
 from npusim.timing.result import Activity, Channel, OperationSpan, Trace, Transfer, Unit
 
 
@@ -39,7 +39,7 @@ class Recorder:
         self, trace: Trace, stream: int, works: Sequence[Work], layers: dict[int, int], span: range
     ) -> None:
         """Add to a trace. The stream ran over a `span` of its cycles, and `layers` are by stream offset."""
-        offsets = [*(_offsets(work) for work in works), [max(layers)]]
+        places = [offsets(work) for work in works]
         boxes = cache(lambda index: _boxes(works[index]))
 
         def cycle(time: float) -> int:
@@ -50,12 +50,12 @@ class Recorder:
             index, first, last = work_of(account), cycle(start), cycle(end)
             box = None if block is None else boxes(index)[block]
             busy = min(round(busy), last - first)
-            trace.activities.append(Activity(unit, first, last, layers[offsets[index][0]], box, busy))
+            trace.activities.append(Activity(unit, first, last, layers[places[index][0]], box, busy))
             earliest, latest = extents.get(index, (start, end))
             extents[index] = min(earliest, start), max(latest, end)
         for index, (start, end) in extents.items():
             trace.operations.extend(
-                OperationSpan(stream, at, cycle(start), cycle(end), layers[at]) for at in offsets[index]
+                OperationSpan(stream, at, cycle(start), cycle(end), layers[at]) for at in places[index]
             )
 
         moved: Counter[object] = Counter()
@@ -63,14 +63,10 @@ class Recorder:
             key = port, channel, writes
             before = round(moved[key])  # rounding the running total keeps the sum exact
             moved[key] += beats  # type: ignore[assignment]
-            layer = layers[offsets[work_of(account)][0]]
+            layer = layers[places[work_of(account)][0]]
             trace.transfers.append(
                 Transfer(*key, cycle(start), cycle(end + 1), round(moved[key]) - before, layer)
             )
-
-
-def _offsets(work: Work) -> list[int]:
-    return [link.offset for link in work.chain] if isinstance(work, KernelWork) else [work.offset]
 
 
 def _boxes(work: Work) -> list[Box]:

@@ -4,10 +4,8 @@ from collections import Counter
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from npusim.errors import UsageError
 from npusim.garbage import collector_paused
 from npusim.geometry import ceil_div
-from npusim.hardware.npu import Family
 from npusim.hardware.system import PORTS, MemoryMode, PortName, System, resolve_system
 from npusim.memory.bounds import require_in_bounds
 from npusim.operations import Wait
@@ -17,7 +15,7 @@ from npusim.timing.constants import Fitted, burst_bytes, fitted_for
 from npusim.timing.counters import Counters
 from npusim.timing.layers import Layers, Tally, by_channel
 from npusim.timing.pipeline import run_pipeline
-from npusim.timing.plan import COMMANDS, KernelWork, Plan, plan
+from npusim.timing.plan import COMMANDS, KernelWork, Plan, offsets, plan
 from npusim.timing.port import Port
 from npusim.timing.recorder import Recorder
 from npusim.timing.result import Channel, Ports, PortTiming, Timing, Trace
@@ -64,9 +62,9 @@ def _trace(program: Program, system: System, fitted: Fitted) -> Trace:
         recorder = Recorder()
         run = StreamRun(stream, system, fitted, recorder)
         owners = {offset: tally.index for offset, tally in layers.assign(number, stream).items()}
-        recorder.extend(
-            trace, number, run.plan.work, owners, range(cycle, cycle := cycle + run.ledger.settled)
-        )
+        span = range(cycle, cycle + run.ledger.settled)
+        recorder.extend(trace, number, run.plan.work, owners, span)
+        cycle = span.stop
     for events in trace:
         events.sort(key=lambda event: event.start)
     return trace
@@ -80,14 +78,9 @@ class StreamRun:
     ) -> None:
         self.stream, self.fitted = stream, fitted
         npu, mode = stream.npu, system.memory_mode or MemoryMode.usual(stream.npu)
-        if npu.family is Family.U55 and mode is MemoryMode.DEDICATED_SRAM:
-            raise UsageError(
-                f"{npu} cannot write to external memory, as {mode} needs; use Shared_Sram or Sram_Only"
-            )
-        purposes = {COMMANDS: Purpose.CONSTANTS} | {
-            n: extent.buffer.purpose for n, extent in stream.regions.items()
-        }
-        self.placement = {region: mode.port(purpose.value) for region, purpose in purposes.items()}
+        mode.require_to_suit(npu)
+        self.placement = {n: mode.port(extent.buffer.purpose.value) for n, extent in stream.regions.items()}
+        self.placement[COMMANDS] = mode.port(Purpose.CONSTANTS.value)
 
         buses = {
             region: Bus(npu.beat_bytes, burst_bytes(npu, system.memory(name)))
@@ -107,14 +100,10 @@ class StreamRun:
         """Add the run to its layers, given by stream offset. A chain's cycles go to its first operation."""
         npu, placement, cycle = self.stream.npu, self.placement, counters["NPU_ACTIVE"]
         for index, work in enumerate(self.plan.work):
+            tallies = [owners[offset] for offset in offsets(work)]
+            cycle = tallies[0].charge(self.ledger.causes(index), cycle)
             if isinstance(work, Wait):
                 continue
-            tallies = (
-                [owners[link.offset] for link in work.chain]
-                if isinstance(work, KernelWork)
-                else [owners[work.offset]]
-            )
-            cycle = tallies[0].charge(self.ledger.causes(index), cycle)
             for tally in tallies[1:]:
                 tally.charge({}, cycle)
             for place, channel, writes, move in work.flows:
@@ -127,9 +116,7 @@ class StreamRun:
                 counters["MAC_ACTIVE"] += form.mac_cycles
                 counters["AO_ACTIVE"] += round(form.output_cycles)
                 counters["WD_ACTIVE"] += round(work.decode_cycles(npu, self.fitted) * form.passes)
-        counters["NPU_ACTIVE"] = owners[len(self.stream.commands)].charge(
-            self.ledger.causes(len(self.plan.work)), cycle
-        )
+        counters["NPU_ACTIVE"] = cycle
 
         fetched = 0
         for offset, tally in owners.items():

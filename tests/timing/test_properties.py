@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from npusim.hardware.system import PORTS, resolve_system
 from npusim.operations import Kernel
-from npusim.timing import simulate
+from npusim.timing import plan, simulate
+from npusim.timing.blocks import Cutter
 from npusim.timing.result import Cause, Channel, Unit
 from tests.support.operators import Operators
 
@@ -173,3 +174,12 @@ def test_another_process_gets_the_same_result_without_numba(example, example_for
         subprocess.run([sys.executable, "-c", script, example], capture_output=True, text=True).stdout
         == expected
     )
+
+
+@pytest.mark.parametrize("npu", NPUS)
+def test_sharing_plans_between_alike_blocks_and_operations_changes_nothing(example_for, npu, monkeypatch):
+    program = example_for(npu, **SIZE)
+    shared = simulate(program)
+    monkeypatch.setattr(Cutter, "_classes", lambda _, spans, axis: [(span, span) for span in spans])
+    monkeypatch.setattr(plan._Planner, "_likeness", lambda _, kernel: kernel.offset)
+    assert simulate(replace(program, nodes=tuple(map(replace, program.nodes)))) == shared

@@ -25,7 +25,7 @@ class Parser:
         account = 0
         moment: Moment = (shared.fitted.start, COMMAND_ISSUE, ())
         self.commands.order(shared.plan.commands, 1, account, moment[0])
-        for index, work in enumerate(shared.plan.work):
+        for index, work in enumerate(shared.plan.work[:-1]):
             if isinstance(work, Wait):
                 queue = shared.dma_queue if work.queue is Queue.DMA else shared.kernel_queue
                 moment = yield from self._read_to(work.offset + WORD_BYTES, account, moment)

@@ -26,7 +26,7 @@ class Shared:
         ]
         self.buffers = buffers(npu, fitted)
         self.streams = npu.family is Family.U85  # its units hand over microblocks, not whole blocks
-        self.ledger = Ledger(len(plan.work) + 1)
+        self.ledger = Ledger(len(plan.work))
 
         self.kernel_queue = Progress(wiring, npu.outstanding_kernels)
         self.dma_queue = Progress(wiring, npu.outstanding_dmas)
