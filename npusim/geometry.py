@@ -154,6 +154,18 @@ class Window:
     def taps(self) -> int:
         return self.y.taps * self.x.taps
 
+    @property
+    def is_unit(self) -> bool:
+        """Whether it is just the pixel at the output's own coordinates."""
+        return self == _UNIT_WINDOW
+
+    @property
+    def is_padded(self) -> bool:
+        return any((self.y.pad_before, self.y.pad_after, self.x.pad_before, self.x.pad_after))
+
+
+_UNIT_WINDOW = Window()
+
 
 @dataclass(frozen=True, slots=True)
 class Resize:

@@ -126,7 +126,8 @@ def _compile(source: bytes, path: Path, npu: Npu | None, mode: str | None, flags
     build = compile_model(source, npu, mode, flags)
     tflite = source if _Container.of(source) is _Container.TFLITE else None
     program = _read(build.model, build.database, path.stem, npu, tflite)
-    return replace(program, compilation=build.compilation)
+    compilation = replace(build.compilation, default_core=program.compilation.default_core)
+    return replace(program, compilation=compilation)
 
 
 def _read(data: bytes, database: bytes, name: str, npu: Npu | None, source: bytes | None = None) -> Program:

@@ -125,6 +125,7 @@ class Compilation:
 
     version: str | None = None
     flags: tuple[str, ...] = ()
+    default_core: bool = False  # the file shows that it is not from Vela's legacy core
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +144,15 @@ class Program:
     @property
     def streams(self) -> tuple[Stream, ...]:
         return tuple(node for node in self.nodes if isinstance(node, Stream))
+
+    @property
+    def all_nodes(self) -> tuple[Node, ...]:
+        """Those of the setup too."""
+        return (*self.setup, *self.nodes)
+
+    @property
+    def all_streams(self) -> tuple[Stream, ...]:
+        return tuple(node for node in self.all_nodes if isinstance(node, Stream))
 
     def save(self, path: StrPath) -> None:
         """Write Vela's raw .npz format, which holds one stream and no CPU operators."""

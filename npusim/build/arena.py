@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from npusim.build.view import Home
-from npusim.formats.payload import ALIGNMENT
 from npusim.geometry import round_up
+from npusim.hardware.npu import ALIGNMENT
 
 Lifetime = tuple[int, int]  # the first and last step
 Span = tuple[int, int]  # the numbers strictly between these two

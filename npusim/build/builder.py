@@ -32,10 +32,7 @@ class Builder(Convolutions, Pools, Elementwise, Movements):
                 " compile a model for it with npusim.load(model, npu=...)"
             )
         self.memory_mode = MemoryMode(choice(memory_mode, "the memory mode", *map(str, MemoryMode)))
-        if self.memory_mode is MemoryMode.DEDICATED_SRAM and self.npu.family is Family.U55:
-            raise UsageError(
-                f"the {self.npu} cannot write to external memory, as Dedicated_Sram would have it"
-            )
+        self.memory_mode.require_to_suit(self.npu)
         self.in_place = in_place
 
     def finish(self, *outputs: Tensor, name: str = "built") -> Program:

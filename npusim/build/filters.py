@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.build.view import Address, Home
-from npusim.formats.payload import ALIGNMENT
 from npusim.geometry import round_up
-from npusim.hardware.npu import Npu
+from npusim.hardware.npu import ALIGNMENT, Npu
 from npusim.operations import Kernel, Ranges
 from npusim.weights.encode import encode_weights
 from npusim.weights.order import weight_order

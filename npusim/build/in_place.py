@@ -5,7 +5,8 @@ from npusim.build.lowering import Lowering
 from npusim.build.task import Step
 from npusim.build.view import Address, Home
 from npusim.hardware.npu import Npu
-from npusim.memory.overlap import first_overrun, headroom, hull
+from npusim.memory.block_order import first_overrun, headroom
+from npusim.memory.overlap import hull
 from npusim.operations import Kernel
 
 _ELSEWHERE, _OFM, _IFM = range(3)  # regions, which here only tell the homes apart

@@ -7,7 +7,6 @@ from npusim import isa
 from npusim.build.blocks import default_block, require_legal_block
 from npusim.build.task import Piece, Step, Stripe, Task
 from npusim.build.view import Address, Home, Placement, View
-from npusim.build.windows import is_padded
 from npusim.geometry import Shape4D
 from npusim.hardware.npu import TABLE_MEMORY, Npu
 from npusim.isa.u55_decoder import BIAS_BYTES
@@ -69,7 +68,7 @@ class Lowering:
             for source, zero_point, scaler in task.inputs
         )
         function, scaler, dtype = task.function, task.scaler, ifm.source.dtype
-        if function is Function.SUM_POOL and is_padded(piece.window):
+        if function is Function.SUM_POOL and piece.window.is_padded:
             function, scaler = Function.AVERAGE_POOL, Scaler()  # with padding, the NPU divides by itself
         output = OutputStage(
             ofm,

@@ -104,7 +104,7 @@ class Pools(Graph):
         window, size = windows.slide_over(x, kernel, kernel if stride is None else stride, padding)
         averages = function is Function.SUM_POOL
         windows.require_within(
-            window, windows.PADDED_AVERAGE if averages and windows.is_padded(window) else windows.POOL
+            window, windows.PADDED_AVERAGE if averages and window.is_padded else windows.POOL
         )
         shape = in_layout((*x.shape[:-3], *size, x.nhwc[-1]), x.layout)
         result = self._result(operator, shape, x, options, Clamping)

@@ -72,7 +72,7 @@ class Task:
     def pieces(self, stripe: Stripe | None = None) -> Iterator[Piece]:
         if stripe:
             yield self._piece(stripe)
-        elif self.window == Window():  # nothing ties the NPU's axes to the image's own
+        elif self.window.is_unit:  # nothing ties the NPU's axes to the image's own
             whole_depth = self.function.reduces_depth or self.traversal is not None
             mapping = map_axes(self.views(), whole_depth=whole_depth, repeated=self.repeated)
             yield from (Piece(views, self.window) for views in mapping)

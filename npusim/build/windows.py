@@ -100,7 +100,3 @@ def require_within(window: Window, limit: KernelLimit) -> None:
             f"the kernel of {limit.what} can be {limit.height} high, {limit.width} wide and"
             f" {limit.area} in area, not {height}x{width}"
         )
-
-
-def is_padded(window: Window) -> bool:
-    return any(slide.pad_before or slide.pad_after for slide in (window.y, window.x))

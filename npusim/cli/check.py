@@ -12,7 +12,6 @@ from npusim.cli.saving import check_destinations, save
 from npusim.hardware.npu import find_npu
 from npusim.hardware.system import System, choose_system
 from npusim.memory import checkup
-from npusim.memory.preflight import can_have
 from npusim.program import Program
 from npusim.report.check import checkup_json, show_checkup
 
@@ -33,6 +32,7 @@ def _open(model: Path, target: Target) -> tuple[Program, System]:
     """A board that does not suit the model is a finding here, where other commands refuse it."""
     if target.npu:
         system = choose_system(target.npu, target.system, target.memory_mode, target.overrides)
-        if not can_have(find_npu(target.npu), system.memory_mode):  # Vela would not compile for it
+        mode = system.memory_mode
+        if mode and not mode.suits(find_npu(target.npu)):  # Vela would not compile for it
             return replace(target, memory_mode=None).load(model, any_npu=True), system
     return target.open(model, any_npu=True)

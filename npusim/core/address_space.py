@@ -35,7 +35,7 @@ class AddressSpace:
     """Where each buffer lies in the flat array, and after them the NPU's own memories."""
 
     def __init__(self, program: Program) -> None:
-        streams = [node for node in (*program.setup, *program.nodes) if isinstance(node, Stream)]
+        streams = program.all_streams
         for stream in streams:
             require_in_bounds(stream)  # the kernels check no address
         self.size = 0
@@ -83,7 +83,7 @@ class AddressSpace:
         )
 
 
-def _held_sizes(streams: list[Stream]) -> dict[int, int]:
+def _held_sizes(streams: tuple[Stream, ...]) -> dict[int, int]:
     sizes: dict[int, int] = {}
     for kernel in (op for stream in streams for op in stream.operations if isinstance(op, Kernel)):
         places = [operand.source for operand in (kernel.ifm, kernel.ifm2) if operand]

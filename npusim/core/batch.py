@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from npusim.core.address_space import AddressSpace, Bytes
 from npusim.core.jobs import CALL, JOB, Call, Job
 from npusim.core.lowering import Lowering
-from npusim.core.shortcuts import folded, is_pointwise, likeness, places
+from npusim.core.shortcuts import folded, likeness, places
 from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.memory.overlap import any_overlap
@@ -89,7 +89,7 @@ class BatchBuilder:
             return any(isinstance(source, ChainBuffer) and source.index == ofm.index for source in sources)
         if not isinstance(ofm, FeatureMap):
             return False
-        others = (s for s in sources if isinstance(s, FeatureMap) and not (s == ofm and is_pointwise(kernel)))
+        others = (s for s in sources if isinstance(s, FeatureMap) and not (s == ofm and kernel.is_pointwise))
         return any_overlap(
             ofm.ranges(), (r for source in others for r in source.ranges()), self._stream.regions
         )

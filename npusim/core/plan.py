@@ -10,7 +10,7 @@ from npusim.core.address_space import AddressSpace
 from npusim.core.batch import Batch, BatchBuilder
 from npusim.errors import StreamError
 from npusim.geometry import Box
-from npusim.memory.overlap import overruns
+from npusim.memory.block_order import block_order_matters
 from npusim.operations import Dma, Kernel, Wait
 from npusim.program import CpuOperator, Node, Purpose, Stream
 
@@ -43,7 +43,7 @@ def plan(space: AddressSpace, nodes: Sequence[Node]) -> Plan:
 
 def merged_blocks(stream: Stream, kernel: Kernel) -> Iterable[Box]:
     """The whole result, unless the hardware's blocks would give other bytes."""
-    return kernel.blocks() if overruns(stream, kernel) else [kernel.box]
+    return kernel.blocks() if block_order_matters(stream, kernel) else [kernel.box]
 
 
 class Constants:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from npusim.core.rounding import scaled
-from npusim.geometry import Window, round_up
+from npusim.geometry import round_up
 from npusim.operations import (
     BRICK,
     ChainBuffer,
@@ -22,9 +22,6 @@ from npusim.operations import (
 
 Place = FeatureMap | ChainBuffer | Scalar
 
-_ONE_PIXEL = Window()
-_UNMOVED = (0, 1, 2), None
-
 
 def places(kernel: Kernel) -> tuple[Place | None, Place | None, Place | None]:
     """The IFM, IFM2 and OFM."""
@@ -35,19 +32,12 @@ def places(kernel: Kernel) -> tuple[Place | None, Place | None, Place | None]:
     )
 
 
-def is_pointwise(kernel: Kernel) -> bool:
-    """Whether each element of the OFM depends only on the inputs at its own coordinates."""
-    unit_pool = kernel.function is Function.SUM_POOL and kernel.window == _ONE_PIXEL
-    unmoved = kernel.output is not None and (kernel.output.axes, kernel.output.reverse) == _UNMOVED
-    return unmoved and (kernel.function.is_elementwise or unit_pool)
-
-
 def is_copy(kernel: Kernel) -> bool:
     """Whether a kernel only moves elements. Compilers transpose, slice and concatenate so."""
     ifm, output = kernel.ifm, kernel.output
     if (
         kernel.function is not Function.SUM_POOL
-        or kernel.window != _ONE_PIXEL
+        or not kernel.window.is_unit
         or kernel.start is not Start.ZERO
     ):
         return False
@@ -69,7 +59,7 @@ def folded(kernel: Kernel) -> Kernel:
     _, height, width, depth = kernel.shape
     output = kernel.output
     if (
-        not (output and depth % BRICK and is_pointwise(kernel))
+        not (output and depth % BRICK and kernel.is_pointwise)
         or output.records
         or kernel.start is not Start.ZERO
     ):

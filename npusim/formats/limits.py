@@ -60,7 +60,7 @@ def require_sound(program: Program) -> Program:
         require_within(f"the size of the {buffer.purpose.value}", buffer.size, MAX_MEMORY_BYTES)
     require_within("the memory needed", sum(buffer.size for buffer in program.buffers), MAX_MEMORY_BYTES)
     tensors = [*program.inputs, *program.outputs, *program.variables]
-    for node in (*program.setup, *program.nodes):
+    for node in program.all_nodes:
         tensors += (*node.inputs, *node.outputs)
         if isinstance(node, Stream) and node.npu != program.npu:
             raise FormatError(f"it has streams for both {program.npu} and {node.npu}")

@@ -9,13 +9,12 @@ from functools import cached_property
 from npusim import isa
 from npusim.errors import FormatError, StreamError, UsageError
 from npusim.formats.limits import MAX_STREAM_BYTES, parsing, require_within
-from npusim.hardware.npu import KIB, NPUS, Family, Npu
+from npusim.hardware.npu import ALIGNMENT, KIB, NPUS, Family, Npu
 from npusim.operations import Operation, Wait
 from npusim.program import DriverHeader, Stream
 
 CONSTANTS, ARENA, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)  # the regions, as Vela numbers them
 REGIONS = 8
-ALIGNMENT = 16
 
 _CONFIG_PARAMETER = 0x10  # the release of the config action
 _ARCHITECTURE = (1, 0, 6)  # of U55 and U65 streams

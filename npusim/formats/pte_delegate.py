@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from npusim.errors import FormatError
 from npusim.formats.flatbuffer import cut
-from npusim.formats.payload import ALIGNMENT, ARENA, CONSTANTS, read_payload
+from npusim.formats.payload import ARENA, CONSTANTS, read_payload
 from npusim.formats.regions import Placement, lone_stream, region_buffer
 from npusim.geometry import round_up
-from npusim.hardware.npu import Npu
+from npusim.hardware.npu import ALIGNMENT, Npu
 from npusim.program import Stream, Tensor
 
 PERSISTENT = 5  # the region that holds state

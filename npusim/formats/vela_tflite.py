@@ -46,7 +46,7 @@ def read_vela_tflite(data: bytes, name: str, npu: Npu | None) -> Program:
         _variables(nodes, inputs),
         setup=tuple(graph.setup),
         container="tflite",
-        compilation=Compilation(version),
+        compilation=Compilation(version, default_core=graph.from_default_core),
     )
 
 
@@ -72,6 +72,8 @@ class _Graph:
             if operator.name == NPU_OPERATOR
         }
         self.memory = Memory(model, self.calls.values())
+        names = (tensor.name for graph in model.subgraphs for tensor in graph.tensors)
+        self.from_default_core = "ethos_u_command_stream" in names  # the legacy core has other names
         self.setup: list[Node] = []
         self.handles: dict[Key, bytes] = {}  # the name of the resource variable that each one refers to
         self.resources: dict[bytes, Tensor] = {}

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import Literal
 
+from npusim.errors import UsageError
 from npusim.hardware.npu import Family, Npu
 
 PortName = Literal["sram", "ext"]
@@ -25,6 +26,15 @@ class MemoryMode(StrEnum):
         if self is MemoryMode.SRAM_ONLY or purpose == "fast scratch":
             return "sram"
         return "ext" if purpose == "constants" or self is MemoryMode.DEDICATED_SRAM else "sram"
+
+    def suits(self, npu: Npu) -> bool:
+        return not (self is MemoryMode.DEDICATED_SRAM and npu.family is Family.U55)
+
+    def require_to_suit(self, npu: Npu) -> None:
+        if not self.suits(npu):
+            raise UsageError(
+                f"{npu} cannot write to external memory, as {self} needs; use Shared_Sram or Sram_Only"
+            )
 
     @staticmethod
     def usual(npu: Npu) -> "MemoryMode":

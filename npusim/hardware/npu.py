@@ -7,6 +7,7 @@ from npusim.errors import UsageError
 from npusim.geometry import Shape4D
 
 KIB = 1024
+ALIGNMENT = 16  # bytes: of regions, payloads, bricks and weights
 TABLE_MEMORY = 2 * KIB
 TABLE_SLOT = 256  # bytes: the smallest table, and the alignment of all
 SUB_KERNEL = 8  # the widest and tallest dilated kernel that the MAC array takes in one pass

@@ -47,7 +47,7 @@ class CpuRuntime:
     def __init__(self, program: Program, interpreters: Sequence[str] | None = None) -> None:
         self.interpreters = tuple(interpreters or installed_interpreters())
         self.ran_on: dict[CpuOperator, str] = {}
-        nodes = (node for node in (*program.setup, *program.nodes) if isinstance(node, CpuOperator))
+        nodes = (node for node in program.all_nodes if isinstance(node, CpuOperator))
         self._shared_bytes = max((_offsets(node)[-1] for node in nodes), default=0) + _ALIGNMENT
         self._unpack = cache(unpack)
         self._session: _Session | None = None

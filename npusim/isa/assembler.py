@@ -111,7 +111,7 @@ class _Assembler:
             raise UsageError(f"the {self.npu} cannot keep its accumulators from one operation to the next")
         if function is Function.MATMUL or kernel.resize:
             raise UsageError(f"the {self.npu} has no {function.name} operation")
-        if output.axes != (0, 1, 2) or output.reverse is not None:
+        if output.reorders:
             raise UsageError(f"the {self.npu} cannot transpose or reverse an OFM; give it other strides")
         self._extent("OFM", kernel.shape)
         self._extent("OFM_BLK", kernel.block)

@@ -202,5 +202,4 @@ class U55Decoder(Decoder):
 
 def _pool(function: Function, window: Window) -> Function:
     """Without padding, AVERAGE only sums, and leaves the division to OFM_SCALE."""
-    padded = window.y.pad_before or window.y.pad_after or window.x.pad_before or window.x.pad_after
-    return Function.SUM_POOL if function is Function.AVERAGE_POOL and not padded else function
+    return Function.SUM_POOL if function is Function.AVERAGE_POOL and not window.is_padded else function

@@ -1,6 +1,6 @@
 """Who wrote the bytes that each read finds, when a program runs in order."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -89,22 +89,20 @@ class Touch:
             yield select(cells, ranges, origin - use.origin)
 
 
+Touches = Mapping[Use | Tensor, Touch]  # by their subject
+
 _TRACES: WeakKeyDictionary[Program, list[Touch]] = WeakKeyDictionary()
 
 
 def trace(program: Program) -> list[Touch]:
     """Every read and write in order, linked. Raises StreamError for an access that is out of bounds."""
     if program not in _TRACES:
-        for stream in every_stream(program):
+        for stream in program.all_streams:
             require_in_bounds(stream)
         touches = list(all_touches(program))
         _link(program, touches)
         _TRACES[program] = touches
     return _TRACES[program]
-
-
-def every_stream(program: Program) -> list[Stream]:
-    return [node for node in (*program.setup, *program.nodes) if isinstance(node, Stream)]
 
 
 def _link(program: Program, touches: list[Touch]) -> None:

@@ -13,6 +13,7 @@ class Kind(StrEnum):
     WRITE_AFTER_WRITE = "write-after-write"
     OVERRUN = "in-place overrun"
     OVERWRITTEN = "overwritten while needed"
+    WRONG_TENSOR = "another tensor's bytes"
     NEVER_WRITTEN = "never written"
     OUT_OF_BOUNDS = "out of bounds"
     READ_ONLY = "write to read-only memory"

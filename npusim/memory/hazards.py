@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from npusim.errors import HazardError, StreamError
 from npusim.garbage import collector_paused
 from npusim.memory import bounds
-from npusim.memory.dataflow import Touch, all_touches, every_stream, trace
+from npusim.memory.dataflow import Touch, all_touches, trace
 from npusim.memory.evidence import site
 from npusim.memory.finding import Bytes, Finding
 from npusim.memory.footprint import Use
+from npusim.memory.overruns import overruns
 from npusim.memory.overwrites import overwrites
-from npusim.memory.races import overruns, races
+from npusim.memory.races import races
 from npusim.memory.rolling import laps
 from npusim.memory.rules import broken_rules
 from npusim.memory.undefined import undefined
@@ -39,7 +40,7 @@ def hazards(program: Program) -> list[Finding]:
 def require_safe(program: Program) -> None:
     """Raise StreamError for an access that cannot be executed, and HazardError for any other finding."""
     if found := findings(program):
-        for stream in every_stream(program):
+        for stream in program.all_streams:
             bounds.require_in_bounds(stream)
         others = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
         raise HazardError(
@@ -56,8 +57,8 @@ def _search(program: Program) -> Iterator[Finding]:
         return
     yield from broken_rules(touches, program.npu)
     by_subject = {touch.subject: touch for touch in touches}
-    for stream in every_stream(program):
-        yield from races(stream, by_subject)
+    for stream in program.all_streams:
+        yield from races(program, stream, by_subject)
         yield from overruns(stream, by_subject)
     yield from overwrites(touches)
     yield from laps(touches)

@@ -5,7 +5,7 @@ and writes land in order, each after its own reads; so there, only a read can ov
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, product
 from typing import NamedTuple
@@ -49,14 +49,13 @@ class Scoreboard:
         """
         own, other = (Queue.DMA, Queue.KERNEL) if isinstance(operation, Dma) else (Queue.KERNEL, Queue.DMA)
         self.wait(own, self._depth[own] - 1)
-        needs = self._wait_for(other, uses, any_write=True)
+        needs = self._wait_for(other, uses, _either_writes)
         if isinstance(operation, Dma):
-            needs += self._wait_for(own, uses, any_write=False)
+            needs += self._wait_for(own, uses, _reads_a_write)
         else:
             if blockdep and self._queues[own]:
-                needs += sorted(
-                    _blockdeps(self._queues[own][-1], uses, blockdep), key=lambda need: -need.limit
-                )
+                lower = _blockdeps(self._queues[own][-1], uses, blockdep)
+                needs += sorted(lower, key=lambda need: -need.limit)
             if continues_chain(operation):
                 self._chain += uses
                 return needs
@@ -64,14 +63,21 @@ class Scoreboard:
         self._queues[own].append(uses)
         return needs
 
-    def _wait_for(self, queue: Queue, uses: list[Use], any_write: bool) -> list[Need]:
+    def _wait_for(self, queue: Queue, uses: list[Use], may_race: Callable[[Use, Use], bool]) -> list[Need]:
         for newer, entry in enumerate(reversed(self._queues[queue])):
             for earlier, later in product(entry, uses):
-                racy = (earlier.writes or later.writes) if any_write else earlier.writes > later.writes
-                if racy and earlier.meets(later):
+                if may_race(earlier, later) and earlier.meets(later):
                     self.wait(queue, newer)
                     return [Need(queue, newer, earlier, later)]
         return []
+
+
+def _either_writes(earlier: Use, later: Use) -> bool:
+    return earlier.writes or later.writes
+
+
+def _reads_a_write(earlier: Use, later: Use) -> bool:
+    return earlier.writes and not later.writes
 
 
 def _blockdeps(previous: list[Use], uses: list[Use], below: int) -> Iterator[Need]:
@@ -126,7 +132,7 @@ def input_jobs(kernel: Kernel, role: str) -> Iterator[Box]:
     if y.extent > _FIRST_ROWS or x.extent > _FIRST_COLUMNS:
         kernel = replace(kernel, window=Window(_shortened(y, _FIRST_ROWS), _shortened(x, _FIRST_COLUMNS)))
     for block in kernel.blocks():
-        box = kernel.ifm_box(block) if role == "IFM" else kernel.ifm2_box(block)
+        box = kernel.input_box(role, block)
         for first in range(0, depth, step):
             yield Box.spanning(box.h, box.w, (first, min(first + step, depth))) if sliced else box
 

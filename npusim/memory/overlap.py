@@ -3,18 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from math import gcd
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.geometry import Box, Window
-from npusim.operations import FeatureMap, Kernel, Ranges
-from npusim.program import Extent, Stream
+from npusim.operations import Ranges
+from npusim.program import Extent
 
 Regions = Mapping[int, Extent]
-
-_UNLIMITED = 1 << 48  # beyond any address
 
 
 def overlap(a: Ranges, b: Ranges, regions: Regions | None = None) -> bool:
@@ -66,13 +63,6 @@ def any_overlap(these: Iterable[Ranges], those: Iterable[Ranges], regions: Regio
     return any(overlap(a, b, regions) for a in these for b in those)
 
 
-def boxes_overlap(
-    a: FeatureMap, a_box: Box, b: FeatureMap, b_box: Box, regions: Regions | None = None
-) -> bool:
-    """Whether a box of one feature map shares a byte with a box of another."""
-    return any_overlap(a.ranges(a_box), b.ranges(b_box), regions)
-
-
 def simplified(ranges: Ranges) -> Ranges:
     """The same bytes in rising order, with ranges that touch or coincide joined."""
     if not ranges.repeats:
@@ -112,78 +102,3 @@ def overlaps_itself(parts: Sequence[Ranges]) -> bool:
                     return True
             inner = inner._replace(repeats=(*inner.repeats, (count, stride)))
     return any(overlap(a, b) for a, b in combinations(parts, 2))
-
-
-class Overrun(NamedTuple):
-    """A block that writes bytes which a later block has yet to read."""
-
-    written: Box  # of the OFM
-    reader: Kernel
-    role: str
-    read: Box  # of the input in that role
-
-
-def first_overrun(chain: Sequence[Kernel], regions: Regions | None = None) -> Overrun | None:
-    """Where a kernel, or the last of a chain that shares its blocks, destroys an input in place."""
-    writer = chain[-1]
-    if not (writer.output and isinstance(ofm := writer.output.ofm, FeatureMap)):
-        return None
-    whole = Box.of(ofm.shape)
-    for reader in chain:
-        for role, source, box in reader.maps():
-            if role == "OFM" or not boxes_overlap(ofm, whole, source, box, regions):
-                continue
-            if source == ofm and writer.output.ofm_box(box) == box and _is_pointwise(reader, writer):
-                continue
-            shift = displacement(ofm.region, source.region, regions or {}) or 0
-            (low, high), (ofm_low, ofm_high) = hull(source.ranges(box)), hull(ofm.ranges())
-            origin = min(low + shift, ofm_low)
-            writers = np.zeros(max(high + shift, ofm_high) - origin, np.int32)
-            done: list[Box] = []
-            for block in writer.blocks():
-                part = reader.ifm_box(block) if role == "IFM" else reader.ifm2_box(block)
-                for ranges in source.ranges(part):
-                    if number := select(writers, simplified(ranges), origin - shift).max():
-                        return Overrun(done[number - 1], reader, role, part)
-                done.append(writer.output.ofm_box(block))
-                for ranges in ofm.ranges(done[-1]):
-                    select(writers, simplified(ranges), origin)[...] = len(done)
-    return None
-
-
-def _is_pointwise(reader: Kernel, writer: Kernel) -> bool:
-    """Whether each block reads only the box that it writes."""
-    assert writer.output
-    return (
-        reader.window == Window()
-        and not (reader.resize or reader.function.reduces_depth)
-        and (writer.output.axes, writer.output.reverse) == ((0, 1, 2), None)
-    )
-
-
-def overruns(stream: Stream, kernel: Kernel) -> bool:
-    """Whether computing block after block could differ from reading everything first."""
-    if not (kernel.output and isinstance(kernel.output.ofm, FeatureMap)):
-        return False
-    written = kernel.output.ofm.ranges()
-    return (
-        overlaps_itself(written)
-        or any_overlap(written, (access.ranges for access in kernel.parameters()), stream.regions)
-        or first_overrun([kernel], stream.regions) is not None
-    )
-
-
-def headroom(kernel: Kernel, role: str = "IFM") -> int:
-    """How far the OFM may move up and still trail the reading of an input; negative if it must move down.
-
-    The two are taken to share a region. Every lower place is safe too.
-    """
-    reads, writes = [], []
-    for block in kernel.blocks():
-        touched = {name: source.ranges(box) for name, source, box in kernel.maps(block)}
-        reads.append(hull(touched[role])[0] if touched[role] else _UNLIMITED)
-        writes.append(hull(touched["OFM"])[1])
-    unread = np.minimum.accumulate([_UNLIMITED, *reads[:0:-1]])[
-        ::-1
-    ]  # the lowest byte that later blocks need
-    return int((unread - writes).min())

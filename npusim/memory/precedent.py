@@ -8,31 +8,38 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npusim.geometry import Box, Shape4D
-from npusim.hardware.npu import Family, Npu
+from npusim.hardware.npu import Family
 from npusim.memory.footprint import Use
 from npusim.memory.ordering import Need, closest_jobs, input_jobs
 from npusim.memory.overlap import hull, overlaps_itself
 from npusim.operations import Dma, FeatureMap, Function, Kernel
+from npusim.program import Program
+
+View = tuple[Use, Use, Iterator[Box]]  # a write, a read and its jobs, where Vela takes them to be
 
 
-def vela_overlooks(need: Need, npu: Npu) -> bool:
-    if isinstance(need.earlier.operation, Dma) and isinstance(need.later.operation, Dma):
-        return npu.family is Family.U65  # the legacy core never makes one DMA wait for another
-    return _is_safe_in_velas_view(need)
-
-
-def _is_safe_in_velas_view(need: Need) -> bool:
-    """Whether the race is gone when blocks and jobs are taken to be where Vela takes them to be."""
-    kernel, source = need.later.operation, need.later.feature_map
-    if not (need.boxes and source and isinstance(kernel, Kernel)):
+def vela_overlooks(need: Need, program: Program) -> bool:
+    """Whether a Vela that could have compiled this program would see no race here."""
+    if program.container == "built":
         return False
-    examined = replace(need.later, feature_map=_examined_input(kernel, source))
-    views = [(_untransposed(need.earlier, source), examined, _abutting_jobs(kernel, source))]
-    if kernel.shram and kernel.function is Function.REDUCE_SUM:
-        views.append((need.earlier, need.later, _single_channels(kernel)))
-    if len(source.tiles) == 4 and overlaps_itself(need.later.parts):
-        views.append((need.earlier, need.later, _without_last_edge(kernel, source)))
+    maybe_legacy = program.npu.family is not Family.U85 and not program.compilation.default_core
+    kernel, source = need.later.operation, need.later.feature_map
+    if isinstance(kernel, Dma):  # the legacy core never makes one DMA wait for another
+        return maybe_legacy and isinstance(need.earlier.operation, Dma)
+    if not (need.boxes and source):
+        return False
+    views = list(_legacy_views(need, kernel, source)) if maybe_legacy else []
+    if not _is_reordered(need.earlier):  # after one that is, BLOCKDEP is 0
+        examined = replace(need.later, feature_map=_examined_input(kernel, source))
+        views.append((_untransposed(need.earlier, source), examined, _abutting_jobs(kernel, source)))
     return any(closest_jobs(*view, kernel.blockdep) is None for view in views)
+
+
+def _legacy_views(need: Need, kernel: Kernel, source: FeatureMap) -> Iterator[View]:
+    if kernel.function is Function.REDUCE_SUM:
+        yield need.earlier, need.later, _single_channels(kernel)
+    if len(source.tiles) == 4 and overlaps_itself(need.later.parts):
+        yield need.earlier, need.later, _without_last_edge(kernel, source)
 
 
 def _single_channels(kernel: Kernel) -> Iterator[Box]:
@@ -67,11 +74,13 @@ def _examined_input(kernel: Kernel, source: FeatureMap) -> FeatureMap:
     return other if low < other_high and other_low < high else source
 
 
+def _is_reordered(write: Use) -> bool:
+    kernel = write.operation
+    return isinstance(kernel, Kernel) and kernel.output is not None and kernel.output.reorders
+
+
 def _untransposed(write: Use, source: FeatureMap) -> Use:
-    """Of a transposed OFM, it takes the blocks' coordinates before the store for those of the next input."""
-    kernel, ofm = write.operation, write.feature_map
-    assert isinstance(kernel, Kernel) and kernel.output and ofm
-    plain = replace(kernel.output, axes=(0, 1, 2), reverse=None)
-    if plain == kernel.output and not 0 < ofm.stride_y < ofm.stride_x:
-        return write
-    return replace(write, operation=replace(kernel, output=plain), feature_map=source)
+    """Where strides swap an OFM's height and width, it takes the blocks' coordinates for the next input's."""
+    ofm = write.feature_map
+    swapped = ofm and (ofm.stride_y, ofm.stride_x) == (source.stride_x, source.stride_y)
+    return replace(write, feature_map=source) if swapped else write

@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from npusim.hardware.npu import Family, Npu
+from npusim.hardware.npu import ALIGNMENT, Family, Npu
 from npusim.hardware.system import PORTS, Memory, MemoryMode, PortName, System
 from npusim.memory.dataflow import all_touches
 from npusim.memory.evidence import site
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.lifetimes import MemoryMap
-from npusim.memory.rules import ALIGNMENT
 from npusim.program import Buffer, CpuOperator, Program, Purpose, Stream
 
 _ARCHITECTURES = {Family.U55: (1, 1), Family.U65: (1, 0), Family.U85: (2, 0)}  # in the core driver's headers
@@ -47,12 +46,7 @@ def preflight(program: Program, system: System, npu: Npu | None = None) -> list[
 
 def cpu_operators(program: Program) -> Counter[str]:
     """The operators that firmware must register besides the NPU's own, and how often each occurs."""
-    nodes = (*program.setup, *program.nodes)
-    return Counter(node.operator for node in nodes if isinstance(node, CpuOperator))
-
-
-def can_have(npu: Npu, mode: MemoryMode | None) -> bool:
-    return not (npu.family is Family.U55 and mode is MemoryMode.DEDICATED_SRAM)
+    return Counter(node.operator for node in program.all_nodes if isinstance(node, CpuOperator))
 
 
 def _mode(program: Program, system: System) -> MemoryMode:
@@ -95,7 +89,7 @@ def _refusals(stream: Stream, npu: Npu) -> Iterator[tuple[str, str]]:
 
 def _mode_faults(program: Program, mode: MemoryMode, npu: Npu) -> Iterator[Finding]:
     writes = (t for t in all_touches(program) if t.writes and t.role and isinstance(t.space, Buffer))
-    if not can_have(npu, mode):
+    if not mode.suits(npu):
         fix = "use Shared_Sram or Sram_Only"
         yield Finding(Kind.MEMORY_MODE, f"{npu} cannot have {mode}, as its AXI1 port is read-only", fix)
         for write in writes:

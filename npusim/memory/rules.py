@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from npusim.hardware.npu import Family, Npu
+from npusim.hardware.npu import ALIGNMENT, Family, Npu
 from npusim.isa.buffers import block_fault
 from npusim.memory.dataflow import Touch
 from npusim.memory.evidence import site
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use
 from npusim.operations import BRICK, INTERNAL, FeatureMap, Kernel, Layout
-
-ALIGNMENT = 16
 
 Demand = tuple[str, int, int]  # a quantity's name, its value, and what it must be a multiple of
 
@@ -50,10 +48,8 @@ def _demands(use: Use, npu: Npu) -> list[Demand]:
         return _feature_map_demands(use.feature_map)
     address, length = ("address", use.parts[0].address, ALIGNMENT), ("length", use.parts[0].length, ALIGNMENT)
     match use.role:
-        case "weights":
+        case "weights" | "scales":
             return [address, length]
-        case "scales":
-            return [length]
         case "indices":
             return [("address", use.parts[0].address, 4)]
         case "source" | "destination" if use.region == INTERNAL:

@@ -1,20 +1,21 @@
-"""Results that depend on bytes which nothing wrote.
+"""Results that depend on bytes which nothing wrote, or which belong to another tensor.
 
 Merely reading such bytes is common and harmless, as when a DMA rounds its length up. So they are followed,
 element by element, and reported only if they reach the host.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
 from npusim.geometry import Resample, Slide
 from npusim.memory.dataflow import Touch
-from npusim.memory.evidence import box_of, bytes_of, element_addresses, marked_elements, mask, site
+from npusim.memory.evidence import box_of, bytes_of, clash, element_addresses, marked_elements, mask, site
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use
 from npusim.memory.overlap import select
+from npusim.memory.strangers import strangers
 from npusim.operations import INTERNAL, ChainBuffer, Dma, Function, Kernel, Operand, Scalar, Start
 from npusim.program import Program, Purpose
 
@@ -23,9 +24,10 @@ Mask = NDArray[np.bool_]
 
 def undefined(program: Program, touches: list[Touch]) -> Iterator[Finding]:
     """`touches` must be linked."""
-    if not any(touch.unwritten for touch in touches):
+    misreads = strangers(touches)
+    if not (misreads or any(touch.unwritten for touch in touches)):
         return
-    taint = _Taint(program)
+    taint = _Taint(program, misreads)
     reported = set()
     for touch in touches:
         if isinstance(use := touch.subject, Use):
@@ -41,7 +43,8 @@ def undefined(program: Program, touches: list[Touch]) -> Iterator[Finding]:
 class _Taint:
     """Which bytes hold values that depend on what was in memory before the run."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, misreads: Mapping[Touch, Touch]) -> None:
+        self._misreads = misreads
         self._bytes: dict[Hashable, Mask] = {INTERNAL: np.ones(program.npu.internal_bytes, bool)}
         for buffer in program.buffers:
             if buffer.purpose is not Purpose.CONSTANTS:
@@ -53,6 +56,9 @@ class _Taint:
 
     def cause(self, read: Touch) -> Touch | None:
         """The first read of unwritten bytes that this one depends on, if any."""
+        if read in self._misreads:
+            self._bytes[read.space][read.low : read.high] |= self._strange_bytes(read)
+            return read
         inherited = [self._causes[writer] for writer in read.links if writer in self._causes]
         if not (inherited or read.unwritten):
             return None
@@ -63,11 +69,24 @@ class _Taint:
         self._seen[read] = self._bytes[read.space][read.low : read.high] & mask(read, read.low, read.high)
         return read
 
+    def _strange_bytes(self, read: Touch) -> Mask:
+        """Those of a misread's hull that it takes from the other tensor."""
+        stranger = self._misreads[read]
+        low, high = min(touch.low for touch in (read, *read.links)), max(t.high for t in (read, *read.links))
+        strange = mask(stranger, low, high) & mask(read, low, high)
+        for newer in read.links[read.links.index(stranger) + 1 :]:
+            strange &= ~mask(newer, low, high)
+        return strange[read.low - low : read.high - low]
+
     def fill(self, write: Touch, value: bool) -> None:
         for view in write.views(self._bytes[write.space]):
             view[...] = value
 
     def finding(self, cause: Touch, sink: Touch) -> Finding:
+        if stranger := self._misreads.get(cause):
+            message = "{1} takes bytes of {0}, which were meant for something else"
+            fix = "move one clear of the other, or correct the address of what should have written them"
+            return clash(Kind.WRONG_TENSOR, stranger, cause, message, fix)
         seen = self._seen[cause]
         first = site(cause, box_of(cause, seen, cause.low))
         message = f"{first} has bytes that nothing wrote"
@@ -121,13 +140,11 @@ class _Taint:
         if not (written and written.feature_map and kernel.output):
             self._held[holder] = result, spoiled[0][1]
             return
-        stored = np.flip(
-            result.transpose(kernel.output.axes), () if (r := kernel.output.reverse) is None else r
-        )
-        addresses = element_addresses(written)[stored]
-        self._bytes[written.space][np.add.outer(addresses, np.arange(written.feature_map.dtype.itemsize))] = (
-            True
-        )
+        stored = result.transpose(kernel.output.axes)
+        if kernel.output.reverse is not None:
+            stored = np.flip(stored, kernel.output.reverse)
+        for byte in range(written.feature_map.dtype.itemsize):
+            self._bytes[written.space][element_addresses(written)[stored] + byte] = True
         self._causes[written] = spoiled[0][1]
 
     def _elements(self, kernel: Kernel, read: Touch) -> Mask:

@@ -143,6 +143,13 @@ class Kernel:
         depth = self.ifm.source.shape.c if self.function.reduces_depth else 1
         return self.shape.size * self.window.taps * depth
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each element of the OFM depends only on the inputs at its own coordinates."""
+        if self.output is None or self.output.reorders:
+            return False
+        return self.function.is_elementwise or (self.function is Function.SUM_POOL and self.window.is_unit)
+
     def blocks(self) -> Iterator[Box]:
         """Boxes of the result, in the order that the hardware computes them."""
         return self.box.split(self.block)
@@ -163,17 +170,25 @@ class Kernel:
             box = Box.spanning(box.h, box.c, (0, shape.c))
         return _broadcast_box(box, shape)
 
-    def maps(self, box: Box | None = None) -> Iterator[tuple[str, FeatureMap, Box]]:
-        """Each feature map in memory that a box of the result touches, with its role and the part touched."""
-        box = box or self.box
+    def inputs(self) -> Iterator[tuple[str, FeatureMap]]:
+        """Each feature map that is read from memory, with its role."""
         if self.ifm and isinstance(self.ifm.source, FeatureMap):
-            yield "IFM", self.ifm.source, self.ifm_box(box)
+            yield "IFM", self.ifm.source
         if (
             self.ifm2
             and isinstance(self.ifm2.source, FeatureMap)
             and self.function is not Function.SELECT_SIGN
         ):
-            yield "IFM2", self.ifm2.source, self.ifm2_box(box)
+            yield "IFM2", self.ifm2.source
+
+    def input_box(self, role: str, box: Box) -> Box:
+        return self.ifm_box(box) if role == "IFM" else self.ifm2_box(box)
+
+    def maps(self, box: Box | None = None) -> Iterator[tuple[str, FeatureMap, Box]]:
+        """Each feature map in memory that a box of the result touches, with its role and the part touched."""
+        box = box or self.box
+        for role, source in self.inputs():
+            yield role, source, self.input_box(role, box)
         if self.output and isinstance(self.output.ofm, FeatureMap):
             yield "OFM", self.output.ofm, self.output.ofm_box(box)
 

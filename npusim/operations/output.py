@@ -65,9 +65,14 @@ class OutputStage:
     axes: tuple[int, int, int] = (0, 1, 2)  # which of the result's H, W and C lies along each axis of the OFM
     reverse: int | None = None  # the axis of the OFM that is stored backwards
 
+    @property
+    def reorders(self) -> bool:
+        """Whether the result is transposed or reversed as it is stored."""
+        return self.axes != (0, 1, 2) or self.reverse is not None
+
     def ofm_box(self, box: Box) -> Box:
         """Where a box of the result lands in the OFM."""
-        if self.axes == (0, 1, 2) and self.reverse is None:
+        if not self.reorders:
             return box
         spans = [(box.h, box.w, box.c)[axis] for axis in self.axes]
         if self.reverse is not None:

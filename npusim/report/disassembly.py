@@ -96,7 +96,7 @@ def _window(window: Window) -> Iterator[str]:
     ):
         if pair != (1, 1):
             yield f"{name} {dimensions(pair)}"
-    if y.pad_before or y.pad_after or x.pad_before or x.pad_after:
+    if window.is_padded:
         yield f"padding {y.pad_before}+{y.pad_after}x{x.pad_before}+{x.pad_after}"
     if y.upscale is not Upscale.NONE:
         yield f"upscale {y.upscale.value}"

@@ -80,7 +80,7 @@ def program(*operations, npu=U55, output=(0, 1024), given=2048):
     regions = {0: Extent(constants, 0, constants.size), 1: Extent(arena, 0, arena.size)}
     numbered = (replace(operation, offset=4 * n) for n, operation in enumerate(operations))
     stream = with_operations(Stream(npu, b"", regions, inputs, outputs), numbered)
-    return Program("test", npu, (stream,), inputs, outputs)
+    return Program("test", npu, (stream,), inputs, outputs, container="npz")
 
 
 def kinds(*operations, **options):

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npusim.geometry import Box, Shape4D, Slide
-from npusim.memory.overlap import boxes_overlap, first_overrun, overlap, overlaps_itself, select, simplified
+from npusim.memory.block_order import first_overrun
+from npusim.memory.overlap import any_overlap, overlap, overlaps_itself, select, simplified
 from npusim.operations import FeatureMap, Layout, Ranges, Tile
 from npusim.program import Buffer, Extent, Purpose
 from tests.memory.programs import nhwc, pool
@@ -64,7 +65,7 @@ def box_bytes(source, box):
 @settings(max_examples=200)
 @given(boxes(), boxes())
 def test_overlap_of_boxes_is_exact(a, b):
-    assert boxes_overlap(*a, *b) == bool(box_bytes(*a) & box_bytes(*b))
+    assert any_overlap(a[0].ranges(a[1]), b[0].ranges(b[1])) == bool(box_bytes(*a) & box_bytes(*b))
 
 
 @given(st.integers(-300, 100), st.integers(0, 2), st.sampled_from([(1, 8, 16), (2, 4, 16), (4, 2, 8)]))
