@@ -5,7 +5,7 @@ import pytest
 
 import npusim
 from npusim.host import vela
-from npusim.study.sweep import worker
+from npusim.study.sweep import tasks, worker
 
 NPU = "ethos-u55-128"
 LATENCIES = {"ext.read_latency": range(50, 1001, 50)}
@@ -68,7 +68,7 @@ def test_it_resumes_after_an_interruption(example_for, journals):
     journal.write_bytes(journal.read_bytes().replace(b'"cycles":', b'"cycles":1', 1)[:-20])  # two are damaged
     told = []
     resumed = npusim.sweep(example_for(), LATENCIES, jobs=1, progress=lambda more, total: told.append(more))
-    assert resumed.resumed == told[0] == 6 and sum(told) == 20
+    assert resumed.resumed == told[0] == tasks.BATCH - 2 and sum(told) == 20
     fresh = npusim.sweep(example_for(), LATENCIES, jobs=1, resume=False)
     assert fresh.resumed == 0 and cycles(resumed) == cycles(fresh)
 

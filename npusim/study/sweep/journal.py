@@ -10,7 +10,8 @@ from pathlib import Path
 import npusim
 from npusim.hardware.system import System
 from npusim.storage import cache_dir
-from npusim.study.sweep.worker import Build, Figures
+from npusim.study.sweep.builds import Build
+from npusim.study.sweep.worker import Figures
 
 
 class Journal:

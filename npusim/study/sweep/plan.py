@@ -14,9 +14,9 @@ from npusim.hardware.vela_ini import SYSTEM_CONFIG, to_vela_ini
 from npusim.loading import is_source, load, model_bytes
 from npusim.program import Program
 from npusim.storage import StrPath
+from npusim.study.sweep.builds import Binary, Build, Source
 from npusim.study.sweep.definition import Study
 from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, Value
-from npusim.study.sweep.worker import Binary, Build, Source
 
 
 @dataclass(frozen=True, eq=False)

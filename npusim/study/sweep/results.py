@@ -12,7 +12,8 @@ from npusim.study.advice import Advice, advise
 from npusim.study.sweep.goals import Goal
 from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, Value, demand
 from npusim.study.sweep.plan import Case
-from npusim.study.sweep.worker import Figures, timed
+from npusim.study.sweep.worker import Figures
+from npusim.timing import simulate
 from npusim.timing.result import Timing
 
 
@@ -49,7 +50,7 @@ class Point:
 
     def timing(self) -> Timing:
         """Simulate it again in this process, for its layers, plots and advice."""
-        return timed(self.case.build.open(), self.case.system)
+        return simulate(self.case.build.open(), self.case.system)
 
     def __repr__(self) -> str:
         return (
