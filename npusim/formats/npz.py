@@ -16,15 +16,23 @@ import numpy as np
 
 from npusim.errors import FormatError, UsageError
 from npusim.formats.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_MEMORY_BYTES, parsing, require_within
-from npusim.formats.payload import ARENA, CONSTANTS, FAST_SCRATCH, read_payload, write_payload
+from npusim.formats.payload import (
+    ARENA,
+    CONSTANTS,
+    FAST_SCRATCH,
+    STATE_IN_SEPARATE_IO,
+    read_payload,
+    write_payload,
+)
 from npusim.formats.regions import Placement, lone_stream, region_buffer, with_signedness
 from npusim.hardware.npu import Npu, find_npu
-from npusim.program import Layer, Program, Stream, Tensor
+from npusim.program import Buffer, Layer, Program, Stream, Tensor
 from npusim.storage import StrPath, replacing
 
 VERSION = 1
 _EXTRAS = "npusim"
 _KINDS = ("input", "output", "variable")
+_SCRATCHES = {"scratch": ARENA, "scratch_fast": FAST_SCRATCH}
 _STORED_RANK = 6
 _SHOWN_RANK = 4
 
@@ -32,35 +40,19 @@ _SHOWN_RANK = 4
 def read_npz(data: bytes, name: str, npu: Npu | None) -> Program:
     # zipfile, its codecs and numpy's header parser each have errors of their own.
     with parsing("the .npz file", Exception):
-        archive = np.load(io.BytesIO(data), allow_pickle=False)
-        unpacked = sum(member.file_size for member in archive.zip.infolist())
-        require_within("the unpacked size of the .npz file", unpacked, MAX_FILE_BYTES)
-        if "cmd_data" not in archive:
-            raise FormatError("it has no cmd_data, so it is not from `vela --output-format raw`")
-        extras = json.loads(archive[_EXTRAS].tobytes()) if _EXTRAS in archive else {}
-        if extras.get("version", 0) > VERSION:
-            raise FormatError("it was saved by a later npusim; upgrade to read it")
+        archive, extras = _open(data)
         # `.item()` would drop the trailing zeros of Vela's byte strings.
         payload = read_payload(archive["cmd_data"].tobytes(), find_npu(extras["npu"]) if extras else npu)
         inputs, outputs, variables = (_placements(archive, kind, extras.get(kind)) for kind in _KINDS)
+        if variables and payload.header.separate_io:
+            raise FormatError(STATE_IN_SEPARATE_IO)
         if not extras:
             inputs = [with_signedness(payload, placement, is_output=False) for placement in inputs]
             outputs = [with_signedness(payload, placement, is_output=True) for placement in outputs]
         layers = {
             int(at): Layer(int(i), str(n), str(op)) for at, (i, n, op) in extras.get("layers", {}).items()
         }
-        weights = archive["weight_data"].tobytes()
-        buffers = {int(archive["weight_region"]): region_buffer(CONSTANTS, len(weights), weights)}
-        for key, role in (("scratch", ARENA), ("scratch_fast", FAST_SCRATCH)):
-            size, region = int(archive[f"{key}_shape"][0]), int(archive[f"{key}_region"])
-            if size and region not in buffers:  # an unused fast scratch claims region 0 or 1
-                require_within(f"the size of the {key}", size, MAX_MEMORY_BYTES)
-                saved = f"{key}_data" in archive
-                content = (
-                    archive[f"{key}_data"].tobytes() if saved else _initial_state(variables, region, size)
-                )
-                buffers[region] = region_buffer(role, size, content[:size])
-    stream = lone_stream(payload, buffers, inputs, outputs)
+        stream = lone_stream(payload, _buffers(archive, variables), inputs, outputs)
     distinct = {(placement.region, placement.offset): placement for placement in variables}.values()
     state = tuple(
         placement.in_regions(stream.regions, f"variable_{i}") for i, placement in enumerate(distinct)
@@ -70,6 +62,32 @@ def read_npz(data: bytes, name: str, npu: Npu | None) -> Program:
     return Program(name, payload.npu, (node,), stream.inputs, stream.outputs, state, mode, container="npz")
 
 
+def _open(data: bytes) -> tuple[Any, dict[str, Any]]:
+    """The archive, and what `Program.save` added to it."""
+    archive = np.load(io.BytesIO(data), allow_pickle=False)
+    unpacked = sum(member.file_size for member in archive.zip.infolist())
+    require_within("the unpacked size of the .npz file", unpacked, MAX_FILE_BYTES)
+    if "cmd_data" not in archive:
+        raise FormatError("it has no cmd_data, so it is not from `vela --output-format raw`")
+    extras = json.loads(archive[_EXTRAS].tobytes()) if _EXTRAS in archive else {}
+    if extras.get("version", 0) > VERSION:
+        raise FormatError("it was saved by a later npusim; upgrade to read it")
+    return archive, extras
+
+
+def _buffers(archive: Any, variables: list[Placement]) -> dict[int, Buffer]:
+    weights = archive["weight_data"].tobytes()
+    buffers = {int(archive["weight_region"]): region_buffer(CONSTANTS, len(weights), weights)}
+    for key, role in _SCRATCHES.items():
+        size, region = int(archive[f"{key}_shape"][0]), int(archive[f"{key}_region"])
+        if size and region not in buffers:  # an unused fast scratch claims region 0 or 1
+            require_within(f"the size of the {key}", size, MAX_MEMORY_BYTES)
+            saved = archive.get(f"{key}_data")
+            content = _initial_state(variables, region, size) if saved is None else saved.tobytes()
+            buffers[region] = region_buffer(role, size, content[:size])
+    return buffers
+
+
 def _placements(archive: Any, kind: str, details: list[Any] | None) -> list[Placement]:
     if f"{kind}_region" not in archive:
         return []
@@ -77,18 +95,7 @@ def _placements(archive: Any, kind: str, details: list[Any] | None) -> list[Plac
     require_within(f"the {kind} count", max(map(len, columns)), MAX_ENTRIES)
     rows = list(zip(*(column.astype(np.int64).tolist() for column in columns), strict=True))
     if details is not None:
-        return [
-            Placement(
-                region,
-                offset,
-                tuple(map(int, shape)),
-                _dtype(dtype),
-                str(name),
-                scale and float(scale),
-                int(zero),
-            )
-            for (region, offset, _, _), (name, shape, dtype, scale, zero) in zip(rows, details, strict=True)
-        ]
+        return [_saved_placement(row[0], row[1], *detail) for row, detail in zip(rows, details, strict=True)]
     return [
         Placement(region, offset, _trimmed(shape), np.dtype(f"i{width}"), "", *quantisation)
         for (region, offset, shape, width), quantisation in zip(
@@ -97,10 +104,14 @@ def _placements(archive: Any, kind: str, details: list[Any] | None) -> list[Plac
     ]
 
 
-def _dtype(name: str) -> np.dtype[Any]:
-    if (dtype := np.dtype(name)).kind not in "biuf":
-        raise ValueError(f"the type {name!r}")
-    return dtype
+def _saved_placement(
+    region: int, offset: int, name: Any, shape: Any, type_name: Any, scale: Any, zero_point: Any
+) -> Placement:
+    """All but the address comes from JSON, and so may be of any type."""
+    if (dtype := np.dtype(type_name)).kind not in "biuf":
+        raise ValueError(f"the type {type_name!r}")
+    quantisation = scale and float(scale), int(zero_point)
+    return Placement(region, offset, tuple(map(int, shape)), dtype, str(name), *quantisation)
 
 
 def _trimmed(shape: list[int]) -> tuple[int, ...]:
@@ -145,7 +156,7 @@ def write_npz(program: Program, path: StrPath) -> None:
         "weight_region": CONSTANTS,
     }
     seen = {weights}
-    for key, region in (("scratch", ARENA), ("scratch_fast", FAST_SCRATCH)):
+    for key, region in _SCRATCHES.items():
         extent = stream.regions.get(region)
         buffer = extent.buffer if extent and extent.buffer not in seen else region_buffer(region, 0)
         seen.add(buffer)

@@ -15,6 +15,10 @@ from npusim.program import DriverHeader, Stream
 
 CONSTANTS, ARENA, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)  # the regions, as Vela numbers them
 REGIONS = 8
+STATE_IN_SEPARATE_IO = (
+    "with --separate-io-regions, Vela's stream reads its state from one region and leaves it in another,"
+    " and the file does not say how to bring it back; compile it without"
+)
 
 _CONFIG_PARAMETER = 0x10  # the release of the config action
 _ARCHITECTURE = (1, 0, 6)  # of U55 and U65 streams

@@ -1,26 +1,26 @@
 """Where a .tflite file's tensors live, and which regions each of its streams is given."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 
 from npusim.errors import FormatError
 from npusim.formats.limits import MAX_MEMORY_BYTES, require_within
 from npusim.formats.payload import (
-    ALIGNMENT,
     ARENA,
     CONSTANTS,
     FAST_SCRATCH,
     INPUTS,
     OUTPUTS,
     REGIONS,
+    STATE_IN_SEPARATE_IO,
     Payload,
 )
 from npusim.formats.tflite import Model, TensorInfo
 from npusim.geometry import round_up
+from npusim.hardware.npu import ALIGNMENT
 from npusim.program import Buffer, Extent, Purpose, Stream, Tensor
 
 Key = tuple[int, int]  # a subgraph, and a tensor in it
@@ -45,8 +45,9 @@ class Memory:
         self._info = model.tensor
         self._tensors: dict[Key, Tensor] = {}
         self._constants: dict[bytes, Buffer] = {}
-        self._packed = self._pack_separate_io([call for call in calls if call.payload.header.separate_io])
-        self._offsets = _planned_offsets(model) if calls and not self._packed else {}
+        plan = _planned_offsets(model) if calls else {}
+        self._separate = self._place_separately([c for c in calls if c.payload.header.separate_io], plan)
+        self._offsets = {} if self._separate else plan  # in the arena
         self._arena = self._make_arena(calls)
         fast_sizes = (self._size(call.fast_scratch) for call in calls)
         self._fast_scratch = Buffer(Purpose.FAST_SCRATCH, max(fast_sizes, default=0))
@@ -73,8 +74,8 @@ class Memory:
         ):
             fast = arena
         regions = {CONSTANTS: Extent(constants, 0, constants.size), ARENA: arena, FAST_SCRATCH: fast}
-        if call in self._packed:
-            inputs, outputs = self._packed[call]
+        if call in self._separate:
+            inputs, outputs = self._separate[call]
             for region, side in ((INPUTS, inputs), (OUTPUTS, outputs)):
                 if side:
                     regions[region] = Extent(side[0].buffer, 0, side[0].buffer.size)
@@ -84,25 +85,27 @@ class Memory:
                 regions[region] = Extent(tensor.buffer, tensor.offset, tensor.nbytes)
         return Stream(payload.npu, payload.commands, regions, inputs, outputs, header=payload.header)
 
-    def _pack_separate_io(self, calls: list[NpuCall]) -> dict[NpuCall, list[tuple[Tensor, ...]]]:
-        """With --separate-io-regions, a stream has its inputs packed in one region, outputs in another."""
+    def _place_separately(
+        self, calls: list[NpuCall], plan: Mapping[Key, int]
+    ) -> dict[NpuCall, list[tuple[Tensor, ...]]]:
+        """With --separate-io-regions, each stream has one region for its inputs and one for its outputs."""
         written = {key for call in calls for key in call.outputs}
-        is_state = any(subgraph or self._info(subgraph, index).is_variable for subgraph, index in written)
-        if is_state or any(written.intersection(call.inputs) for call in calls):
+        if any(subgraph or self._info(subgraph, index).is_variable for subgraph, index in written):
+            raise FormatError(STATE_IN_SEPARATE_IO)
+        if any(written.intersection(call.inputs) for call in calls):
             raise FormatError(
-                "with --separate-io-regions, Vela does not record where state lies, nor a stream's output"
-                " that a later stream reads; compile it without"
+                "with --separate-io-regions, Vela does not record where a stream expects an earlier"
+                " stream's output; compile it without"
             )
-        return {call: [self._pack(call.inputs), self._pack(call.outputs)] for call in calls}
+        return {call: [self._region_of(side, plan) for side in (call.inputs, call.outputs)] for call in calls}
 
-    def _pack(self, keys: list[Key]) -> tuple[Tensor, ...]:
-        *offsets, size = accumulate((round_up(self._size(key), ALIGNMENT) for key in keys), initial=0)
-        buffer = Buffer(Purpose.TENSOR, size)
-        tensors = tuple(_placed(self._info(*key), buffer, at) for key, at in zip(keys, offsets, strict=True))
-        for key, tensor in zip(keys, tensors, strict=True):
-            if not self._info(*key).content:
-                self._tensors.setdefault(key, tensor)
-        return tensors
+    def _region_of(self, keys: list[Key], plan: Mapping[Key, int]) -> tuple[Tensor, ...]:
+        """These tensors in a new buffer. It becomes the home of each that has none yet."""
+        size = max((plan[key] + self._size(key) for key in keys), default=0)
+        buffer = Buffer(Purpose.TENSOR, round_up(size, ALIGNMENT))
+        tensors = {key: _placed(self._info(*key), buffer, plan[key]) for key in keys}
+        self._tensors |= {key: tensor for key, tensor in tensors.items() if key not in self._tensors}
+        return tuple(tensors[key] for key in keys)
 
     def _make_arena(self, calls: Collection[NpuCall]) -> Buffer:
         scratches = {call.scratch for call in calls}
@@ -136,13 +139,14 @@ class Memory:
 
 
 def _planned_offsets(model: Model) -> dict[Key, int]:
-    """The arena offset of each tensor that Vela placed."""
+    """The offset of each tensor that Vela placed, but for the handles of resource variables."""
     plan = model.metadata.get("OfflineMemoryAllocation")
     if plan is None:
         raise FormatError("it has no OfflineMemoryAllocation metadata to place its tensors; compile it again")
     keys = [(g, i) for g, graph in enumerate(model.subgraphs) for i in range(len(graph.tensors))]
     offsets = np.frombuffer(plan, "<i4", len(keys), offset=12).tolist()
-    return {key: offset for key, offset in zip(keys, offsets, strict=True) if offset >= 0}
+    placed = zip(keys, offsets, strict=True)
+    return {key: offset for key, offset in placed if offset >= 0 and model.tensor(*key).type != "RESOURCE"}
 
 
 def _placed(info: TensorInfo, buffer: Buffer, offset: int) -> Tensor:

@@ -20,6 +20,7 @@ from tests.formats.containers import edited
 from tests.support.operators import Operators
 
 FLOAT = Quantisation("float32")
+SEPARATE_IO = "--cop-format COP2 --separate-io-regions"
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,7 @@ def with_float_edges():
     return model, model.operator("DEQUANTIZE", [y], y.sample, to=FLOAT)
 
 
-@pytest.mark.parametrize("flags", ["", "--cop-format COP2 --separate-io-regions"])
+@pytest.mark.parametrize("flags", ["", SEPARATE_IO])
 def test_float_edges_run_on_the_cpu(compile_model, tmp_path, child, flags):
     program = compile_model(*with_float_edges(), vela_flags=flags)
     assert [getattr(node, "operator", "NPU") for node in program.nodes] == ["QUANTIZE", "NPU", "DEQUANTIZE"]
@@ -74,11 +75,30 @@ def test_variable_tensors_last_until_reset(tmp_path, child, on_npu):
     assert_follows_reference(program, source, child)
 
 
-def test_separate_io_regions_cannot_hold_variables(compile_model):
+@pytest.mark.parametrize("container", ["tflite", "raw"])
+def test_separate_io_regions_cannot_hold_variables(compile_model, container):
     model = Operators()
     output = model.lstm(model.input((1, 2, 8)), 8)
-    with pytest.raises(npusim.FormatError, match="compile it without"):
-        compile_model(model, output, vela_flags="--cop-format COP2 --separate-io-regions")
+    with pytest.raises(npusim.FormatError, match=r"its state .* compile it without"):
+        compile_model(model, output, vela_flags=f"{SEPARATE_IO} --output-format {container}")
+
+
+def test_separate_io_regions_cannot_pass_a_tensor_from_stream_to_stream(compile_model):
+    model = Operators()
+    x = model.conv(model.input((1, 4, 4, 3)), 4)
+    output = model.add(model.pool(x, "MAX", 1), x)
+    with pytest.raises(npusim.FormatError, match="an earlier stream's output"):
+        compile_model(model, output, vela_flags=f"{SEPARATE_IO} --ignore-ops MAX_POOL_2D")
+
+
+def test_an_input_of_two_streams_has_one_offset_in_their_separate_regions(compile_model, tmp_path, child):
+    model = Operators()
+    a, b = model.input((1, 4, 4, 3)), model.input((1, 4, 4, 3))
+    wide = model.pool(model.conv(model.add(b, a), 16), "MAX", 1)
+    output = model.add(model.conv(wide, 3), a)
+    program = compile_model(model, output, vela_flags=f"{SEPARATE_IO} --ignore-ops MAX_POOL_2D")
+    assert [stream.inputs[1].offset for stream in program.streams] == [wide.sample.size] * 2
+    assert_follows_reference(program, tmp_path / "model.tflite", child)
 
 
 def with_initialised_delay_line(path):
@@ -105,10 +125,13 @@ def with_initialised_delay_line(path):
     return path
 
 
-@pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u85-256"])
-def test_resource_variables_start_as_call_once_says(tmp_path, child, npu):
+@pytest.mark.parametrize(
+    ("npu", "flags"),
+    [("ethos-u55-128", ""), ("ethos-u55-128", "--debug-force-legacy-core"), ("ethos-u85-256", "")],
+)
+def test_resource_variables_start_as_call_once_says(tmp_path, child, npu, flags):
     source = with_initialised_delay_line(tmp_path / "delay.tflite")
-    program = npusim.load(source, npu)
+    program = npusim.load(source, npu, vela_flags=flags)
     assert program.setup
     assert program.variables
     assert_follows_reference(program, source, child, runs=4)
