@@ -1,35 +1,20 @@
-"""From a file of any kind to a Program. Containers are told by their content, never by their names."""
+"""From a file of any kind to a Program, by way of Vela if it is not compiled."""
 
 import os
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from enum import Enum
 from pathlib import Path
 
 from npusim.errors import FormatError, UsageError
 from npusim.formats.bare import Regions, read_bare
-from npusim.formats.c_array import pick_array
+from npusim.formats.container import Container, is_source, model_bytes, read_compiled
 from npusim.formats.limits import read_file, require_sound
 from npusim.hardware.memory_mode import MemoryMode
 from npusim.hardware.npu import Npu, find_npu
 from npusim.program import Program, Purpose
 from npusim.storage import StrPath
-
-
-class _Container(Enum):
-    """The value is a pattern for the first bytes."""
-
-    TFLITE = b"....TFL3"
-    TOSA = b"....TOSA"
-    PTE = b"....(ET12|BP08)"
-    NPZ = b"PK\x03\x04"
-    PAYLOAD = b"COP[12]"
-
-    @staticmethod
-    def of(data: bytes) -> "_Container | None":
-        return next((kind for kind in _Container if re.match(kind.value, data, re.DOTALL)), None)
 
 
 def load(
@@ -54,7 +39,7 @@ def load(
     target = find_npu(npu) if npu else None
     mode = _memory_mode(memory_mode) if memory_mode else None
     data = model_bytes(path, array)
-    is_bare = _Container.of(data) is _Container.PAYLOAD
+    is_bare = Container.of(data) is Container.PAYLOAD
     if (regions or inputs or outputs) and not is_bare:
         raise UsageError(f"{path} has its own regions and tensors; only a bare payload is given them")
     try:
@@ -92,30 +77,6 @@ def split_flags(text: str) -> list[str]:
         raise UsageError(f"in the flags for Vela: {error}") from None
 
 
-def model_bytes(path: StrPath, array: str | None = None) -> bytes:
-    """The model that a file holds, as it is or as a C array."""
-    data = read_file(Path(path))
-    if _Container.of(data):
-        if array:
-            raise UsageError(f"{path} is not C source, so it has no array {array!r}")
-        return data
-    if b"{" not in data or b"\0" in data:
-        raise FormatError(f"{path} is not a .tflite, .tosa, .npz or .pte model, a driver payload or C source")
-    try:
-        return pick_array(data, array, lambda content: _Container.of(content) is not None, "the model")
-    except FormatError as error:
-        raise FormatError(f"{path}: {error}") from error
-
-
-def is_source(model: bytes) -> bool:
-    """Whether a model has yet to be compiled."""
-    if _Container.of(model) is not _Container.TFLITE:
-        return _Container.of(model) is _Container.TOSA
-    from npusim.formats.tflite import is_compiled
-
-    return not is_compiled(model)
-
-
 def _compile(source: bytes, path: Path, npu: Npu | None, mode: str | None, flags: Sequence[str]) -> Program:
     from npusim.host.vela import compile_model
 
@@ -124,22 +85,14 @@ def _compile(source: bytes, path: Path, npu: Npu | None, mode: str | None, flags
             f"{path} is not compiled; name an NPU to compile it for, such as --npu ethos-u55-128"
         )
     build = compile_model(source, npu, mode, flags)
-    tflite = source if _Container.of(source) is _Container.TFLITE else None
+    tflite = source if Container.of(source) is Container.TFLITE else None
     program = _read(build.model, build.database, path.stem, npu, tflite)
     compilation = replace(build.compilation, default_core=program.compilation.default_core)
     return replace(program, compilation=compilation)
 
 
 def _read(data: bytes, database: bytes, name: str, npu: Npu | None, source: bytes | None = None) -> Program:
-    """Readers are imported as they are needed: most of a short command's time goes in imports."""
-    match _Container.of(data):
-        case _Container.PTE:
-            from npusim.formats.pte import read_pte as read
-        case _Container.NPZ:
-            from npusim.formats.npz import read_npz as read
-        case _:
-            from npusim.formats.vela_tflite import read_vela_tflite as read
-    program = read(data, name, npu)
+    program = read_compiled(data, name, npu)
     if not database:
         return program
     from npusim.formats.debug_database import with_layers

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from npusim.errors import UsageError
-from npusim.loading import database_beside, is_source, load, model_bytes, split_flags
+from npusim.formats.container import is_source, model_bytes
+from npusim.loading import database_beside, load, split_flags
 from npusim.program import Program
 
 if TYPE_CHECKING:

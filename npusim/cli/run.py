@@ -19,6 +19,8 @@ from npusim.report.text import counted
 from npusim.report.timing import timing_parts
 from npusim.simulator import Simulator, random_inputs
 
+_NO_OUTPUTS = "The file does not say where its outputs are. Give --output-at REGION:OFFSET:SHAPE for each."
+
 
 def run(
     model: Model,
@@ -59,7 +61,7 @@ def run(
     show(
         heading(title(timing)),
         facts({"input": origin}),
-        outputs_table(program.outputs, outputs),
+        outputs_table(program.outputs, outputs) if outputs else _NO_OUTPUTS,
         *timing_parts(timing, results.layers),
         written,
     )

@@ -4,7 +4,6 @@ import argparse
 import hashlib
 import subprocess
 import sys
-import tempfile
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,10 +12,11 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from npusim.errors import HostError, UsageError
+from npusim.formats.container import Container
 from npusim.hardware.memory_mode import MemoryMode
 from npusim.hardware.npu import Family, Npu
 from npusim.program import Compilation
-from npusim.storage import cache_dir, replacing
+from npusim.storage import cache_dir, replacing, scratch_folder
 
 TIME_LIMIT_SECONDS = 1800
 
@@ -35,8 +35,9 @@ class _Flags(argparse.ArgumentParser):
     def __init__(self) -> None:
         super().__init__(add_help=False)
         self.add_argument("--config", action="append", default=[])
-        for flag in ("--accelerator-config", "--system-config", "--memory-mode", "--output-dir"):
-            self.add_argument(flag)
+        self.add_argument("--debug-force-legacy-core", action="store_true")
+        for flag in ("accelerator-config", "system-config", "memory-mode", "output-dir", "output-format"):
+            self.add_argument(f"--{flag}")
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"in the flags for Vela, {message}")
@@ -67,10 +68,8 @@ def _complete_flags(npu: Npu, memory_mode: str | None, flags: Sequence[str]) -> 
         raise UsageError("Vela's --output-dir cannot be passed on: npusim keeps builds in its cache")
     if given.accelerator_config not in (None, npu.name):
         raise UsageError(f"Vela's --accelerator-config is {given.accelerator_config}, but the NPU is {npu}")
-    if memory_mode == MemoryMode.DEDICATED_SRAM and npu.family is Family.U55:
-        raise UsageError(
-            f"{npu} cannot write to external memory, so it cannot use Dedicated_Sram; use Shared_Sram"
-        )
+    if memory_mode:
+        MemoryMode(memory_mode).require_to_suit(npu)
     defaults = {"--accelerator-config": npu.name}
     if not given.config:
         memory_mode = memory_mode or MemoryMode.usual(npu).value
@@ -99,21 +98,13 @@ def _read_config(name: str) -> bytes:
 
 
 def _run_vela(source: bytes, flags: Sequence[str]) -> tuple[bytes, bytes]:
-    with tempfile.TemporaryDirectory(prefix="npusim-") as name:
-        folder = Path(name)
-        model = folder / ("model.tosa" if source[4:8] == b"TOSA" else "model.tflite")
+    with scratch_folder() as folder:
+        model = folder / ("model.tosa" if Container.of(source) is Container.TOSA else "model.tflite")
         model.write_bytes(source)
         # -P keeps the user's folder off the child's import path.
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "ethosu.vela",
-            str(model),
-            "--output-dir",
-            name,
-            "--enable-debug-db",
-        ]
+        command = [sys.executable, "-P", "-m", "ethosu.vela", str(model), "--output-dir", str(folder)]
+        if _can_write_database(flags):
+            command.append("--enable-debug-db")
         try:
             done = subprocess.run(
                 [*command, *flags], stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT_SECONDS
@@ -125,6 +116,12 @@ def _run_vela(source: bytes, flags: Sequence[str]) -> tuple[bytes, bytes]:
             raise HostError(f"Vela could not compile the model: {_complaint(done)}")
         database = folder / "model_debug.xml"
         return written[0].read_bytes(), database.read_bytes() if database.exists() else b""
+
+
+def _can_write_database(flags: Sequence[str]) -> bool:
+    """The legacy core's database describes a .tflite, and Vela fails if it has not written one."""
+    given, _ = _Flags().parse_known_args(flags)
+    return not (given.debug_force_legacy_core and given.output_format == "raw")
 
 
 def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:

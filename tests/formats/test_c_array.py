@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import npusim
-from npusim.loading import model_bytes
+from npusim.formats.container import model_bytes
 from tests.formats.containers import c_source
 
 MODEL = b"COP1" + bytes(range(256))  # enough to be recognised
@@ -27,6 +27,12 @@ FORMS = {
     + c_source(MODEL).replace(",\n", ", /* 0x99, */ // 7 }\n").replace("\n}", ",\n}"),
     "macro": "#define LENGTH ((uint32_t)260)\n" + c_source(MODEL),
     "windows": "\ufeff" + c_source(MODEL).replace("\n", "\r\n"),
+    "directives": "#define LENGTH ((uint32_t)260)\n#ifdef __ICCARM__\nconst u8 model[] = {\n#else\n"
+    + c_source(MODEL, declaration="ALIGNED const u8 {}[] =").replace("{", "{\n#endif"),
+    "continued lines": c_source(MODEL).replace("\n", " \\\r\n"),
+    "casts": c_source(MODEL, spell="(unsigned char) 0x{:x}".format),
+    "ints": c_source(np.frombuffer(MODEL, "<u4"), spell=hex, declaration="const unsigned int {}[] ="),
+    "to be included": "/* generated */\n" + ",\n".join(map(hex, MODEL)) + ",\n",
     "beside others": c_source(b"input", "sample") + c_source(MODEL) + "float scales[] = {0.5f, 1.0f};",
 }
 
@@ -57,6 +63,7 @@ def test_several_models_are_named_and_can_be_picked(write):
         (c_source(b"input", "sample"), r"no array holds the model; it has sample \(line 1\)"),
         (c_source(MODEL).replace("0x10", "0x100"), "'0x100', which is not an integer of 8 bits"),
         (c_source(MODEL).replace("0x10", "SIXTEEN"), "'SIXTEEN'"),
+        (c_source(MODEL).replace("0x10,", "\n#if NEW\n0x10,\n#endif\n"), "'#'"),
     ],
 )
 def test_bad_source_is_refused(write, text, message):

@@ -7,11 +7,12 @@ from itertools import pairwise
 from pathlib import Path
 
 from npusim.errors import UsageError
+from npusim.formats.container import is_source, model_bytes
 from npusim.formats.limits import read_file
 from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.system import MemoryMode, System, choose_system
 from npusim.hardware.vela_ini import SYSTEM_CONFIG, to_vela_ini
-from npusim.loading import is_source, load, model_bytes
+from npusim.loading import load
 from npusim.program import Program
 from npusim.storage import StrPath
 from npusim.study.sweep.builds import Binary, Build, Source

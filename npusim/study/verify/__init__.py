@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from npusim.errors import UsageError
+from npusim.formats.container import Container, is_source, model_bytes
 from npusim.formats.limits import require_sound
 from npusim.formats.vela_tflite import read_vela_tflite
 from npusim.inputs import Inputs, checked, random_inputs
-from npusim.loading import is_source, model_bytes
 from npusim.program import Arrays, Program, Tensor
 from npusim.simulator import Simulator
 from npusim.storage import StrPath
@@ -65,7 +65,7 @@ def read_source(path: StrPath, compiled: Program) -> Program:
     data = model_bytes(path)
     if not is_source(data):
         raise UsageError(f"{path} is compiled; give its source model, and this file as --compiled")
-    if data[4:8] != b"TFL3":
+    if Container.of(data) is not Container.TFLITE:
         raise UsageError(f"{path} is not a .tflite model, which is all that the reference interpreters run")
     source = require_sound(read_vela_tflite(data, Path(path).stem, compiled.npu))
     for side in ("inputs", "outputs"):
