@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: reports demo test lint corpus matrix benchmarks clean
+.PHONY: reports demo test lint fuzz corpus matrix benchmarks clean
 
 demo: .venv/.npusim
 	mkdir -p out
@@ -17,6 +17,9 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+fuzz: .venv/.test
+	PYTHONPATH=examples $(BIN)/python -m tests.fuzz $(FUZZ)
 
 # These three read third-party models and measurements from ../shared.
 corpus: .venv/.test
