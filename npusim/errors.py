@@ -29,5 +29,9 @@ class StreamError(NpusimError):
         return f"stream offset {self.offset:#x}: {self.message}"
 
 
+class UnsetRegisterError(StreamError):
+    """An operation cannot be decoded, as a register that it uses was never written."""
+
+
 class HazardError(NpusimError):
     """A stream is well formed, but hardware would not reliably give one output for it."""

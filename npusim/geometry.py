@@ -175,5 +175,6 @@ class Resize:
 
 def input_box(motion: Window | Resize, output: Box, ifm: Shape4D, channels: tuple[int, int]) -> Box:
     """The part of an IFM of this shape that an output box reads. Padding is not part of it."""
-    rows, columns = motion.y.input_range(*output.h), motion.x.input_range(*output.w)
-    return Box.spanning(rows, columns, channels) & Box.of(ifm)
+    (top, bottom), (left, right) = motion.y.input_range(*output.h), motion.x.input_range(*output.w)
+    start = Shape4D(0, max(top, 0), max(left, 0), channels[0])
+    return Box(start, Shape4D(1, min(bottom, ifm.h), min(right, ifm.w), min(channels[1], ifm.c)))

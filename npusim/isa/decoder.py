@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from npusim.errors import StreamError
+from npusim.errors import StreamError, UnsetRegisterError
 from npusim.geometry import Resize, Shape4D, Slide, Upscale, Window
 from npusim.hardware.npu import TABLE_MEMORY, Npu
 from npusim.isa.encoding import CommandSet, sign_extend
@@ -106,7 +106,7 @@ class Decoder(ABC):
 
     def error(self, message: str) -> StreamError:
         if unset := self.registers.take_unset():
-            message += f" (never set: {', '.join(unset)})"
+            return UnsetRegisterError(f"{message} (never set: {', '.join(unset)})", self.offset)
         return StreamError(message, self.offset)
 
     def unknown(self, what: str) -> StreamError:

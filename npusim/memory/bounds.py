@@ -1,12 +1,14 @@
 """Accesses that leave their region, or write to constants."""
 
+from weakref import WeakSet
+
 from npusim.errors import StreamError
 from npusim.memory.finding import Kind, place
 from npusim.memory.footprint import Use, footprints
 from npusim.operations import INTERNAL
 from npusim.program import Purpose, Stream
 
-FIX = "the file is damaged, or its regions are not the right ones"
+FIX = "the file is damaged, or it is a bare payload that needs the right --region options"
 
 
 def violation(stream: Stream, use: Use) -> tuple[Kind, str] | None:
@@ -26,8 +28,14 @@ def violation(stream: Stream, use: Use) -> tuple[Kind, str] | None:
     return None
 
 
+_IN_BOUNDS: WeakSet[Stream] = WeakSet()
+
+
 def require_in_bounds(stream: Stream) -> None:
+    if stream in _IN_BOUNDS:
+        return
     for uses in footprints(stream):
         for use in uses:
             if fault := violation(stream, use):
                 raise StreamError(f"the {use.role} access {fault[1]}; {FIX}", use.operation.offset)
+    _IN_BOUNDS.add(stream)

@@ -21,7 +21,7 @@ class Checkup:
     npu: Npu  # the board's
     findings: list[Finding]
     warnings: list[Finding]
-    memory_map: MemoryMap | None  # None if an access is out of bounds
+    memory_map: MemoryMap | None  # None if a stream cannot be followed, as when an access is out of bounds
     memory: dict[PortName, MemoryUse]
     cpu_operators: Counter[str]
 

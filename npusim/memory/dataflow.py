@@ -39,7 +39,7 @@ class Touch:
     # For a read, the writes that it sees, oldest first. For a write, the reads that see it.
     links: list["Touch"] = field(default_factory=list, repr=False)
     unwritten: bool = False  # it reads a byte that nothing wrote
-    rows: list["Touch | None"] | None = field(default=None, repr=False)  # their writers, if several
+    rows: Sequence["Touch | None"] = field(default=(), repr=False)  # the writer of each, if stripes differ
     siblings: list["Touch"] = field(default_factory=list, repr=False)  # all the touches of its operation
 
     @property
@@ -131,10 +131,19 @@ def _link(program: Program, touches: list[Touch]) -> None:
                 writer.links.append(touch)
             else:
                 touch.unwritten = True
-        use = touch.subject
-        if len(touch.links) > 1 and isinstance(use, Use) and (source := use.feature_map):
-            corners = source.pixel_address(np.arange(source.shape.h), np.zeros(1, np.int64)) + use.origin
-            touch.rows = [writers[number] for number in shadow.take(corners, mode="clip").tolist()]
+        if len(touch.links) > 1:
+            touch.rows = [writers[number] for number in _row_starts(touch, shadow)]
+
+
+def _row_starts(read: Touch, shadow: NDArray[Any]) -> list[int]:
+    """The cell of each row's first byte, if the read is of an image that was written row by row."""
+    use, source = read.subject, read.feature_map
+    pitches = {ofm.stride_y for writer in read.links if (ofm := writer.feature_map)}
+    if not (isinstance(use, Use) and source and source.stride_y in pitches):
+        return []
+    corners = source.pixel_address(np.arange(source.shape.h), np.zeros(1, np.int64)) + use.origin
+    cells: list[int] = shadow.take(corners, mode="clip").tolist()
+    return cells
 
 
 def _distinct(view: NDArray[Any]) -> list[int]:

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
-from npusim.errors import HazardError, StreamError
+from npusim.errors import HazardError, StreamError, UnsetRegisterError
 from npusim.garbage import collector_paused
 from npusim.memory import bounds
-from npusim.memory.dataflow import Touch, all_touches, trace
+from npusim.memory.dataflow import BEFORE, Touch, all_touches, trace
 from npusim.memory.evidence import site
-from npusim.memory.finding import Bytes, Finding
-from npusim.memory.footprint import Use
+from npusim.memory.finding import Bytes, Finding, Kind, Site
+from npusim.memory.footprint import Use, footprints
 from npusim.memory.overruns import overruns
 from npusim.memory.overwrites import overwrites
 from npusim.memory.races import races
 from npusim.memory.rolling import laps
-from npusim.memory.rules import broken_rules
+from npusim.memory.rules import SET_REGISTERS, broken_rules
 from npusim.memory.undefined import undefined
 from npusim.program import Program, Stream
 
@@ -40,8 +40,9 @@ def hazards(program: Program) -> list[Finding]:
 def require_safe(program: Program) -> None:
     """Raise StreamError for an access that cannot be executed, and HazardError for any other finding."""
     if found := findings(program):
-        for stream in program.all_streams:
-            bounds.require_in_bounds(stream)
+        if found[0].kind in (Kind.OUT_OF_BOUNDS, Kind.READ_ONLY):
+            for stream in program.all_streams:
+                bounds.require_in_bounds(stream)
         others = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
         raise HazardError(
             f"hardware would not reliably give one output for {program.name}. {found[0]}{others}. "
@@ -50,6 +51,9 @@ def require_safe(program: Program) -> None:
 
 
 def _search(program: Program) -> Iterator[Finding]:
+    if undecodable := list(_undecodable(program)):
+        yield from undecodable
+        return
     try:
         touches = trace(program)
     except StreamError:  # the other analyses follow addresses, so all of these must be real
@@ -63,6 +67,17 @@ def _search(program: Program) -> Iterator[Finding]:
     yield from overwrites(touches)
     yield from laps(touches)
     yield from undefined(program, touches)
+
+
+def _undecodable(program: Program) -> Iterator[Finding]:
+    """Streams that make no sense for want of a register. Any other that cannot be decoded is an error."""
+    for number, node in enumerate(program.all_nodes, -len(program.setup)):
+        try:
+            if isinstance(node, Stream):
+                footprints(node)
+        except UnsetRegisterError as error:
+            where = Site(max(number, BEFORE), error.offset, "the operation")
+            yield Finding(Kind.REGISTER_UNSET, f"in {where}, {error.message}", SET_REGISTERS, (where,))
 
 
 def _illegal(touches: Iterator[Touch]) -> Iterator[Finding]:

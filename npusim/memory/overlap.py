@@ -1,6 +1,7 @@
 """Exact overlap between sets of bytes: interleaved slices of one tensor do not meet."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import combinations
 from math import gcd
 from typing import Any
@@ -12,6 +13,9 @@ from npusim.operations import Ranges
 from npusim.program import Extent
 
 Regions = Mapping[int, Extent]
+Repeats = tuple[tuple[int, int], ...]
+
+_PATTERNS = 1024  # a long stream uses few patterns of strides, at many addresses
 
 
 def overlap(a: Ranges, b: Ranges, regions: Regions | None = None) -> bool:
@@ -67,13 +71,20 @@ def simplified(ranges: Ranges) -> Ranges:
     """The same bytes in rising order, with ranges that touch or coincide joined."""
     if not ranges.repeats:
         return ranges
-    length, repeats = ranges.length, []
-    for stride, count in sorted((abs(stride), count) for count, stride in ranges.repeats if count != 1):
+    shift, length, repeats = _joined(ranges.length, ranges.repeats)
+    return Ranges(ranges.region, ranges.address + shift, length, repeats)
+
+
+@lru_cache(maxsize=_PATTERNS)
+def _joined(length: int, repeats: Repeats) -> tuple[int, int, Repeats]:
+    """The lowest address, the length and the repeats of a pattern at address 0, once simplified."""
+    low, apart = Ranges(0, 0, length, repeats).hull[0], []
+    for stride, count in sorted((abs(stride), count) for count, stride in repeats if count != 1):
         if stride <= length and count:
             length += (count - 1) * stride
         else:
-            repeats.append((count, stride))
-    return Ranges(ranges.region, ranges.hull[0], length, tuple(repeats))
+            apart.append((count, stride))
+    return low, length, tuple(apart)
 
 
 def select(cells: NDArray[Any], ranges: Ranges, origin: int = 0) -> NDArray[Any]:
@@ -93,12 +104,18 @@ def hull(parts: Iterable[Ranges]) -> tuple[int, int]:
 
 def overlaps_itself(parts: Sequence[Ranges]) -> bool:
     """Whether any byte is touched twice."""
-    for ranges in parts:
-        inner = Ranges(ranges.region, 0, ranges.length)
-        for stride, count in sorted((abs(stride), count) for count, stride in ranges.repeats):
-            if stride < inner.hull[1] and count > 1:  # copies of the inner axes interleave
-                others = inner._replace(address=stride, repeats=(*inner.repeats, (count - 1, stride)))
-                if overlap(inner, others):
-                    return True
-            inner = inner._replace(repeats=(*inner.repeats, (count, stride)))
-    return any(overlap(a, b) for a, b in combinations(parts, 2))
+    return any(_repeats_collide(ranges.length, ranges.repeats) for ranges in parts) or any(
+        overlap(a, b) for a, b in combinations(parts, 2)
+    )
+
+
+@lru_cache(maxsize=_PATTERNS)
+def _repeats_collide(length: int, repeats: Repeats) -> bool:
+    inner = Ranges(0, 0, length)
+    for stride, count in sorted((abs(stride), count) for count, stride in repeats):
+        if stride < inner.hull[1] and count > 1:  # copies of the inner axes interleave
+            others = inner._replace(address=stride, repeats=(*inner.repeats, (count - 1, stride)))
+            if overlap(inner, others):
+                return True
+        inner = inner._replace(repeats=(*inner.repeats, (count, stride)))
+    return False

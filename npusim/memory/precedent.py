@@ -7,12 +7,14 @@ cannot mend them, so these are warnings and do not stop a run.
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from npusim.geometry import Box, Shape4D
 from npusim.hardware.npu import Family
 from npusim.memory.footprint import Use
 from npusim.memory.ordering import Need, closest_jobs, input_jobs
 from npusim.memory.overlap import hull, overlaps_itself
-from npusim.operations import Dma, FeatureMap, Function, Kernel
+from npusim.operations import Dma, FeatureMap, Function, Kernel, OutputStage
 from npusim.program import Program
 
 View = tuple[Use, Use, Iterator[Box]]  # a write, a read and its jobs, where Vela takes them to be
@@ -28,10 +30,9 @@ def vela_overlooks(need: Need, program: Program) -> bool:
         return maybe_legacy and isinstance(need.earlier.operation, Dma)
     if not (need.boxes and source):
         return False
-    views = list(_legacy_views(need, kernel, source)) if maybe_legacy else []
-    if not _is_reordered(need.earlier):  # after one that is, BLOCKDEP is 0
-        examined = replace(need.later, feature_map=_examined_input(kernel, source))
-        views.append((_untransposed(need.earlier, source), examined, _abutting_jobs(kernel, source)))
+    examined = replace(need.later, feature_map=_examined_input(kernel, source))
+    views: list[View] = [(_untransposed(need.earlier, source), examined, _abutting_jobs(kernel, source))]
+    views += _legacy_views(need, kernel, source) if maybe_legacy else ()
     return any(closest_jobs(*view, kernel.blockdep) is None for view in views)
 
 
@@ -74,13 +75,21 @@ def _examined_input(kernel: Kernel, source: FeatureMap) -> FeatureMap:
     return other if low < other_high and other_low < high else source
 
 
-def _is_reordered(write: Use) -> bool:
-    kernel = write.operation
-    return isinstance(kernel, Kernel) and kernel.output is not None and kernel.output.reorders
-
-
 def _untransposed(write: Use, source: FeatureMap) -> Use:
-    """Where strides swap an OFM's height and width, it takes the blocks' coordinates for the next input's."""
-    ofm = write.feature_map
-    swapped = ofm and (ofm.stride_y, ofm.stride_x) == (source.stride_x, source.stride_y)
-    return replace(write, feature_map=source) if swapped else write
+    """Of a transposed OFM, it may take the blocks' coordinates before the store for the next input's.
+
+    It knows better than that, but for a swap of height and width by strides, or under a fused activation.
+    """
+    kernel, ofm = write.operation, write.feature_map
+    assert isinstance(kernel, Kernel) and kernel.output and ofm
+    swaps_strides = (ofm.stride_y, ofm.stride_x) == (source.stride_x, source.stride_y)
+    is_transposed = kernel.output.reorders or 0 < ofm.stride_y < ofm.stride_x
+    if not (is_transposed and (swaps_strides or _has_activation(kernel.output))):
+        return write
+    plain = replace(kernel.output, axes=(0, 1, 2), reverse=None)
+    return replace(write, operation=replace(kernel, output=plain), feature_map=source)
+
+
+def _has_activation(output: OutputStage) -> bool:
+    limits = np.iinfo(output.ofm.dtype)
+    return output.table is not None or output.clamp not in (None, (limits.min, limits.max))

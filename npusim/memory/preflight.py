@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
+from npusim.errors import UnsetRegisterError
 from npusim.hardware.npu import ALIGNMENT, Family, Npu
 from npusim.hardware.system import PORTS, Memory, MemoryMode, PortName, System
 from npusim.memory.dataflow import all_touches
 from npusim.memory.evidence import site
-from npusim.memory.finding import Finding, Kind
+from npusim.memory.finding import Finding, Kind, Site
 from npusim.memory.lifetimes import MemoryMap
 from npusim.program import Buffer, CpuOperator, Program, Purpose, Stream
 
@@ -88,27 +90,31 @@ def _refusals(stream: Stream, npu: Npu) -> Iterator[tuple[str, str]]:
 
 
 def _mode_faults(program: Program, mode: MemoryMode, npu: Npu) -> Iterator[Finding]:
-    writes = (t for t in all_touches(program) if t.writes and t.role and isinstance(t.space, Buffer))
     if not mode.suits(npu):
         fix = "use Shared_Sram or Sram_Only"
         yield Finding(Kind.MEMORY_MODE, f"{npu} cannot have {mode}, as its AXI1 port is read-only", fix)
-        for write in writes:
-            if isinstance(write.space, Buffer) and mode.port(write.space.purpose.value) == "ext":
-                yield Finding(
-                    Kind.READ_ONLY, f"{site(write)} would be written through AXI1", fix, (site(write),)
-                )
-                return
-    elif mode is not MemoryMode.DEDICATED_SRAM and program.container == "tflite":
-        # TFLite Micro puts both scratch tensors at offset 0, and leaves it to the driver to part them.
-        for write in writes:
-            if isinstance(write.space, Buffer) and write.space.purpose is Purpose.FAST_SCRATCH:
-                message = (
-                    f"the model was compiled for Dedicated_Sram; under {mode} the driver has no fast memory, "
-                    f"so {site(write)} would land on the arena"
-                )
-                fix = f"register fast memory with ethosu_init, or compile with --memory-mode {mode}"
-                yield Finding(Kind.MEMORY_MODE, message, fix, (site(write),))
-                return
+        if write := _first_write(program, [p for p in Purpose if mode.port(p.value) == "ext"]):
+            yield Finding(Kind.READ_ONLY, f"{write} would be written through AXI1", fix, (write,))
+        return
+    # TFLite Micro puts both scratch tensors at offset 0, and leaves it to the driver to part them.
+    coincide = mode is not MemoryMode.DEDICATED_SRAM and program.container == "tflite"
+    if coincide and (write := _first_write(program, [Purpose.FAST_SCRATCH])):
+        message = (
+            f"the model was compiled for Dedicated_Sram; under {mode} the driver has no fast memory, "
+            f"so {write} would land on the arena"
+        )
+        fix = f"register fast memory with ethosu_init, or compile with --memory-mode {mode}"
+        yield Finding(Kind.MEMORY_MODE, message, fix, (write,))
+
+
+def _first_write(program: Program, purposes: list[Purpose]) -> Site | None:
+    """Where the NPU first writes to a buffer that has one of these purposes."""
+    buffers = [buffer for buffer in program.buffers if buffer.purpose in purposes]
+    with suppress(UnsetRegisterError):  # which is a finding of its own
+        for touch in all_touches(program) if buffers else ():
+            if touch.writes and touch.role and touch.space in buffers:
+                return site(touch)
+    return None
 
 
 def _shortages(program: Program, system: System) -> Iterator[Finding]:
@@ -123,11 +129,11 @@ def _shortages(program: Program, system: System) -> Iterator[Finding]:
         parts = ", ".join(f"{name} {share:,}" for name, share in shares.most_common() if share)
         if shares[Purpose.FAST_SCRATCH.value]:
             fix = f"compile with --arena-cache-size {size}"
-        elif shares[Purpose.ARENA.value]:
-            fix = "compile with --optimise Size" + (
-                ", or use Shared_Sram" if commands and port == "sram" else ""
-            )
-        else:
+        elif not shares[Purpose.ARENA.value]:
             fix = "prune or shrink the model"
+        elif commands and port == "sram":
+            fix = "compile with --optimise Size, or use Shared_Sram"
+        else:
+            fix = "compile with --optimise Size"
         message = f"the model needs {shares.total():,} bytes of {port} ({parts}), and the system has {size:,}"
         yield Finding(Kind.TOO_BIG, message, f"{fix}, or raise {port}.size")

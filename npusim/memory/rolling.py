@@ -7,8 +7,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
-from operator import itemgetter
+from itertools import accumulate, filterfalse, groupby, pairwise
+from operator import attrgetter, itemgetter
 
 from npusim.geometry import Box
 from npusim.memory.dataflow import Touch
@@ -26,14 +26,16 @@ _FIX = "give the rolling buffer more rows, or run its reader sooner"
 
 
 def laps(touches: list[Touch]) -> Iterator[Finding]:
-    inversions = [
-        (read, upper, lower)
-        for read in touches
-        for upper, lower in pairwise(read.rows or ())
-        if upper and lower and upper.time > lower.time
-    ]
+    """A cascade lies within one stream."""
+    for _, own in groupby(touches, attrgetter("node")):
+        yield from _laps(list(own))
+
+
+def _laps(touches: list[Touch]) -> Iterator[Finding]:
     stripes = [touch for touch in touches if touch.role == "OFM"]
-    if not inversions and all(map(_is_read_whole, stripes)):
+    inversions = [inversion for read in touches for inversion in _inversions(read)]
+    suspects = {upper for _, upper, _ in inversions}.union(filterfalse(_is_read_whole, stripes))
+    if not suspects:
         return
     numbers = series(touches)
     layers = defaultdict(list)
@@ -41,13 +43,19 @@ def laps(touches: list[Touch]) -> Iterator[Finding]:
         layers[numbers[stripe]].append(stripe)
     rolled: dict[Touch, int] = {}
     for layer in layers.values():
-        if len(layer) > 1 and (reuses := _reuses(layer)):
+        if len(layer) > 1 and not suspects.isdisjoint(layer) and (reuses := _reuses(layer)):
             rolled |= reuses
             yield from _lost_rows(layer, numbers)
     for read, upper, lower in inversions:
-        # Stripes go from the top down, so a newer row above an older one has come round again.
-        if upper in rolled and numbers[upper] == numbers[lower] and rolled[upper] <= lower.time:
+        if upper in rolled and numbers[upper] == numbers.get(lower) and rolled[upper] <= lower.time:
             yield clash(Kind.OVERWRITTEN, upper, read, TOO_SOON, _FIX)
+
+
+def _inversions(read: Touch) -> Iterator[tuple[Touch, Touch, Touch]]:
+    """Stripes go from the top down, so a newer row above an older one may have come round again."""
+    for upper, lower in pairwise(read.rows):
+        if upper and lower and upper.time > lower.time:
+            yield read, upper, lower
 
 
 def _reuses(layer: list[Touch]) -> dict[Touch, int]:
@@ -74,7 +82,7 @@ def _lost_rows(layer: list[Touch], numbers: dict[Touch, int]) -> Iterator[Findin
     lost: dict[Span, Touch] = {}
     for is_read, run in runs:
         for _, row, stripe in run:
-            if is_read and row in lost:
+            if is_read and row in lost and _reads(lost[row]) != _reads(stripe):
                 message = "{1} replaces rows of {0} that nothing has read yet"
                 yield clash(Kind.OVERWRITTEN, lost[row], stripe, message, _FIX)
                 return
@@ -82,15 +90,18 @@ def _lost_rows(layer: list[Touch], numbers: dict[Touch, int]) -> Iterator[Findin
                 lost[row] = stripe
 
 
+def _reads(stripe: Touch) -> list[Hashable]:
+    """Equal for two stripes that are one operation given twice, so that the second restores the first."""
+    return [(read.low, read.high, *read.links) for read in stripe.siblings if not read.writes]
+
+
 def _readers(layer: list[Touch], numbers: dict[Touch, int]) -> list[list[Kernel]]:
     """The stripes of each layer that slides a window over this one."""
     found: dict[Hashable, dict[int, Kernel]] = defaultdict(dict)
-    for read in (read for stripe in layer for read in stripe.links):
+    for read in (read for stripe in layer for read in stripe.links if read.node is stripe.node):
         if (kernel := read.kernel) and read.feature_map and not kernel.resize:
-            reader = next(
-                (numbers[t] for t in read.siblings if t.role == "OFM"), (kernel.function, kernel.weights)
-            )
-            found[reader][kernel.offset] = kernel
+            results = (numbers[touch] for touch in read.siblings if touch.role == "OFM")
+            found[next(results, (kernel.function, kernel.weights))][kernel.offset] = kernel
     return [[kernels[offset] for offset in sorted(kernels)] for kernels in found.values()]
 
 
@@ -102,6 +113,9 @@ def _rows_needed(stripes: list[Kernel]) -> int:
 def _rows(stripe: Touch) -> Iterator[Span]:
     ofm = stripe.feature_map
     assert ofm and isinstance(stripe.subject, Use)
+    if ofm.shape.h == 1 == len(ofm.tiles):
+        yield stripe.low, stripe.high
+        return
     for tile in ofm.tiles:
         top, bottom = tile.rows
         low, high = hull(ofm.ranges(Box.spanning((top, top + 1), tile.columns, (0, ofm.shape.c))))

@@ -11,6 +11,8 @@ from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use
 from npusim.operations import BRICK, INTERNAL, FeatureMap, Kernel, Layout
 
+SET_REGISTERS = "set every register that it uses"
+
 Demand = tuple[str, int, int]  # a quantity's name, its value, and what it must be a multiple of
 
 
@@ -28,7 +30,7 @@ def broken_rules(touches: list[Touch], npu: Npu) -> Iterator[Finding]:
             reported.update(names)
             where = replace(site(touch), role=None)
             message = f"{where} takes {', '.join(names)} from whatever ran before"
-            yield Finding(Kind.REGISTER_UNSET, message, "set every register that it uses", (where,))
+            yield Finding(Kind.REGISTER_UNSET, message, SET_REGISTERS, (where,))
         elif isinstance(operation, Kernel) and not operation.unset and (fault := block_fault(operation, npu)):
             where = replace(site(touch), role=None)
             fix = "choose a block and a division of the buffer that suit this NPU"

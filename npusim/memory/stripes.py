@@ -11,9 +11,8 @@ def series(touches: Iterable[Touch]) -> dict[Touch, int]:
     found: dict[Touch, int] = {}
     for touch in touches:
         if touch.writes:
-            found[touch] = numbers.setdefault(
-                _work(touch, found) if touch.role == "OFM" else touch, len(numbers)
-            )
+            work = _work(touch, found) if touch.role == "OFM" else touch
+            found[touch] = numbers.setdefault(work, len(numbers))
     return found
 
 
@@ -23,7 +22,7 @@ def _work(write: Touch, found: dict[Touch, int]) -> Hashable:
     operands: list[Hashable] = []
     for touch in write.siblings:
         if source := touch.feature_map:
-            writers = None if touch.writes else frozenset(found[writer] for writer in touch.links)
+            writers = None if touch.writes else frozenset(found.get(w, w.node) for w in touch.links)
             operands.append((touch.space, source.stride_y, source.stride_x, source.shape[2:], writers))
         elif not touch.writes:
             operands.append(_origin(touch))

@@ -65,20 +65,17 @@ class FeatureMap:
 
     def ranges(self, box: Box | None = None) -> list[Ranges]:
         """Exactly the bytes of a box, or of the whole map: channels innermost, then x, bricks and y."""
-        box = box or Box.of(self.shape)
-        found = []
+        start, end = box or Box.of(self.shape)
+        found, runs = [], self._channel_runs(start.c, end.c)
         for tile in self.tiles:
-            top, bottom = max(box.start.h, tile.rows[0]), min(box.end.h, tile.rows[1])
-            left, right = max(box.start.w, tile.columns[0]), min(box.end.w, tile.columns[1])
-            if top >= bottom or left >= right:
+            (first_row, end_row), (first_column, end_column) = tile.rows, tile.columns
+            top, left = max(start.h, first_row), max(start.w, first_column)
+            height, width = min(end.h, end_row) - top, min(end.w, end_column) - left
+            if height <= 0 or width <= 0:
                 continue
-            corner = self.pixel_address(top, left)
-            for first, channels, bricks in self._channel_runs(*box.c):
-                repeats = (
-                    (right - left, self.stride_x),
-                    (bricks, self.stride_c),
-                    (bottom - top, self.stride_y),
-                )
+            corner = tile.base + (top - first_row) * self.stride_y + (left - first_column) * self.stride_x
+            for first, channels, bricks in runs:
+                repeats = (width, self.stride_x), (bricks, self.stride_c), (height, self.stride_y)
                 address = corner + self.channel_offset(first)
                 found.append(Ranges(self.region, address, channels * self.dtype.itemsize, repeats))
         return found
@@ -86,11 +83,10 @@ class FeatureMap:
     def _channel_runs(self, start: int, end: int) -> list[tuple[int, int, int]]:
         """Contiguous channels, as (first, count, how many bricks alike)."""
         if self.layout is Layout.NHWC:
-            runs = [(start, end - start, 1)]
-        else:
-            head = min(-start % BRICK, end - start)
-            whole, tail = divmod(end - start - head, BRICK)
-            runs = [(start, head, 1), (start + head, BRICK, whole), (end - tail, tail, 1)]
+            return [(start, end - start, 1)] if start < end else []
+        head = min(-start % BRICK, end - start)
+        whole, tail = divmod(end - start - head, BRICK)
+        runs = (start, head, 1), (start + head, BRICK, whole), (end - tail, tail, 1)
         return [run for run in runs if run[1] > 0 and run[2] > 0]
 
 
