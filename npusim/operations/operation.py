@@ -258,5 +258,8 @@ class Wait:
     queue: Queue
     outstanding: int
 
+    def accesses(self) -> Iterator[Access]:
+        return iter(())
+
 
 Operation = Kernel | Dma | Wait

@@ -4,35 +4,18 @@ Each layer is given the simulation's own inputs, so a rounding difference is nev
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from npusim.errors import HostError
 from npusim.program import CpuOperator, Node, Tensor
+from npusim.study.verify.leeway import Leeway
 from npusim.study.verify.oracle import Oracle
-from npusim.study.verify.sightings import ALIKE, Array, Piece, Pieces, Sighting, whole
+from npusim.study.verify.sightings import ALIKE, EQUAL, Array, Piece, Pieces, Sighting, whole
+from npusim.study.verify.values import Call, Value
 
 _REACH = 6  # how many layers in a row a compiler could fuse, or fold into addressing
-
-
-@dataclass(eq=False)
-class Value:
-    """A tensor's content at one point of a run."""
-
-    tensor: Tensor
-    array: Array
-    call: "Call | None" = None  # None for what the run starts from
-    is_seen: bool = True  # the simulation is known to have had exactly these values
-    readers: list["Call"] = field(default_factory=list)
-
-
-@dataclass(eq=False)
-class Call:
-    node: CpuOperator
-    inputs: list[Value]
-    outputs: list[Value] = field(default_factory=list)
 
 
 class Deviation(NamedTuple):
@@ -40,15 +23,6 @@ class Deviation(NamedTuple):
     expected: Array
     sighting: Sighting
     is_output: bool
-
-    def unseen_before(self) -> list[Value]:
-        """The layers between this one and the last values that are known to be right."""
-        found = [self.value]
-        for value in found:
-            found += (
-                v for v in (value.call.inputs if value.call else ()) if not v.is_seen and v not in found
-            )
-        return found[1:]
 
 
 class Judge:
@@ -67,7 +41,7 @@ class Judge:
         self.rounding: list[Deviation] = []
         self.unchecked: dict[CpuOperator, str] = {}
         self._suspects: list[Deviation] = []
-        self._bounds_of: dict[Value, tuple[Array, Array]] = {}
+        self._leeway = Leeway(oracle)
 
     def follow(self, nodes: Iterable[Node]) -> None:
         """Compute each operator, and look for its outputs in the simulation."""
@@ -108,7 +82,7 @@ class Judge:
             if as_expected - as_seen:
                 continue  # the simulation went on from the right values
             shuffled = np.array_equal(np.sort(sighting.values, None), np.sort(expected, None))
-            plausible = (sighting.is_named or sighting.resemblance >= ALIKE) and not shuffled
+            plausible = sighting.is_likely and not shuffled
             if as_seen and (plausible or not as_expected):
                 return doubtful or suspect
             if plausible:  # the next layer is wrong too, or is not to be seen
@@ -128,68 +102,32 @@ class Judge:
         if sighting is None:
             return
         is_output = value.tensor in self.outputs
-        is_likely = is_output or sighting.is_named or sighting.resemblance >= ALIKE
-        if is_likely and sighting.resemblance < np.inf:
+        is_likely = is_output or sighting.is_likely
+        if is_likely and sighting.resemblance < EQUAL:
             inputs, output = [operand.array for operand in call.inputs], call.outputs.index(value)
             value.array = self.oracle.reconsider(call.node, inputs, output, value.array, sighting.values)
         if not np.array_equal(sighting.values, value.array, equal_nan=True):
             deviation = Deviation(value, value.array, sighting, is_output)
-            if self.exact or not (is_likely and self._is_rounding(value, sighting)):
+            if self.exact or not (is_likely and self._leeway.allows(value, sighting.values)):
                 self._suspects.append(deviation)
                 self.pieces.claim(sighting, sighting.resemblance)
                 return
             self.rounding.append(deviation)
         value.array, value.is_seen = sighting.values, True
-        self.pieces.claim(sighting, np.inf)
+        self.pieces.claim(sighting, EQUAL)
 
     def _find(self, tensor: Tensor, expected: Array) -> Sighting | None:
         if tensor in self.outputs:
             return whole(self.outputs[tensor], expected)
         return self.pieces.find(tensor.name, expected)
 
-    def _is_rounding(self, value: Value, sighting: Sighting) -> bool:
-        low, high = self._bounds(value)
-        return bool(np.all((low <= sighting.values) & (sighting.values <= high)))
-
-    def _bounds(self, value: Value) -> tuple[Array, Array]:
-        """How far rounding could move a value, in its own layer or in those fused before it."""
-        if value.is_seen or value.call is None:
-            return value.array, value.array
-        if value not in self._bounds_of:
-            call, results = value.call, [value.array]
-            lows, highs = zip(*map(self._bounds, call.inputs), strict=True) if call.inputs else ((), ())
-            if any(low is not high for low, high in zip(lows, highs, strict=True)):
-                for corner in _corners(lows, highs):
-                    results += self._attempt(call, corner)[call.outputs.index(value) :][:1]
-            low = high = value.array
-            if len(results) > 1:
-                low, high = np.min(results, axis=0), np.max(results, axis=0)
-            if self.oracle.may_round_apart(call.node):
-                limits = np.iinfo(value.array.dtype)
-                low, high = np.asarray(low - (low > limits.min)), np.asarray(high + (high < limits.max))
-            self._bounds_of[value] = low, high
-        return self._bounds_of[value]
-
     def _explained(self, value: Value, array: Array, own: Sighting, reach: int = _REACH) -> Iterator[Value]:
         """Later results in the simulation that these values would give, up to the next known good ones."""
         for call in value.readers if reach else ():
-            results = self._attempt(call, [array if v is value else v.array for v in call.inputs])
+            results = self.oracle.attempt(call.node, [array if v is value else v.array for v in call.inputs])
             for output, result in zip(call.outputs, results, strict=False):
                 found = self._find(output.tensor, result) if result.size else None
-                if found and found.resemblance == np.inf and not found.parts.keys() & own.parts:
+                if found and found.resemblance == EQUAL and not found.parts.keys() & own.parts:
                     yield output
                 if not output.is_seen:
                     yield from self._explained(output, result, own, reach - 1)
-
-    def _attempt(self, call: Call, inputs: list[Array]) -> list[Array]:
-        """Values that the model never had may be ones that an interpreter refuses, such as bad indices."""
-        try:
-            return self.oracle.run(call.node, inputs)
-        except HostError:
-            return []
-
-
-def _corners(lows: tuple[Array, ...], highs: tuple[Array, ...]) -> Iterator[list[Array]]:
-    """Inputs at their extremes: all together, and the first against the rest, as a subtraction needs."""
-    for first, rest in ((lows, lows), (highs, highs), (lows, highs), (highs, lows))[: 2 * min(len(lows), 2)]:
-        yield [first[0], *rest[1:]]

@@ -40,18 +40,24 @@ class Oracle:
             raise HostError(_NO_ORACLE_IN_LITERT[node.operator])
         return outputs
 
+    def attempt(self, node: CpuOperator, inputs: Arrays) -> Arrays:
+        """Nothing if it fails: values that the model never had may be refused, as bad indices are."""
+        try:
+            return self.run(node, inputs)
+        except HostError:
+            return []
+
     def reconsider(
         self, node: CpuOperator, inputs: Arrays, output: int, expected: Array, actual: Array
     ) -> Array:
         """What to expect of an output after all, where the fault for a difference is the oracle's."""
-        with suppress(HostError):
-            # Where the interpreters disagree, as in RELU6 and some int16 operators, Vela may follow LiteRT.
-            if self.ran_on.get(node) == MICRO and np.array_equal(
-                self._second.run(node, inputs)[output], actual
-            ):
-                return actual
-        with suppress(HostError):
-            if node.operator in (*_WEIGHTED, "BATCH_MATMUL") and expected.dtype == np.int16:
+        # Where the interpreters disagree, as in RELU6 and some int16 operators, Vela may follow LiteRT.
+        if self.ran_on.get(node) == MICRO:
+            with suppress(HostError):
+                if np.array_equal(self._second.run(node, inputs)[output], actual):
+                    return actual
+        if node.operator in (*_WEIGHTED, "BATCH_MATMUL") and expected.dtype == np.int16:
+            with suppress(HostError):
                 return np.where(self._saturates(node, inputs, actual), actual, expected)
         return expected
 

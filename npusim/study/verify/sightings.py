@@ -15,11 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.device import Step
-from npusim.operations import Kernel, Wait
+from npusim.operations import Kernel, Operation, Wait
 from npusim.program import Node, Stream, Tensor
 
 Array = NDArray[Any]
 
+EQUAL = np.inf  # the resemblance of equal values
 ALIKE = 0.5  # a resemblance below this is put down to chance
 _SAMPLE = 8192  # elements enough to judge a resemblance by
 _STARTS = 16  # how many free pieces of each kind could begin a tensor
@@ -51,12 +52,9 @@ class Piece:
             return None
         byte = self.place.offset + element * self.place.dtype.itemsize
         for operation in reversed(self.node.operations):
-            for _, ranges, writes in () if isinstance(operation, Wait) else operation.accesses():
-                if (
-                    writes
-                    and (extent := self.node.regions.get(ranges.region))
-                    and extent.buffer is self.place.buffer
-                ):
+            for _, ranges, writes in operation.accesses():
+                extent = self.node.regions.get(ranges.region)
+                if writes and extent and extent.buffer is self.place.buffer:
                     distances = byte - extent.offset - ranges.starts()
                     if np.any((distances >= 0) & (distances < ranges.length)):
                         return operation.offset
@@ -68,8 +66,12 @@ class Sighting(NamedTuple):
 
     values: Array
     parts: dict[Piece, tuple[slice, ...]]  # where each lies in the tensor, seen as rows, columns and channels
-    resemblance: float  # infinite if the values are the expected ones
+    resemblance: float
     is_named: bool = False
+
+    @property
+    def is_likely(self) -> bool:
+        return self.is_named or self.resemblance >= ALIKE
 
     def origin(self, element: int) -> tuple[Node | None, int | None]:
         """The node and the stream offset that wrote an element."""
@@ -86,9 +88,14 @@ def observe(steps: Iterable[Step]) -> Iterator[Piece]:
         if isinstance(operation, Kernel) and operation.output:
             name = step.layer.name if step.layer else None
             yield Piece(step.read(operation.output.ofm)[0], name, node, operation)
-        operations = reversed(node.operations) if isinstance(node, Stream) else iter(())
-        if operation is next((last for last in operations if not isinstance(last, Wait)), None):
+        if operation is _last_work(node):
             yield from (Piece(step.read(tensor), tensor.name, node, tensor) for tensor in node.outputs)
+
+
+def _last_work(node: Node) -> Operation | None:
+    """The operation of a node's last step. A CPU operator's only step has none."""
+    operations = node.operations if isinstance(node, Stream) else ()
+    return next((last for last in reversed(operations) if not isinstance(last, Wait)), None)
 
 
 def whole(piece: Piece, expected: Array) -> Sighting:
@@ -99,7 +106,7 @@ def whole(piece: Piece, expected: Array) -> Sighting:
 def resemblance(actual: Array, expected: Array) -> float:
     """The correlation, which a changed bias or scale leaves high, or else the share of equal elements."""
     if np.array_equal(actual, expected, equal_nan=actual.dtype.kind == "f"):
-        return np.inf
+        return EQUAL
     step = actual.size // _SAMPLE * 2 + 1  # odd, so as to meet every channel of most tensors
     a, b = (x.ravel()[::step].astype(np.float64) for x in (actual, expected))
     equal = np.mean(a == b)
@@ -146,7 +153,7 @@ class Pieces:
             guesses: list[Sighting] = []
             for first in sorted(ranks, key=ranks.__getitem__, reverse=True)[:_LOOKAHEAD]:
                 # Stripes of different layers can be equal, so an equal first piece settles nothing.
-                if guesses and (ranks[first] < np.inf or guesses[-1].resemblance == np.inf):
+                if guesses and (ranks[first] < EQUAL or guesses[-1].resemblance == EQUAL):
                     break
                 if guess := self._assemble(first, expected, _LOOKAHEAD if ranks[first] else 1):
                     guesses.append(guess._replace(is_named=is_named))
@@ -155,14 +162,14 @@ class Pieces:
         return None
 
     def _is_free(self, piece: Piece) -> bool:
-        return self.claims[piece] < np.inf
+        return self.claims[piece] < EQUAL
 
     def _rank(self, piece: Piece, rows: Array, row: int, channel: int) -> float:
         """Negative for a piece that differs and is known to be another tensor."""
         box = rows if piece.values.size == rows.size else rows[_where(piece, row, channel)]
         values = piece.values.reshape(box.shape)
         if not self._is_free(piece):
-            return np.inf if np.array_equal(values, box) else -1
+            return EQUAL if np.array_equal(values, box) else -1
         return score if (score := resemblance(values, box)) >= ALIKE else 0
 
     def _assemble(self, first: Piece, expected: Array, lookahead: int) -> Sighting | None:
@@ -185,7 +192,7 @@ class Pieces:
             ranks = {}
             for i in islice(level, lookahead):
                 ranks[i] = self._rank(siblings[i], rows, row, channel) if lookahead > 1 else 0
-                if ranks[i] == np.inf:
+                if ranks[i] == EQUAL:
                     break
             if not ranks:
                 return None

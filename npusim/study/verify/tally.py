@@ -70,5 +70,5 @@ class Tally:
             elements=expected.size,
             stream=next((i for i, stream in enumerate(self._compiled.streams) if stream is node), None),
             stream_offset=offset,
-            includes=tuple(earlier.tensor.name for earlier in deviation.unseen_before()),
+            includes=tuple(earlier.tensor.name for earlier in value.unseen_before()),
         )
