@@ -160,11 +160,13 @@ class Program:
 
         write_npz(self, path)
 
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """All that the host can see."""
+        operands = (tensor for node in self.all_nodes for tensor in (*node.inputs, *node.outputs))
+        return tuple(dict.fromkeys([*self.inputs, *self.outputs, *self.variables, *operands]))
+
     @cached_property
     def buffers(self) -> tuple[Buffer, ...]:
-        nodes = (*self.nodes, *self.setup)
-        tensors = [*self.inputs, *self.outputs, *self.variables]
-        tensors += (tensor for node in nodes for tensor in (*node.inputs, *node.outputs))
-        streams = (node for node in nodes if isinstance(node, Stream))
-        regions = (extent.buffer for stream in streams for extent in stream.regions.values())
-        return tuple(dict.fromkeys([*regions, *(tensor.buffer for tensor in tensors)]))
+        regions = (extent.buffer for stream in self.all_streams for extent in stream.regions.values())
+        return tuple(dict.fromkeys([*regions, *(tensor.buffer for tensor in self.tensors)]))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from npusim.errors import FormatError, NpusimError
-from npusim.program import Program, Stream
+from npusim.program import Program
 
 MAX_FILE_BYTES = 1 << 30
 MAX_MEMORY_BYTES = 1 << 30  # all regions and tensors of a program together
@@ -59,12 +59,10 @@ def require_sound(program: Program) -> Program:
     for buffer in program.buffers:
         require_within(f"the size of the {buffer.purpose.value}", buffer.size, MAX_MEMORY_BYTES)
     require_within("the memory needed", sum(buffer.size for buffer in program.buffers), MAX_MEMORY_BYTES)
-    tensors = [*program.inputs, *program.outputs, *program.variables]
-    for node in program.all_nodes:
-        tensors += (*node.inputs, *node.outputs)
-        if isinstance(node, Stream) and node.npu != program.npu:
-            raise FormatError(f"it has streams for both {program.npu} and {node.npu}")
-    for tensor in tensors:
+    for stream in program.all_streams:
+        if stream.npu != program.npu:
+            raise FormatError(f"it has streams for both {program.npu} and {stream.npu}")
+    for tensor in program.tensors:
         require_shape(tensor.name, tensor.shape)
         if tensor.offset < 0 or tensor.offset + tensor.nbytes > tensor.buffer.size:
             raise FormatError(

@@ -24,7 +24,7 @@ from npusim.formats.payload import (
     read_payload,
     write_payload,
 )
-from npusim.formats.regions import Placement, lone_stream, region_buffer, with_signedness
+from npusim.formats.regions import Placement, lone_stream, region_buffer, with_signedness, with_state
 from npusim.hardware.npu import Npu, find_npu
 from npusim.program import Buffer, Layer, Program, Stream, Tensor
 from npusim.storage import StrPath, replacing
@@ -57,7 +57,7 @@ def read_npz(data: bytes, name: str, npu: Npu | None) -> Program:
     state = tuple(
         placement.in_regions(stream.regions, f"variable_{i}") for i, placement in enumerate(distinct)
     )
-    node = replace(stream, inputs=stream.inputs + state, outputs=stream.outputs + state, layers=layers)
+    node = replace(with_state(stream, state), layers=layers)
     mode = extras.get("memory_mode")
     return Program(name, payload.npu, (node,), stream.inputs, stream.outputs, state, mode, container="npz")
 

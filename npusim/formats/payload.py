@@ -10,7 +10,7 @@ from npusim import isa
 from npusim.errors import FormatError, StreamError, UsageError
 from npusim.formats.limits import MAX_STREAM_BYTES, parsing, require_within
 from npusim.hardware.npu import ALIGNMENT, KIB, NPUS, Family, Npu
-from npusim.operations import Operation, Wait
+from npusim.operations import Operation
 from npusim.program import DriverHeader, Stream
 
 CONSTANTS, ARENA, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)  # the regions, as Vela numbers them
@@ -51,7 +51,7 @@ class Payload:
         """How many bytes of each region the stream uses, for containers that do not say."""
         ends: dict[int, int] = {}
         for operation in self.operations:
-            for _, ranges, _ in () if isinstance(operation, Wait) else operation.accesses():
+            for _, ranges, _ in operation.accesses():
                 ends[ranges.region] = max(ends.get(ranges.region, 0), ranges.hull[1])
         return ends
 

@@ -4,48 +4,28 @@ Field numbers are those of ExecuTorch's schema/program.fbs.
 """
 
 import math
-import struct
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from npusim.errors import FormatError
-from npusim.formats.flatbuffer import Table, cut
+from npusim.formats.flatbuffer import Table
 from npusim.formats.limits import parsing, require_shape
-from npusim.formats.pte_delegate import PERSISTENT, read_delegate
-from npusim.formats.regions import copies
+from npusim.formats.pte_data import BulkData
+from npusim.formats.pte_delegate import read_delegate, state_of
+from npusim.formats.pte_edge import EDGE_OPERATORS, Edge
+from npusim.formats.regions import copies, with_state
 from npusim.hardware.npu import Npu
-from npusim.operations import DType
-from npusim.program import Arrays, Buffer, Compilation, CpuOperator, Node, Program, Purpose, Stream, Tensor
+from npusim.program import Buffer, Compilation, CpuOperator, Node, Program, Purpose, Stream, Tensor
 
 _BACKEND = "EthosUBackend"
+_VALUES, _INPUTS, _OUTPUTS, _CHAINS, _OPERATORS, _DELEGATES = range(2, 8)  # fields of a method
 _INT, _DOUBLE, _TENSOR = 2, 4, 5  # kinds of value
 _KERNEL_CALL, _DELEGATE_CALL, _FREE_CALL = 1, 2, 5  # kinds of instruction
 _SCALAR_TYPES = {0: "u1", 1: "i1", 2: "i2", 3: "i4", 4: "i8", 5: "f2", 6: "f4", 7: "f8", 11: "?", 27: "u2"}
-
-
-@dataclass(frozen=True)
-class _Edge:
-    """Quantises or dequantises as ExecuTorch's kernels do: in float32, with ties to even."""
-
-    scale: float
-    zero_point: int
-    low: int
-    high: int
-    dtype: DType
-
-    def __call__(self, inputs: Arrays) -> Arrays:
-        with np.errstate(all="ignore"):
-            scale = np.float32(self.scale)
-            if self.dtype.kind == "f":
-                return [
-                    ((inputs[0] - np.float64(self.zero_point)).astype(np.float32) * scale).astype(self.dtype)
-                ]
-            steps = np.nan_to_num(np.rint(inputs[0].astype(np.float32) * (1 / scale))).astype(np.float64)
-            return [np.clip(steps + self.zero_point, self.low, self.high).astype(self.dtype)]
 
 
 def read_pte(data: bytes, name: str, npu: Npu | None) -> Program:
@@ -59,15 +39,16 @@ class _Method:
     """The `forward` method, or else the first that has a delegate."""
 
     def __init__(self, root: Table, npu: Npu | None) -> None:
-        self.root, self.npu = root, npu
-        self.methods = {plan.text(0): plan for plan in root.tables(1)}
-        plans = [plan for plan in self.methods.values() if any(d.text(0) == _BACKEND for d in plan.tables(7))]
-        if not plans:
+        self.data, self.npu = BulkData(root), npu
+        self.methods = {method.text(0): method for method in root.tables(1)}
+        delegating = [method for method in self.methods.values() if _has_backend(method)]
+        if not delegating:
             raise FormatError("it has no Ethos-U delegate; export it with ExecuTorch's EthosUPartitioner")
-        self.plan = next((plan for plan in plans if plan.text(0) == "forward"), plans[0])
-        self.values, self.operators, self.delegates = (self.plan.tables(field) for field in (2, 6, 7))
-        self.inputs, self.outputs = (self._tensors_among(self.plan.numbers(field, "i")) for field in (3, 4))
-        steps = (step for chain in self.plan.tables(5) for step in chain.tables(2))
+        method = next((each for each in delegating if each.text(0) == "forward"), delegating[0])
+        self.values, self.operators, self.delegates = map(method.tables, (_VALUES, _OPERATORS, _DELEGATES))
+        self.inputs = self._tensors_among(method.numbers(_INPUTS, "i"))
+        self.outputs = self._tensors_among(method.numbers(_OUTPUTS, "i"))
+        steps = (step for chain in method.tables(_CHAINS) for step in chain.tables(2))
         self.calls = [(kind, step.table(1)) for step in steps if (kind := step.scalar(0, "B")) != _FREE_CALL]
         if any(kind not in (_KERNEL_CALL, _DELEGATE_CALL) for kind, _ in self.calls):
             raise FormatError("its method has branches, which npusim does not run")
@@ -76,19 +57,18 @@ class _Method:
 
     def program(self, name: str) -> Program:
         streams = {call: stream for kind, call in self.calls if (stream := self._stream(kind, call))}
-        first, *_ = streams.values()
         self._settle_in(streams)
         nodes = tuple(
             node for kind, call in self.calls for node in self._nodes(kind, call, streams.get(call))
         )
-        states = [stream.regions[PERSISTENT] for stream in streams.values() if PERSISTENT in stream.regions]
+        running = [node for node in nodes if isinstance(node, Stream)]
         return Program(
             name,
-            first.npu,
+            running[0].npu,
             nodes,
             tuple(map(self._tensor, self.inputs)),
             tuple(map(self._tensor, self.outputs)),
-            tuple(Tensor("state", (state.size,), np.dtype("u1"), state.buffer) for state in states),
+            tuple(tensor for stream in running for tensor in stream.inputs if tensor in stream.outputs),
             container="pte",
             compilation=Compilation(flags=self.flags),
         )
@@ -102,11 +82,8 @@ class _Method:
                 "its runtime must permute the delegate's tensors; export it with a newer ExecuTorch"
             )
         self.flags = tuple(specs.get("compile_flags", "").split())
-        in_segment, index = delegate.table(1).scalar(0, "b"), delegate.table(1).scalar(1, "I")
-        blob = self._segment(index) if in_segment else self.root.tables(3)[index].blob(0)
-        return read_delegate(
-            blob, self._named_data, [self._tensor(i) for i in self._arguments(call)], self.npu
-        )
+        arguments = [self._tensor(index) for index in self._arguments(call)]
+        return read_delegate(self.data.delegate(delegate.table(1)), self.data.named, arguments, self.npu)
 
     def _settle_in(self, streams: dict[Table, Stream]) -> None:
         """A value lives in a stream's scratch, with no copy, if the stream writes it or alone reads it."""
@@ -125,17 +102,15 @@ class _Method:
         tensors = [self._tensor(index) for index in self._arguments(call)]
         if stream:
             yield from copies(zip(tensors, stream.inputs, strict=False))
-            yield stream
+            yield with_state(stream, state_of(stream))
             return
-        if kind == _KERNEL_CALL:
-            operator = self.operators[call.scalar(0, "i")].text(0)
-        else:
-            operator = self.delegates[call.scalar(0, "i")].text(0)
+        callees = self.operators if kind == _KERNEL_CALL else self.delegates
+        operator = callees[call.scalar(0, "i")].text(0)
         *inputs, output = dict.fromkeys(tensors)  # the result is named twice, as an argument and as returned
         kernel = None
-        if operator.endswith(("::quantize_per_tensor", "::dequantize_per_tensor")):
-            scale, zero_point, low, high = map(self._number, call.numbers(1, "i")[1:5])
-            kernel = _Edge(scale, zero_point, low, high, output.dtype)
+        if operator.endswith(EDGE_OPERATORS):
+            scale, zero_point, low, high = (_number(self.values[i]) for i in call.numbers(1, "i")[1:5])
+            kernel = Edge(scale, zero_point, low, high, output.dtype)
             if [tensor.shape for tensor in inputs] != [output.shape]:
                 raise ValueError(f"{operator} changes its tensor's shape")
         yield CpuOperator(operator, output.name, tuple(inputs), (output,), kernel)
@@ -155,7 +130,7 @@ class _Method:
             dtype = np.dtype(_SCALAR_TYPES[value.scalar(0, "b")])
             size = math.prod(shape) * dtype.itemsize
             is_constant = value.scalar(5, "I") and not value.has(6)
-            content = self._constant(value.scalar(5, "I"), size) if is_constant else b""
+            content = self.data.constant(value.scalar(5, "I"), size) if is_constant else b""
             buffer = Buffer(Purpose.CONSTANTS if is_constant else Purpose.TENSOR, size, content)
             self.tensors[index] = self._named(index, Tensor(f"value_{index}", shape, dtype, buffer))
         return self.tensors[index]
@@ -168,32 +143,17 @@ class _Method:
                 tensor = replace(tensor, name=f"{side}_{position}")
                 scale, zero = (self.methods.get(f"{side}{position}_{key}") for key in ("scale", "zp"))
                 if scale and zero:
-                    return replace(
-                        tensor, scale=_number(scale.tables(2)[0]), zero_point=_number(zero.tables(2)[0])
-                    )
+                    return replace(tensor, scale=_returned(scale), zero_point=_returned(zero))
         return tensor
 
-    def _number(self, index: int) -> Any:
-        return _number(self.values[index])
 
-    def _constant(self, index: int, size: int) -> bytes:
-        if inline := self.root.tables(2):
-            return cut(inline[index].blob(0), 0, size)
-        constants = self.root.table(5)
-        return cut(self._segment(constants.scalar(0, "I")), constants.numbers(1, "Q")[index], size)
+def _has_backend(method: Table) -> bool:
+    return any(delegate.text(0) == _BACKEND for delegate in method.tables(_DELEGATES))
 
-    def _named_data(self, key: str) -> bytes:
-        for entry in self.root.tables(7):
-            if entry.text(0) == key:
-                return self._segment(entry.scalar(1, "I"))
-        raise FormatError("its weights are in a separate .ptd file; export it with them inside")
 
-    def _segment(self, index: int) -> bytes:
-        magic, base = struct.unpack_from("<4s12xQ", self.root.data, 8)
-        if magic != b"eh00":
-            raise ValueError("it has segments but no extended header")
-        segment = self.root.tables(4)[index]
-        return cut(self.root.data, base + segment.scalar(0, "Q"), segment.scalar(1, "Q"))
+def _returned(method: Table) -> Any:
+    """The number that a method only returns."""
+    return _number(method.tables(_VALUES)[0])
 
 
 def _number(value: Table) -> Any:

@@ -3,6 +3,8 @@
 import struct
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from npusim.errors import FormatError
 from npusim.formats.flatbuffer import cut
 from npusim.formats.payload import ARENA, CONSTANTS, read_payload
@@ -39,6 +41,12 @@ def read_delegate(
         placements.append(Placement(region, offset, t.shape, t.dtype, t.name, t.scale, t.zero_point))
     payload = read_payload(blocks["cmd_data"], npu)
     return lone_stream(payload, buffers, placements[: len(inputs)], placements[len(inputs) :])
+
+
+def state_of(stream: Stream) -> tuple[Tensor, ...]:
+    """The blob does not say what its persistent region holds, so that is one variable of bytes."""
+    extent = stream.regions.get(PERSISTENT)
+    return (Tensor("state", (extent.size,), np.dtype(np.uint8), extent.buffer),) if extent else ()
 
 
 def _blocks(blob: bytes, named_data: Callable[[str], bytes]) -> dict[str, bytes]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,8 @@ import numpy as np
 from npusim.errors import FormatError
 from npusim.formats.payload import ARENA, CONSTANTS, FAST_SCRATCH, REGIONS, Payload
 from npusim.operations import Dma, DType, Kernel
-from npusim.program import Buffer, CpuOperator, Extent, Purpose, Stream, Tensor
+from npusim.program import Arrays, Buffer, CpuOperator, Extent, Purpose, Stream, Tensor
 
-PASS_ON = list  # the kernel of a CPU operator whose results are its inputs
 _PURPOSES = {CONSTANTS: Purpose.CONSTANTS, ARENA: Purpose.ARENA, FAST_SCRATCH: Purpose.FAST_SCRATCH}
 
 
@@ -84,8 +84,18 @@ def with_signedness(payload: Payload, placement: Placement, is_output: bool) -> 
     return placement
 
 
+def with_state(stream: Stream, state: tuple[Tensor, ...]) -> Stream:
+    """A stream both reads and writes its variables."""
+    return replace(stream, inputs=stream.inputs + state, outputs=stream.outputs + state)
+
+
+def pass_on(inputs: Arrays) -> Arrays:
+    """The kernel of a CPU operator that only copies."""
+    return inputs
+
+
 def copies(pairs: Iterable[tuple[Tensor, Tensor]]) -> list[CpuOperator]:
     """What a runtime does to bring each tensor from where it is to where a stream expects it."""
     return [
-        CpuOperator("COPY", to.name, (source,), (to,), PASS_ON) for source, to in pairs if source is not to
+        CpuOperator("COPY", to.name, (source,), (to,), pass_on) for source, to in pairs if source is not to
     ]

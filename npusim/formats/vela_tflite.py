@@ -9,7 +9,7 @@ from dataclasses import replace
 from npusim.errors import FormatError, UsageError
 from npusim.formats.limits import parsing
 from npusim.formats.payload import read_payload
-from npusim.formats.regions import PASS_ON, copies
+from npusim.formats.regions import copies, pass_on
 from npusim.formats.tflite import NPU_OPERATOR, Model, OperatorInfo, read_model
 from npusim.formats.tflite_memory import Key, Memory, NpuCall
 from npusim.hardware.npu import Npu
@@ -114,14 +114,14 @@ class _Graph:
         if subgraph != 0 or self.setup or operator.options.initSubgraphIndex <= 0:
             raise FormatError("it has a repeated or nested CALL_ONCE; is the file damaged?")
         self.setup += self.nodes(operator.options.initSubgraphIndex)
-        return CpuOperator(operator.name, "initialisation", (), (), PASS_ON)
+        return CpuOperator(operator.name, "initialisation", (), (), pass_on)
 
     def _resource_operator(self, subgraph: int, operator: OperatorInfo) -> CpuOperator:
         """A resource variable is a tensor of its own, which these operators copy to and from."""
         if operator.name == "VAR_HANDLE":
             handle = subgraph, operator.outputs[0]
             self.handles[handle] = operator.options.sharedName
-            return CpuOperator(operator.name, self.model.tensor(*handle).name, (), (), PASS_ON)
+            return CpuOperator(operator.name, self.model.tensor(*handle).name, (), (), pass_on)
         reading = operator.name == "READ_VARIABLE"
         value = self.memory.tensor((subgraph, operator.outputs[0] if reading else operator.inputs[1]))
         name = self.handles[subgraph, operator.inputs[0]]
@@ -131,4 +131,4 @@ class _Graph:
         if (variable.shape, variable.dtype) != (value.shape, value.dtype):
             raise FormatError(f"the resource variable {variable.name!r} changes its shape or type")
         source, target = (variable, value) if reading else (value, variable)
-        return CpuOperator(operator.name, target.name, (source,), (target,), PASS_ON)
+        return CpuOperator(operator.name, target.name, (source,), (target,), pass_on)

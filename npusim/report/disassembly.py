@@ -1,6 +1,7 @@
 """A program's command streams as a listing: one line for each command, so that it can be searched."""
 
 from collections.abc import Iterator
+from itertools import count
 
 from npusim import isa
 from npusim.errors import StreamError
@@ -25,12 +26,13 @@ from npusim.report.text import counted, dimensions, printable, short_name
 
 def listing(program: Program, *, registers: bool = True) -> Iterator[str]:
     """A stream that cannot be decoded is listed as far as it can be read, and then raises StreamError."""
-    streams = 0
-    for node in program.nodes:
+    numbers = count()
+    for node in (*program.nodes, *program.setup):
+        if program.setup and node is program.setup[0]:
+            yield "# the rest runs once after each reset, before all of the above"
         if isinstance(node, Stream):
-            yield f"# stream {streams}: {node.npu}, {counted(len(node.commands), 'byte')}"
+            yield f"# stream {next(numbers)}: {node.npu}, {counted(len(node.commands), 'byte')}"
             yield from _stream_listing(node, registers)
-            streams += 1
         else:
             yield f"# on the CPU: {printable(node.operator)} [{short_name(node.name)}]"
 
@@ -63,7 +65,7 @@ def summary(operation: Operation) -> str:
     if isinstance(operation, Dma):
         source, indices = operation.source, operation.indices
         verb = "copy" if indices is None else "scatter" if indices.scatter else "gather"
-        size = dimensions([*(count for count, _ in reversed(source.repeats)), source.length])
+        size = dimensions([*(times for times, _ in reversed(source.repeats)), source.length])
         text = f"{verb} {size} bytes {_start(source)} -> {_start(operation.destination)}"
         return f"{text}, indices {_start(indices.ranges)}" if indices else text
     return f"wait for all but {operation.outstanding} of the {operation.queue.name} queue"

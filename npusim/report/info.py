@@ -14,7 +14,8 @@ def show_program(program: Program) -> None:
     layers = {layer for stream in program.streams for layer in stream.layers.values()}
     summary = {
         "NPU": str(program.npu),
-        "memory mode": program.memory_mode or "not recorded in the file",
+        "container": ", ".join([program.container, *_payload_forms(program)]),
+        "memory mode": str(program.memory_mode),
         "layers": f"{len(layers):,}" if layers else "not named, since there is no debug database",
         "MACs": f"{sum(kernel.macs for kernel in kernels):,}",
     }
@@ -26,6 +27,11 @@ def show_program(program: Program) -> None:
         table([">step", "runs on", "work"], _nodes(program)),
         table(["operation", ">count", ">MACs"], _functions(kernels)) if kernels else None,
     )
+
+
+def _payload_forms(program: Program) -> list[str]:
+    headers = (stream.header for stream in program.streams)
+    return sorted({header.format + " with separate I/O regions" * header.separate_io for header in headers})
 
 
 def _tensors(program: Program) -> Iterator[list[str]]:

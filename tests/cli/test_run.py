@@ -6,6 +6,7 @@ import pytest
 
 import npusim
 from examples.tflite_builder import Model, Quantisation
+from npusim.formats.payload import write_payload
 
 SHAPE = (1, 96, 96, 3)
 
@@ -108,3 +109,14 @@ def test_cpu_operators_are_marked_untimed(cli):
     status, out, _ = cli("run", "mixed.tflite", "--npu", "ethos-u55-128", "--json", "out.json")
     assert status == 0 and "untimed   1 CPU operator (DEQUANTIZE)" in out
     assert json.loads(Path("out.json").read_text())["untimed"][0]["operator"] == "DEQUANTIZE"
+
+
+def test_a_bare_payload_asks_for_what_it_lacks(cli, example_for):
+    (stream,) = example_for().streams
+    Path("commands.bin").write_bytes(write_payload(stream))
+    Path("weights.bin").write_bytes(stream.regions[0].buffer.content)
+    status, _, err = cli("run", "commands.bin")
+    assert status == 2 and "--region" in err
+    place = f"1:{stream.inputs[0].offset}:1x96x96x3"
+    status, out, _ = cli("run", "commands.bin", "--region", "0=weights.bin", "--input-at", place)
+    assert status == 0 and "Give --output-at" in out

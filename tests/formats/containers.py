@@ -52,7 +52,7 @@ def flatbuffer(root, identifier):
     return bytes(builder.Output())
 
 
-def delegate_blob(raw, rank=6, old_scratch=False):
+def delegate_blob(raw, rank=6, old_scratch=False, external=()):
     """Vela's raw output as ExecuTorch packs it."""
     archive = np.load(io.BytesIO(raw))
 
@@ -71,9 +71,15 @@ def delegate_blob(raw, rank=6, old_scratch=False):
         "outputs": tensors("output"),
         "vela_end_stream": b"",
     }
+    return packed_blocks(blocks, external)
+
+
+def packed_blocks(blocks, external=()):
+    """An external block holds the key of its content, which here is its own name."""
+    contents = blocks | {name: name.encode() for name in external}
     return b"".join(
-        struct.pack("<16sI12x", name.encode(), len(data)) + data + bytes(-len(data) % 16)
-        for name, data in blocks.items()
+        struct.pack("<16sIB11x", name.encode(), len(data), name in external) + data + bytes(-len(data) % 16)
+        for name, data in contents.items()
     )
 
 
@@ -82,6 +88,8 @@ class Pte:
 
     def __init__(self):
         self.values, self.steps, self.operators, self.blobs = [], [], [], []
+        self.constants = [b""]  # the first stands for none
+        self.named_data = {}
 
     def value(self, kind, table):
         self.values.append({0: np.uint8(kind), 1: table})
@@ -90,6 +98,12 @@ class Pte:
     def tensor(self, shape, scalar_type=INT8):
         order = np.arange(len(shape), dtype="u1")
         return self.value(5, {0: np.int8(scalar_type), 2: np.int32(shape), 3: order, 6: {}})
+
+    def constant(self, array):
+        self.constants.append(array.tobytes())
+        return self.value(
+            5, {0: np.int8(INT8), 2: np.int32(array.shape), 5: np.uint32(len(self.constants) - 1)}
+        )
 
     def call(self, kind, index, arguments):
         self.steps.append({0: np.uint8(kind), 1: {0: np.int32(index), 1: np.int32(arguments)}})
@@ -117,15 +131,24 @@ class Pte:
         plan = {0: "forward", 2: self.values, 3: np.int32(inputs), 4: np.int32(outputs)}
         plan |= {5: [{2: self.steps}], 6: self.operators, 7: delegates}
         if not in_segments:
-            return flatbuffer({1: [plan], 3: [{0: blob} for blob in self.blobs]}, b"ET12")
-        starts = np.cumsum([0, *map(len, self.blobs)], dtype="u8")
-        segments = [{0: at, 1: np.uint64(len(blob))} for at, blob in zip(starts, self.blobs, strict=False)]
-        program = flatbuffer({1: [plan], 4: segments}, b"ET12")
+            constants, blobs = ([{0: data} for data in side] for side in (self.constants, self.blobs))
+            return flatbuffer({1: [plan], 2: constants, 3: blobs}, b"ET12")
+        contents = [*self.blobs, b"".join(self.constants), *self.named_data.values()]
+        segments = [
+            {0: at, 1: np.uint64(len(data))} for at, data in zip(_starts(contents), contents, strict=True)
+        ]
+        constants = {0: np.uint32(len(self.blobs)), 1: _starts(self.constants)}
+        names = [{0: key, 1: np.uint32(i)} for i, key in enumerate(self.named_data, len(self.blobs) + 1)]
+        program = flatbuffer({1: [plan], 4: segments, 5: constants, 7: names}, b"ET12")
         # The extended header goes in after the identifier, which moves the root table along.
         size = len(program) + 32
         root = struct.unpack_from("<I", program)[0] + 32
         header = struct.pack("<I4s4sIQQ8x", root, b"ET12", b"eh00", 24, size, size)
-        return header + program[8:] + b"".join(self.blobs)
+        return header + program[8:] + b"".join(contents)
+
+
+def _starts(contents):
+    return np.cumsum([0, *map(len, contents[:-1])], dtype="u8")
 
 
 def delegated(subject, blob):

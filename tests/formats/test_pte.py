@@ -1,10 +1,18 @@
 """ExecuTorch programs, made here from Vela's raw output."""
 
+import io
+import struct
+
 import numpy as np
 import pytest
 
 import npusim
-from tests.formats.containers import FLOAT, Pte, delegate_blob, delegated, flatbuffer
+from npusim import isa
+from npusim.formats.payload import write_payload
+from npusim.hardware.npu import find_npu
+from npusim.operations import Dma, Queue, Ranges, Wait
+from npusim.program import Stream
+from tests.formats.containers import FLOAT, Pte, delegate_blob, delegated, flatbuffer, packed_blocks
 
 
 @pytest.fixture
@@ -55,6 +63,51 @@ def test_a_value_that_two_delegates_read_is_copied_to_each(subject, raw, write):
     seconds = [pte.tensor(array.shape) for array in subject.expected]
     pte.delegate(delegate_blob(raw), inputs + seconds)
     subject.assert_computed_by(npusim.load(write(pte.pack(inputs, [firsts[0], seconds[1]]))))
+
+
+@pytest.mark.parametrize("in_segments", [False, True])
+def test_a_constant_can_be_a_delegates_input(subject, raw, write, in_segments):
+    pte = Pte()
+    pte.constant(np.ones(7, np.int8))  # so that the next does not start its segment
+    inputs = [pte.tensor(subject.inputs[0].shape), pte.constant(subject.inputs[1])]
+    outputs = [pte.tensor(array.shape) for array in subject.expected]
+    pte.delegate(delegate_blob(raw), inputs + outputs)
+    simulator = npusim.Simulator(npusim.load(write(pte.pack(inputs[:1], outputs, in_segments=in_segments))))
+    for _ in range(2):  # the stream overwrites its inputs
+        np.testing.assert_array_equal(simulator.run(subject.inputs[:1])[0], subject.expected[0])
+
+
+def test_weights_can_be_named_data_but_not_in_another_file(subject, raw, write):
+    pte, *sides = delegated(subject, delegate_blob(raw, external=["weight_data"]))
+    with pytest.raises(npusim.FormatError, match=r"separate \.ptd file"):
+        npusim.load(write(pte.pack(*sides, in_segments=True)))
+    pte.named_data["weight_data"] = np.load(io.BytesIO(raw))["weight_data"].tobytes()
+    subject.assert_computed_by(npusim.load(write(pte.pack(*sides, in_segments=True))))
+
+
+def test_persistent_state_starts_as_given_and_lasts_until_reset(write):
+    npu, (given, result, state) = (
+        find_npu("ethos-u55-128"),
+        (Ranges(*at, 16) for at in ((1, 0), (1, 16), (5, 0))),
+    )
+    delay = [Dma(0, state, result), Wait(0, Queue.DMA, 0), Dma(0, given, state)]
+    blocks = {
+        "cmd_data": write_payload(Stream(npu, isa.assemble(delay, npu), {}, (), ())),
+        "weight_data": b"",
+        "scratch_size": struct.pack("<I", 32),
+        "persistent_size": struct.pack("<I", 16),
+        "persistent_init": bytes([7] * 16),
+        "inputs": struct.pack("<5i", 1, 16, 1, given.address, 1),
+        "outputs": struct.pack("<5i", 1, 16, 1, result.address, 1),
+        "vela_end_stream": b"",
+    }
+    pte = Pte()
+    x, y = pte.tensor((16,)), pte.tensor((16,))
+    pte.delegate(packed_blocks(blocks), [x, y])
+    simulator = npusim.Simulator(npusim.load(write(pte.pack([x], [y]))))
+    for _ in range(2):
+        assert [set(simulator.run([np.full(16, n, np.int8)])[0]) for n in (1, 2, 3)] == [{7}, {1}, {2}]
+        simulator.reset()
 
 
 def test_other_operators_are_timed_around_but_refused_by_name(subject, raw, write):

@@ -30,6 +30,15 @@ def test_raw_output_computes_the_source(subject, write, npu):
     ]
 
 
+def test_the_legacy_cores_raw_output(unsigned_subject):
+    flags = (*RAW, "--debug-force-legacy-core")
+    program = npusim.load(unsigned_subject.source, "ethos-u55-128", vela_flags=flags)
+    # It lists tensors in the stream's order, so they are paired by their sizes.
+    inputs = {array.size: array for array in unsigned_subject.inputs}
+    outputs = npusim.Simulator(program).run([inputs[tensor.nbytes] for tensor in program.inputs])
+    assert {y.tobytes() for y in outputs} == {y.tobytes() for y in unsigned_subject.expected}
+
+
 def test_raw_output_with_separate_io_regions(subject):
     flags = (*RAW, "--cop-format", "COP2", "--separate-io-regions")
     subject.assert_computed_by(npusim.load(subject.source, "ethos-u55-128", vela_flags=flags))

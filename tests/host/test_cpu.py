@@ -16,6 +16,7 @@ from npusim.formats.vela_tflite import read_vela_tflite
 from npusim.host.child import Child
 from npusim.host.cpu import CpuRuntime
 from npusim.host.reference import LITERT, MICRO, Reference, installed_interpreters
+from npusim.report.disassembly import listing
 from tests.formats.containers import edited
 from tests.support.operators import Operators
 
@@ -133,8 +134,46 @@ def test_resource_variables_start_as_call_once_says(tmp_path, child, npu, flags)
     source = with_initialised_delay_line(tmp_path / "delay.tflite")
     program = npusim.load(source, npu, vela_flags=flags)
     assert program.setup
+    assert sum(line.startswith("# stream") for line in listing(program)) == len(program.all_streams)
     assert program.variables
     assert_follows_reference(program, source, child, runs=4)
+
+
+def with_branches(path, in_branch):
+    """A convolution, then an IF that either negates its result or applies `in_branch` to it."""
+    model = Operators()
+    features, condition = model.conv(model.input((1, 4, 4, 3)), 4), model.flags((1,))
+    real = model.operator("DEQUANTIZE", [features], features.sample, to=FLOAT)
+    output = model.operator("IF", [condition, real], real.sample, schema.IfOptionsT(1, 2), to=FLOAT)
+    main, branches = model.subgraph, []
+    for body in (lambda x: model.operator("NEG", [x], x.sample, to=FLOAT), lambda x: in_branch(model, x)):
+        model.subgraph, model.tensors = schema.SubGraphT(name="branch", tensors=[], operators=[]), []
+        x = model.tensor("x", real.sample, FLOAT)
+        model.subgraph.inputs, model.subgraph.outputs = [x.index], [body(x).index]
+        branches.append(model.subgraph)
+    model.subgraph = main
+    path.write_bytes(
+        edited(model.save(path, output).read_bytes(), lambda file: file.subgraphs.extend(branches))
+    )
+    return path
+
+
+def test_branches_without_streams_run_on_the_cpu(tmp_path, child):
+    source = with_branches(tmp_path / "if.tflite", lambda m, x: m.operator("ABS", [x], x.sample, to=FLOAT))
+    program = npusim.load(source, "ethos-u85-256")
+    assert {npusim.random_inputs(program, seed)[1].item() for seed in range(4)} == {False, True}
+    assert_follows_reference(program, source, child, runs=4)
+
+
+def test_a_stream_under_a_branch_is_refused(tmp_path):
+    def convolve(model, x):
+        y = model.conv(
+            model.operator("QUANTIZE", [x], x.sample, to=Quantisation.covering(x.sample, "int8")), 4
+        )
+        return model.operator("DEQUANTIZE", [y], y.sample, to=FLOAT)
+
+    with pytest.raises(npusim.FormatError, match="command streams under IF"):
+        npusim.load(with_branches(tmp_path / "if.tflite", convolve), "ethos-u85-256")
 
 
 def test_litert_runs_what_micro_cannot(compile_model, tmp_path, child):
