@@ -13,7 +13,7 @@ LONGEST_AXIS = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
-class Mapping:
+class AxisMap:
     """Three axes of some views become height, width and depth. The rest are loops of operations."""
 
     views: tuple[View, ...]  # the OFM first
@@ -34,7 +34,7 @@ class Mapping:
             yield [view[cuts].transposed(self.axes) for view in self.views]
 
 
-def map_axes(views: Sequence[View], *, whole_depth: bool = False, repeated: int | None = None) -> Mapping:
+def map_axes(views: Sequence[View], *, whole_depth: bool = False, repeated: int | None = None) -> AxisMap:
     """The best mapping for an operation that treats all pixels alike.
 
     The views have one shape, with its channels last; with `whole_depth`, those may differ, and stay whole.
@@ -79,7 +79,7 @@ def _folded(view: View, axis: int) -> View:
     return replace(view.transposed([other for other in range(len(view.shape)) if other != axis]), shape=shape)
 
 
-def _mappings(views: tuple[View, ...], whole_depth: bool, repeated: int | None) -> Iterator[Mapping]:
+def _mappings(views: tuple[View, ...], whole_depth: bool, repeated: int | None) -> Iterator[AxisMap]:
     """Each choice of height and width, the innermost first. Depth is the last axis, if that is contiguous."""
     rank = len(views[0].shape)
 
@@ -101,4 +101,4 @@ def _mappings(views: tuple[View, ...], whole_depth: bool, repeated: int | None) 
             steps[c] = BRICK  # a single brick is plain
         elif whole_depth:
             steps[-1] = max(view.shape[-1] for view in views)
-        yield Mapping(views, (y, x, c), tuple(steps))
+        yield AxisMap(views, (y, x, c), tuple(steps))

@@ -32,6 +32,9 @@ def default_block(kernel: Kernel, npu: Npu, depth: int | None = None) -> Shape4D
 
 
 def _widest_blocks(kernel: Kernel, npu: Npu, depth: int | None) -> Iterator[Shape4D]:
+    def is_too_large(block: Shape4D) -> bool:
+        return isa.block_fault(replace(kernel, block=block), npu) is not None
+
     shape, microblock, factor = kernel.shape, kernel.microblock, kernel.window.y.factor
     heights = _even_cuts(shape.h, max(microblock.h, factor), MAX_U55_BLOCK.h)
     widths = _even_cuts(shape.w, max(microblock.w, factor), MAX_U55_BLOCK.w)
@@ -39,10 +42,7 @@ def _widest_blocks(kernel: Kernel, npu: Npu, depth: int | None) -> Iterator[Shap
     depths = [depth] if depth else [min(cut, whole) for cut in _even_cuts(shape.c, BRICK, MAX_U55_BLOCK.c)]
     for c, h in product(depths, heights):
         blocks = [Shape4D(1, h, w, c) for w in widths]
-        fitting = bisect_left(
-            blocks, True, key=lambda b: bool(isa.block_fault(replace(kernel, block=b), npu))
-        )
-        if fitting:
+        if fitting := bisect_left(blocks, True, key=is_too_large):
             yield blocks[fitting - 1]
 
 
@@ -61,5 +61,5 @@ def _bytes_fetched(kernel: Kernel, block: Shape4D) -> int:
     pixels = len(range(*y.input_range(0, block.h))) * len(range(*x.input_range(0, block.w)))
     weights = kernel.window.taps * (reduced or 1) * block.c if kernel.weights else 0
     scattered = slices > 1 and not reduced and isinstance(ifm, FeatureMap) and ifm.layout is Layout.NHWC
-    inputs = pixels * ((reduced or block.c) * ifm.dtype.itemsize + scattered * _BURST_OVERHEAD)
+    inputs = pixels * ((reduced or block.c) * ifm.dtype.itemsize + (_BURST_OVERHEAD if scattered else 0))
     return rows * columns * slices * (inputs + weights + _BLOCK_OVERHEAD)

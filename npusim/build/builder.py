@@ -1,20 +1,16 @@
 """The builder: every operator, and the way out to a Program."""
 
-from dataclasses import replace
-
 from npusim.build.arguments import choice
 from npusim.build.convolution import Convolutions
 from npusim.build.elementwise import Elementwise
-from npusim.build.graph import copy_task
 from npusim.build.linker import link
 from npusim.build.movement import Movements
 from npusim.build.pooling import Pools
-from npusim.build.task import Step
-from npusim.build.tensor import Tensor
+from npusim.build.tensor import Tensor, host_storage
 from npusim.errors import UsageError
 from npusim.hardware.memory_mode import MemoryMode
 from npusim.hardware.npu import Family, Npu, find_npu
-from npusim.program import Layer, Program
+from npusim.program import Program
 
 
 class Builder(Convolutions, Pools, Elementwise, Movements):
@@ -43,14 +39,10 @@ class Builder(Convolutions, Pools, Elementwise, Movements):
         if not outputs:
             raise UsageError("finish() needs the program's outputs, and was given none")
         self._check(*outputs)
-        steps, delivered = list(self._steps), {}
-        for n, x in enumerate(dict.fromkeys(outputs)):
-            delivered[x] = x
-            if (
-                not x.view.is_dense or x.view.home.content is not None
-            ):  # the host reads dense arrays in the arena
-                delivered[x] = self._tensor(x.name, x.shape, x.quantisation, x.layout)
-                layer = Layer(self._layers + n, x.name, "COPY")
-                steps.append(Step((replace(copy_task(x, delivered[x]), layer=layer),)))
-        results = [delivered[x] for x in outputs]
+        steps, copies = list(self._steps), {}
+        for layer, x in enumerate(dict.fromkeys(outputs), self._layers):
+            if x.view.home.content is not None or not x.view.is_dense:  # the host reads arrays in the arena
+                copies[x], step = self._copy_step(x, host_storage(x.layout), layer)
+                steps.append(step)
+        results = [copies.get(x, x) for x in outputs]
         return link(name, self.npu, self.memory_mode, steps, self._inputs, results, self.in_place)

@@ -1,7 +1,7 @@
 """The operators that have weights."""
 
 from dataclasses import replace
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from npusim.build import windows
 from npusim.build.arguments import Pair, integers, whole
 from npusim.build.filters import encode_filter
-from npusim.build.graph import Graph, Scaling
+from npusim.build.graph import Graph
 from npusim.build.lowering import Lowering
+from npusim.build.options import WeightOptions
 from npusim.build.quantisation import require_narrow, scaler, scales
 from npusim.build.task import Input, Task
 from npusim.build.tensor import Tensor, in_layout
@@ -22,19 +23,6 @@ from npusim.weights.encode import LARGEST_WEIGHT
 from npusim.weights.order import weight_order
 
 _LARGEST_WEIGHT_SUM = 127 * 65536  # of one channel's magnitudes, so that its accumulator cannot overflow
-
-
-class Weighting(Scaling, total=False):
-    """The further options of operators that have weights."""
-
-    weight_scale: ArrayLike  # one, or one for each output channel
-    weight_zero_point: int
-    depth_slice: int | None  # stream the weights through a double buffer, this many output channels at a time
-
-
-class _Parameters(NamedTuple):
-    weights: NDArray[np.int64]  # OHWI, less their zero point
-    bias: ArrayLike | None
 
 
 class Convolutions(Graph):
@@ -50,17 +38,15 @@ class Convolutions(Graph):
         padding: windows.Padding = "valid",
         dilation: Pair = 1,
         upscale: str | None = None,
-        **options: Unpack[Weighting],
+        **options: Unpack[WeightOptions],
     ) -> Tensor:
         """Convolve with weights of (output channels, height, width, input channels)."""
         self._check(x)
         kernel = _weights(weights, options)
         if kernel.ndim != 4 or kernel.shape[3] != x.nhwc[-1]:
             raise _wrong_weights(x, f"(output channels, height, width, {x.nhwc[-1]})", kernel)
-        sliding = windows.slide_over(
-            x, kernel.shape[1:3], stride, padding, dilation, windows.upscaling(upscale)
-        )
-        return self._weighted("conv", x, _Parameters(kernel, bias), *sliding, options)
+        window, size = windows.slide_over(x, kernel.shape[1:3], stride, padding, dilation, upscale)
+        return self._weighted("conv", x, kernel, bias, window, size, options)
 
     def depthwise(
         self,
@@ -72,7 +58,7 @@ class Convolutions(Graph):
         padding: windows.Padding = "valid",
         dilation: Pair = 1,
         upscale: str | None = None,
-        **options: Unpack[Weighting],
+        **options: Unpack[WeightOptions],
     ) -> Tensor:
         """Convolve each channel by itself, with weights of (height, width, channels), or of (1, those)."""
         self._check(x)
@@ -80,13 +66,11 @@ class Convolutions(Graph):
         if kernel.ndim < 3 or kernel.shape[:-3] not in ((), (1,)) or kernel.shape[-1] != x.nhwc[-1]:
             raise _wrong_weights(x, f"(height, width, {x.nhwc[-1]})", kernel)
         kernel = kernel.reshape(1, *kernel.shape[-3:]).swapaxes(0, 3)
-        sliding = windows.slide_over(
-            x, kernel.shape[1:3], stride, padding, dilation, windows.upscaling(upscale)
-        )
-        return self._weighted("depthwise", x, _Parameters(kernel, bias), *sliding, options)
+        window, size = windows.slide_over(x, kernel.shape[1:3], stride, padding, dilation, upscale)
+        return self._weighted("depthwise", x, kernel, bias, window, size, options)
 
     def fully_connected(
-        self, x: Tensor, weights: ArrayLike, bias: ArrayLike | None = None, **options: Unpack[Weighting]
+        self, x: Tensor, weights: ArrayLike, bias: ArrayLike | None = None, **options: Unpack[WeightOptions]
     ) -> Tensor:
         """Multiply the last axis by weights of (outputs, inputs). The other axes stay."""
         self._check(x)
@@ -97,40 +81,31 @@ class Convolutions(Graph):
         matrix = _weights(weights, options)
         if matrix.ndim != 2 or matrix.shape[1] != x.shape[-1]:
             raise _wrong_weights(x, f"(outputs, {x.shape[-1]})", matrix)
-        parameters = _Parameters(matrix[:, None, None], bias)
-        return self._weighted("fully_connected", x, parameters, Window(), x.shape[-3:-1], options)
+        kernel = matrix[:, None, None]
+        return self._weighted("fully_connected", x, kernel, bias, Window(), x.shape[-3:-1], options)
 
     def _weighted(
         self,
         operator: str,
         x: Tensor,
-        parameters: _Parameters,
+        weights: NDArray[np.int64],  # OHWI, less their zero point
+        bias: ArrayLike | None,
         window: Window,
         size: tuple[int, ...],
-        options: Weighting,
+        options: WeightOptions,
     ) -> Tensor:
         require_narrow(x.quantisation, operator)
         windows.require_within(window, windows.CONVOLUTION)
-        weights = parameters.weights
-        if (largest := np.abs(weights).sum(axis=(1, 2, 3)).max()) > _LARGEST_WEIGHT_SUM:
-            raise UsageError(
-                f"one channel's weights add up to {largest:,} in magnitude, and past {_LARGEST_WEIGHT_SUM:,}"
-                " its accumulator could overflow"
-            )
-        if (depth_slice := options.get("depth_slice")) is not None and whole(
-            depth_slice, "depth_slice"
-        ) % BRICK:
+        _require_no_overflow(weights)
+        depth_slice = options.get("depth_slice")
+        if depth_slice is not None and whole(depth_slice, "depth_slice") % BRICK:
             raise UsageError(f"depth_slice must be a multiple of {BRICK} channels, not {depth_slice}")
 
         shape = in_layout((*x.shape[:-3], *size, len(weights)), x.layout)
-        result = self._result(operator, shape, x, options, Weighting)
+        result = self._result(operator, shape, x, options, WeightOptions)
         scalers = _channel_scalers(x, result, options, rounded_product=operator == "fully_connected")
-        columns = (
-            _bias(parameters.bias, len(weights)),
-            [s.multiplier for s in scalers],
-            [s.shift for s in scalers],
-        )
-        records = np.stack(np.broadcast_arrays(*columns), axis=1)
+        multipliers, shifts = [s.multiplier for s in scalers], [s.shift for s in scalers]
+        records = np.stack(np.broadcast_arrays(_bias(bias, len(weights)), multipliers, shifts), axis=1)
 
         depthwise = operator == "depthwise"
         task = Task(
@@ -161,12 +136,18 @@ class Convolutions(Graph):
         return Lowering(self.npu).kernel(task, task.channels(piece, slice(depth_slice)))
 
 
-def _weights(weights: ArrayLike, options: Weighting) -> NDArray[np.int64]:
+def _weights(weights: ArrayLike, options: WeightOptions) -> NDArray[np.int64]:
     zero_point = whole(options.get("weight_zero_point", 0), "the weights' zero point", -128, 255)
-    return (
-        integers(weights, "the weights", zero_point - LARGEST_WEIGHT, zero_point + LARGEST_WEIGHT)
-        - zero_point
-    )
+    stored = integers(weights, "the weights", zero_point - LARGEST_WEIGHT, zero_point + LARGEST_WEIGHT)
+    return stored - zero_point
+
+
+def _require_no_overflow(weights: NDArray[np.int64]) -> None:
+    if (largest := np.abs(weights).sum(axis=(1, 2, 3)).max()) > _LARGEST_WEIGHT_SUM:
+        raise UsageError(
+            f"one channel's weights add up to {largest:,} in magnitude, and past {_LARGEST_WEIGHT_SUM:,}"
+            " its accumulator could overflow"
+        )
 
 
 def _wrong_weights(x: Tensor, expected: str, weights: NDArray[np.int64]) -> UsageError:
@@ -185,7 +166,9 @@ def _bias(bias: ArrayLike | None, channels: int) -> NDArray[np.int64]:
     return values
 
 
-def _channel_scalers(x: Tensor, result: Tensor, options: Weighting, rounded_product: bool) -> list[Scaler]:
+def _channel_scalers(
+    x: Tensor, result: Tensor, options: WeightOptions, rounded_product: bool
+) -> list[Scaler]:
     """One, or one for each channel. TensorFlow Lite multiplies some scales in single precision; so do we."""
     products = x.scale * scales(options.get("weight_scale", 1.0), "the weight scale", result.nhwc[-1])
     if products.size == 1 and (rounded_product or x.dtype == np.uint8):

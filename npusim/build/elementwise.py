@@ -7,9 +7,10 @@ from typing import Unpack
 import numpy as np
 
 from npusim.build.arguments import numbers, whole
-from npusim.build.graph import Graph, Scaling, Storing, copy_task
+from npusim.build.graph import Graph
+from npusim.build.options import Options, ScaleOptions
 from npusim.build.quantisation import Quantisation, scaler, shifter
-from npusim.build.task import Input, Task
+from npusim.build.task import Input, Task, copy_task
 from npusim.build.tensor import Storage, Tensor, has_int32
 from npusim.errors import UsageError
 from npusim.isa.u55_decoder import INPUT_SHIFTS
@@ -21,54 +22,54 @@ _SCALAR_LIMIT = 1 << 15  # the register has 16 bits
 
 
 class Elementwise(Graph):
-    def add(self, a: Value, b: Value, **options: Unpack[Scaling]) -> Tensor:
+    def add(self, a: Value, b: Value, **options: Unpack[ScaleOptions]) -> Tensor:
         return self._sum("add", Function.ADD, a, b, options)
 
-    def sub(self, a: Value, b: Value, **options: Unpack[Scaling]) -> Tensor:
+    def sub(self, a: Value, b: Value, **options: Unpack[ScaleOptions]) -> Tensor:
         return self._sum("sub", Function.SUB, a, b, options)
 
-    def mul(self, a: Value, b: Value, **options: Unpack[Scaling]) -> Tensor:
-        a, b, result = self._operands("mul", a, b, options, Scaling)
+    def mul(self, a: Value, b: Value, **options: Unpack[ScaleOptions]) -> Tensor:
+        a, b, result = self._operands("mul", a, b, options, ScaleOptions)
         rescale = _rescaler(a.scale * b.scale / result.scale, a, result)
         inputs = Input(a, a.zero_point), Input(b, b.zero_point)
         return self._binary("mul", Task(Function.MUL, result, inputs, rescale, result.zero_point), options)
 
-    def minimum(self, a: Value, b: Value, **options: Unpack[Storing]) -> Tensor:
+    def minimum(self, a: Value, b: Value, **options: Unpack[Options]) -> Tensor:
         return self._extreme("minimum", Function.MIN, a, b, options)
 
-    def maximum(self, a: Value, b: Value, **options: Unpack[Storing]) -> Tensor:
+    def maximum(self, a: Value, b: Value, **options: Unpack[Options]) -> Tensor:
         return self._extreme("maximum", Function.MAX, a, b, options)
 
-    def shift_left(self, x: Tensor, bits: Tensor | int, **options: Unpack[Storing]) -> Tensor:
+    def shift_left(self, x: Tensor, bits: Tensor | int, **options: Unpack[Options]) -> Tensor:
         """Shift stored int32 values up by 0 to 31 bits."""
         return self._shift("shift_left", Function.SHL, x, bits, options)
 
-    def shift_right(self, x: Tensor, bits: Tensor | int, **options: Unpack[Storing]) -> Tensor:
+    def shift_right(self, x: Tensor, bits: Tensor | int, **options: Unpack[Options]) -> Tensor:
         """Shift stored int32 values down by 0 to 31 bits, rounding to the nearest, with ties upwards."""
         return self._shift("shift_right", Function.SHR, x, bits, options)
 
-    def clz(self, x: Tensor, **options: Unpack[Storing]) -> Tensor:
+    def clz(self, x: Tensor, **options: Unpack[Options]) -> Tensor:
         """The leading zero bits of each stored int32 value."""
-        x, result = self._operand("clz", x, options, Storing)
+        x, result = self._operand("clz", x, options, Options)
         _require_int32(x, "clz")
         result.quantisation = replace(result.quantisation, scale=1.0)
         return self._run("clz", result, [Task(Function.CLZ, result, (Input(x),))], options)
 
-    def abs(self, x: Tensor, **options: Unpack[Scaling]) -> Tensor:
-        x, result = self._operand("abs", x, options, Scaling)
+    def abs(self, x: Tensor, **options: Unpack[ScaleOptions]) -> Tensor:
+        x, result = self._operand("abs", x, options, ScaleOptions)
         return self._run("abs", result, [_rescaling(Task(Function.ABS, result, (Input(x),)), x)], options)
 
-    def copy(self, x: Tensor, **options: Unpack[Scaling]) -> Tensor:
+    def copy(self, x: Tensor, **options: Unpack[ScaleOptions]) -> Tensor:
         """The same real values, stored or quantised as the options say."""
-        x, result = self._operand("copy", x, options, Scaling)
+        x, result = self._operand("copy", x, options, ScaleOptions)
         task = copy_task(x, result)
-        return self._run(
-            "copy", result, [task if result.quantisation == x.quantisation else _rescaling(task, x)], options
-        )
+        if result.quantisation != x.quantisation:
+            task = _rescaling(task, x)
+        return self._run("copy", result, [task], options)
 
-    def _sum(self, operator: str, function: Function, a: Value, b: Value, options: Scaling) -> Tensor:
+    def _sum(self, operator: str, function: Function, a: Value, b: Value, options: ScaleOptions) -> Tensor:
         """As in TensorFlow Lite, both inputs move up to a common scale, twice the larger of their own."""
-        a, b, result = self._operands(operator, a, b, options, Scaling)
+        a, b, result = self._operands(operator, a, b, options, ScaleOptions)
         if has_int32(a, result):
             if a.scale != b.scale:
                 raise UsageError(
@@ -84,8 +85,8 @@ class Elementwise(Graph):
         inputs = Input(a, a.zero_point, scalers[0]), Input(b, b.zero_point, scalers[1])
         return self._binary(operator, Task(function, result, inputs, rescale, result.zero_point), options)
 
-    def _extreme(self, operator: str, function: Function, a: Value, b: Value, options: Storing) -> Tensor:
-        a, b, result = self._operands(operator, a, b, options, Storing)
+    def _extreme(self, operator: str, function: Function, a: Value, b: Value, options: Options) -> Tensor:
+        a, b, result = self._operands(operator, a, b, options, Options)
         if a.quantisation != b.quantisation:
             raise UsageError(
                 f"{operator}() compares stored values, and one operand is {a.quantisation}, the other"
@@ -94,23 +95,23 @@ class Elementwise(Graph):
         return self._binary(operator, Task(function, result, (Input(a), Input(b))), options)
 
     def _shift(
-        self, operator: str, function: Function, x: Tensor, bits: Tensor | int, options: Storing
+        self, operator: str, function: Function, x: Tensor, bits: Tensor | int, options: Options
     ) -> Tensor:
         self._check(x)
         _require_int32(x, operator)
         if not isinstance(bits, Tensor):
             bits = self.constant(whole(bits, "the shift", 0, 31), "int32")
-        x, bits, result = self._operands(operator, x, bits, options, Storing)
+        x, bits, result = self._operands(operator, x, bits, options, Options)
         return self._binary(operator, Task(function, result, (Input(x), Input(bits))), options)
 
-    def _operand(self, operator: str, x: Tensor, options: Storing, allowed: type) -> tuple[Tensor, Tensor]:
+    def _operand(self, operator: str, x: Tensor, options: Options, allowed: type) -> tuple[Tensor, Tensor]:
         """The input, ready to be read, and the result."""
         self._check(x)
         x = self._row_by_row(x)
         return x, self._result(operator, x.shape, x, options, allowed, storage=x.plain_storage)
 
     def _operands(
-        self, operator: str, a: Value, b: Value, options: Storing, allowed: type
+        self, operator: str, a: Value, b: Value, options: Options, allowed: type
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Both inputs, ready to be read, and the result, which is quantised as the first tensor is."""
         like = a if isinstance(a, Tensor) else b
@@ -156,7 +157,7 @@ class Elementwise(Graph):
             raise UsageError(f"{value} lies outside {to}; pass it to constant() with a scale that holds it")
         return self.constant(stored, to.dtype, scale=to.scale, zero_point=to.zero_point)
 
-    def _binary(self, operator: str, task: Task, options: Storing) -> Tensor:
+    def _binary(self, operator: str, task: Task, options: Options) -> Tensor:
         """The NPU broadcasts one operand, or takes it from a register. The other repeats by strides of 0."""
         views, inputs = task.views(), list(task.inputs)
         sizes = [math.prod(source.shape) for source in task.sources]

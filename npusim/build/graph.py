@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,32 +14,16 @@ from npusim.build.arguments import choice, integers, numbers, whole, wholes
 from npusim.build.axes import LONGEST_AXIS
 from npusim.build.cascade import cascade
 from npusim.build.lowering import Lowering
-from npusim.build.quantisation import Activation, Quantisation
-from npusim.build.task import Input, Step, Stripe, Task
-from npusim.build.tensor import LAYOUTS, MAX_RANK, Storage, Tensor, has_int32, host_storage
+from npusim.build.options import Options
+from npusim.build.quantisation import Quantisation, stored_type
+from npusim.build.task import Step, Stripe, Task, copy_task
+from npusim.build.tensor import LAYOUTS, MAX_RANK, Storage, Tensor, host_storage
 from npusim.errors import UsageError
 from npusim.geometry import Shape4D
 from npusim.hardware.npu import Npu
 from npusim.isa.limits import LIMITS
-from npusim.operations import BRICK, Function, Kernel, Scalar
+from npusim.operations import BRICK, Kernel
 from npusim.program import Layer
-
-
-class Storing(TypedDict, total=False):
-    """The options of every operator that runs on the NPU."""
-
-    name: str
-    bricks: bool  # store the result as NHCWB16
-    block: Sequence[int] | None  # the OFM block's height, width and depth
-
-
-class Scaling(Storing, total=False):
-    """The further options of operators that requantise. By default the input's quantisation is kept."""
-
-    dtype: DTypeLike
-    scale: float
-    zero_point: int
-    activation: Activation | None
 
 
 class Graph:
@@ -134,7 +118,8 @@ class Graph:
         storage: Storage | None = None,
     ) -> Tensor:
         shape, layout = wholes(shape, "the sizes in a shape"), choice(layout, "the layout", *LAYOUTS)
-        if not (least := 3 if layout == "NCHW" else 1) <= len(shape) <= MAX_RANK:
+        least = 3 if layout == "NCHW" else 1
+        if not least <= len(shape) <= MAX_RANK:
             raise UsageError(
                 f"an {layout} tensor has {least} to {MAX_RANK} axes, and {shape} has {len(shape)}"
             )
@@ -150,7 +135,7 @@ class Graph:
         shape: Sequence[int],
         like: Tensor,
         options: Mapping[str, Any],
-        allowed: type = Storing,
+        allowed: type = Options,
         *,
         layout: str | None = None,
         storage: Storage | None = Storage.PIXELS,
@@ -159,11 +144,9 @@ class Graph:
         if unknown := [option for option in options if option not in allowed.__annotations__]:
             known = ", ".join(allowed.__annotations__)
             raise UsageError(f"{operator}() has no option {unknown[0]!r}; it has {known}")
-        quantisation = Quantisation.checked(
-            options.get("dtype", like.dtype), options.get("scale", like.scale), 0
-        )
-        zero_point = options.get("zero_point", like.zero_point if quantisation.dtype == like.dtype else 0)
-        quantisation = Quantisation.checked(quantisation.dtype, quantisation.scale, zero_point)
+        dtype = stored_type(options.get("dtype", like.dtype))
+        zero_point = options.get("zero_point", like.zero_point if dtype == like.dtype else 0)
+        quantisation = Quantisation.checked(dtype, options.get("scale", like.scale), zero_point)
         name = options.get("name") or f"{operator}_{self._layers}"
         storage = Storage.BRICKS if options.get("bricks") else storage
         return self._tensor(name, shape, quantisation, layout or like.layout, storage)
@@ -184,14 +167,9 @@ class Graph:
         return result
 
     def _configured(self, task: Task, options: Mapping[str, Any]) -> Task:
-        block = options.get("block")
-        return replace(
-            task,
-            clamp=task.ofm.quantisation.clamp(options.get("activation")),
-            block=None
-            if block is None
-            else Shape4D(1, *wholes(block, "the block's height, width and depth", 3)),
-        )
+        if (block := options.get("block")) is not None:
+            block = Shape4D(1, *wholes(block, "the block's height, width and depth", 3))
+        return replace(task, clamp=task.ofm.quantisation.clamp(options.get("activation")), block=block)
 
     def _first_stripe(self, ofm: Tensor) -> Stripe | None:
         """None outside a cascade. Inside one, the result must suit it."""
@@ -219,13 +197,15 @@ class Graph:
     def _stored(self, x: Tensor, storage: Storage) -> Tensor:
         """A copy of a tensor, made once. An open cascade runs after it."""
         if (x, storage) not in self._copies:
-            copy = self._tensor(x.name, x.shape, x.quantisation, x.layout, storage)
-            self._steps.append(
-                Step((replace(copy_task(x, copy), layer=Layer(self._layers, x.name, "COPY")),))
-            )
+            self._copies[x, storage], step = self._copy_step(x, storage, self._layers)
+            self._steps.append(step)
             self._layers += 1
-            self._copies[x, storage] = copy
         return self._copies[x, storage]
+
+    def _copy_step(self, x: Tensor, storage: Storage, layer: int) -> tuple[Tensor, Step]:
+        """A copy that the user did not ask for, and the step that makes it."""
+        copy = self._tensor(x.name, x.shape, x.quantisation, x.layout, storage)
+        return copy, Step((replace(copy_task(x, copy), layer=Layer(layer, x.name, "COPY")),))
 
     def _pixels(self, x: Tensor) -> Tensor:
         """The tensor with its channels innermost, as a window needs them."""
@@ -234,10 +214,3 @@ class Graph:
     def _row_by_row(self, x: Tensor) -> Tensor:
         """The input of an operator that needs its channels innermost only in a cascade."""
         return self._pixels(x) if self._stripe_height else x
-
-
-def copy_task(source: Tensor, destination: Tensor) -> Task:
-    """A 1x1 pool copies 8- and 16-bit values. Only elementwise operations take 32-bit ones."""
-    if has_int32(source, destination):
-        return Task(Function.ADD, destination, (Input(source), Input(Scalar(0, source.dtype))))
-    return Task(Function.SUM_POOL, destination, (Input(source),))

@@ -18,14 +18,19 @@ def in_place(step: Step, npu: Npu, ofm: Home, ifm: Home) -> InPlace:
         lowering = Lowering(npu, lambda home: Address(regions.get(home, _ELSEWHERE), 0))
         return [operation for _, operation in lowering.step(step) if isinstance(operation, Kernel)]
 
-    within = between = 0  # the leads that single kernels need, and that later kernels need of earlier ones
-    unread = None  # the lowest byte of the IFM that later kernels read
+    within = 0  # the lead that a kernel needs over its own reading
+    between = 0  # and that which it needs over the reading of later kernels
+    unread = ifm.size + ofm.size  # the lowest byte of the IFM that they read; at first, out of reach
     for kernel in reversed(kernels(_IFM)):
-        maps = [(role, source.region, hull(source.ranges(box))) for role, source, box in kernel.maps()]
-        reads = {role: low for role, region, (low, _) in maps if region == _IFM}
-        for written in (high for _, region, (_, high) in maps if region == _OFM):
+        reads = _hulls(kernel, _IFM)
+        if written := _hulls(kernel, _OFM).get("OFM"):
             within = max([within, *(-headroom(kernel, role) for role in reads)])
-            between = max(between, 0 if unread is None else written - unread)
-        unread = min([*reads.values(), *([] if unread is None else [unread])], default=None)
-    coincide = within > 0 == between and not any(first_overrun([kernel]) for kernel in kernels(_OFM))
+            between = max(between, written[1] - unread)
+        unread = min([unread, *(low for low, _ in reads.values())])
+    coincide = within > 0 and between == 0 and not any(first_overrun([kernel]) for kernel in kernels(_OFM))
     return InPlace(max(within, between), coincide)
+
+
+def _hulls(kernel: Kernel, region: int) -> dict[str, tuple[int, int]]:
+    """The lowest and the end address of what a kernel touches in a region, by role."""
+    return {role: hull(source.ranges(box)) for role, source, box in kernel.maps() if source.region == region}

@@ -26,10 +26,10 @@ def link(
     steps: Sequence[Step],
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
-    overlap: bool,
+    may_overlap: bool,
 ) -> Program:
     lifetimes = _lifetimes(steps, inputs, outputs)
-    sharing = dict(_sharing(steps, npu, lifetimes)) if overlap else {}
+    sharing = dict(_sharing(steps, npu, lifetimes)) if may_overlap else {}
     addresses, regions = _lay_out(lifetimes, sharing, mode)
     commands, layers = _commands(steps, Lowering(npu, addresses.__getitem__))
 
@@ -63,8 +63,8 @@ def _sharing(
     for n, step in enumerate(steps):
         ofm = step.tasks[-1].ofm.view.home
         for ifm in dict.fromkeys(source.view.home for task in step.tasks for source in task.sources):
-            (born, dies), variable = lifetimes[ifm], ifm.content is None
-            if variable and born < n == dies == lifetimes[ofm][0]:
+            born, dies = lifetimes[ifm]
+            if ifm.content is None and born < n == dies == lifetimes[ofm][0]:
                 yield (ofm, ifm), in_place(step, npu, ofm, ifm)
 
 

@@ -9,7 +9,9 @@ from typing import NamedTuple, Unpack
 import numpy as np
 
 from npusim.build.arguments import Margins, Pair, axis_index, margins, pair, several, whole, wholes
-from npusim.build.graph import Graph, Storing, copy_task
+from npusim.build.graph import Graph
+from npusim.build.options import Options
+from npusim.build.task import copy_task
 from npusim.build.tensor import Storage, Tensor, channels_last, host_storage, in_layout
 from npusim.errors import UsageError
 from npusim.operations import BRICK
@@ -20,7 +22,7 @@ _LARGEST_IMAGE_BLOCK = 1 << 16  # pixels, each of which takes an operation
 
 class Movements(Graph):
     def permute(
-        self, x: Tensor, axes: Sequence[int], *, layout: str | None = None, **options: Unpack[Storing]
+        self, x: Tensor, axes: Sequence[int], *, layout: str | None = None, **options: Unpack[Options]
     ) -> Tensor:
         """Reorder the axes, as `numpy.transpose` does.
 

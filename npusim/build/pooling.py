@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from npusim.build import windows
-from npusim.build.arguments import Pair, integers, numbers
-from npusim.build.graph import Graph, Scaling, Storing
-from npusim.build.quantisation import Activation, Quantisation, divider, require_narrow, scaler
+from npusim.build.arguments import Pair, choice, integers, numbers
+from npusim.build.graph import Graph
+from npusim.build.options import Options, PoolOptions, ScaleOptions, TableOptions
+from npusim.build.quantisation import Quantisation, divider, require_narrow, scaler
 from npusim.build.task import Input, Task
 from npusim.build.tensor import Tensor, in_layout
 from npusim.build.view import Home
@@ -17,15 +18,6 @@ from npusim.errors import UsageError
 from npusim.operations import Function, Scaler
 
 Curve = Callable[[NDArray[np.float64]], ArrayLike]
-
-
-class Clamping(Storing, total=False):
-    activation: Activation | None
-
-
-class Looking(Storing, total=False):
-    scale: float
-    zero_point: int
 
 
 class Pools(Graph):
@@ -36,7 +28,7 @@ class Pools(Graph):
         *,
         stride: Pair | None = None,
         padding: windows.Padding = "valid",
-        **options: Unpack[Clamping],
+        **options: Unpack[PoolOptions],
     ) -> Tensor:
         """The largest value under the kernel. By default the stride is the kernel's size."""
         return self._pool("max_pool", Function.MAX_POOL, x, kernel, stride, padding, options)
@@ -48,34 +40,34 @@ class Pools(Graph):
         *,
         stride: Pair | None = None,
         padding: windows.Padding = "valid",
-        **options: Unpack[Clamping],
+        **options: Unpack[PoolOptions],
     ) -> Tensor:
         """The mean of the stored values under the kernel, not counting padding, with ties away from zero."""
         return self._pool("average_pool", Function.SUM_POOL, x, kernel, stride, padding, options)
 
-    def reduce_sum(self, x: Tensor, **options: Unpack[Scaling]) -> Tensor:
+    def reduce_sum(self, x: Tensor, **options: Unpack[ScaleOptions]) -> Tensor:
         """The sum over the channels, whose axis stays, with size 1."""
         self._check(x)
         if x.bricks and (x.dtype.itemsize == 4 or self.npu.cores > 1):
             raise UsageError(
                 f"the {self.npu} cannot sum {x.dtype} channels in bricks; store {x.name!r} plain"
             )
-        result = self._result("reduce_sum", in_layout((*x.nhwc[:-1], 1), x.layout), x, options, Scaling)
+        result = self._result("reduce_sum", in_layout((*x.nhwc[:-1], 1), x.layout), x, options, ScaleOptions)
         inputs = (Input(self._pixels(x), x.zero_point),)
         task = Task(Function.REDUCE_SUM, result, inputs, scaler(x.scale / result.scale), result.zero_point)
         return self._run("reduce_sum", result, [task], options)
 
-    def upscale(self, x: Tensor, mode: str = "nearest", **options: Unpack[Storing]) -> Tensor:
+    def upscale(self, x: Tensor, mode: str = "nearest", **options: Unpack[Options]) -> Tensor:
         """Double the height and width: repeat each pixel, or with mode "zeros" put real zeros after it."""
         self._check(x)
         require_narrow(x.quantisation, "upscale")
-        window, size = windows.slide_over(x, 1, upscale=windows.upscaling(mode))
+        window, size = windows.slide_over(x, 1, upscale=choice(mode, "the mode", *windows.UPSCALINGS))
         result = self._result("upscale", in_layout((*x.shape[:-3], *size, x.nhwc[-1]), x.layout), x, options)
         inputs = (Input(self._pixels(x), x.zero_point),)
         task = Task(Function.SUM_POOL, result, inputs, zero_point=x.zero_point, window=window)
         return self._run("upscale", result, [task], options)
 
-    def table(self, x: Tensor, entries: ArrayLike | Curve, **options: Unpack[Looking]) -> Tensor:
+    def table(self, x: Tensor, entries: ArrayLike | Curve, **options: Unpack[TableOptions]) -> Tensor:
         """Look each value up in a table, given as stored values or as a function of real ones.
 
         An 8-bit table has 256 entries, from the lowest value up. An int16 one has 513, one for every 128th
@@ -84,7 +76,7 @@ class Pools(Graph):
         self._check(x)
         require_narrow(x.quantisation, "table")
         x = self._row_by_row(x)
-        result = self._result("table", x.shape, x, options, Looking, storage=x.plain_storage)
+        result = self._result("table", x.shape, x, options, TableOptions, storage=x.plain_storage)
         content = _table_bytes(entries, x.quantisation, result.quantisation)
         task = Task(Function.SUM_POOL, result, (Input(x),), table=Home(len(content), content))
         return self._run("table", result, [task], options)
@@ -97,25 +89,25 @@ class Pools(Graph):
         kernel: Pair,
         stride: Pair | None,
         padding: windows.Padding,
-        options: Clamping,
+        options: PoolOptions,
     ) -> Tensor:
         self._check(x)
         require_narrow(x.quantisation, operator)
         window, size = windows.slide_over(x, kernel, kernel if stride is None else stride, padding)
         averages = function is Function.SUM_POOL
-        windows.require_within(
-            window, windows.PADDED_AVERAGE if averages and window.is_padded else windows.POOL
-        )
+        limit = windows.PADDED_AVERAGE if averages and window.is_padded else windows.POOL
+        windows.require_within(window, limit)
         shape = in_layout((*x.shape[:-3], *size, x.nhwc[-1]), x.layout)
-        result = self._result(operator, shape, x, options, Clamping)
+        result = self._result(operator, shape, x, options, PoolOptions)
         divide = divider(window.taps) if averages else Scaler()
         task = Task(function, result, (Input(self._pixels(x)),), divide, window=window)
         return self._run(operator, result, [task], options)
 
 
 def _table_bytes(entries: ArrayLike | Curve, index: Quantisation, result: Quantisation) -> bytes:
-    (low, high), wide = index.limits, index.dtype.itemsize == 2
-    points = np.arange(low, high + 1 + wide, 128 if wide else 1)
+    low, high = index.limits
+    wide = index.dtype.itemsize == 2
+    points = np.arange(low, high + 2, 128) if wide else np.arange(low, high + 1)
     values: NDArray[Any]
     if callable(entries):
         values = result.saturated(numbers(entries(index.real(points)), "the values of the table's function"))

@@ -28,11 +28,7 @@ class Quantisation:
 
     @staticmethod
     def checked(dtype: DTypeLike, scale: float, zero_point: int) -> "Quantisation":
-        try:
-            name = np.dtype(dtype).name
-        except TypeError:
-            name = str(dtype)
-        dtype = np.dtype(choice(name, "the type", *DTYPES))
+        dtype = stored_type(dtype)
         zero_point = whole(zero_point, f"the zero point of {dtype}", np.iinfo(dtype).min, np.iinfo(dtype).max)
         if dtype.itemsize > 1 and zero_point != 0:
             raise UsageError(
@@ -72,6 +68,14 @@ class Quantisation:
 
     def __str__(self) -> str:
         return f"{self.dtype} with scale {self.scale:.9g} and zero point {self.zero_point}"
+
+
+def stored_type(dtype: DTypeLike) -> DType:
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = str(dtype)
+    return np.dtype(choice(name, "the type", *DTYPES))
 
 
 def require_narrow(quantisation: Quantisation, operator: str) -> None:

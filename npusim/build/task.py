@@ -8,7 +8,7 @@ import numpy as np
 
 from npusim.build.axes import map_axes
 from npusim.build.filters import Filter
-from npusim.build.tensor import Tensor
+from npusim.build.tensor import Tensor, has_int32
 from npusim.build.view import Home, View
 from npusim.geometry import Shape4D, Slide, Window
 from npusim.operations import Function, Scalar, Scaler, Traversal
@@ -48,7 +48,7 @@ class Task:
     table: Home | None = None
     block: Shape4D | None = None
     layer: Layer = Layer(0, "", "")
-    default_blocks: dict[object, Shape4D] = field(default_factory=dict, init=False)  # those found so far
+    default_blocks: dict[Shape4D, Shape4D] = field(default_factory=dict, init=False)  # by OFM shape
 
     @property
     def sources(self) -> list[Tensor]:
@@ -102,6 +102,13 @@ class Task:
         views = [ofm[*image, slice(*stripe.rows), every, every]]
         views += (ifm[*image, slice(*rows), slice(*columns), every] for ifm in ifms)
         return Piece([view.transposed(range(len(image), len(image) + 3)) for view in views], Window(y, x))
+
+
+def copy_task(source: Tensor, destination: Tensor) -> Task:
+    """A 1x1 pool copies 8- and 16-bit values. Only elementwise operations take 32-bit ones."""
+    if has_int32(source, destination):
+        return Task(Function.ADD, destination, (Input(source), Input(Scalar(0, source.dtype))))
+    return Task(Function.SUM_POOL, destination, (Input(source),))
 
 
 def _crop(slide: Slide, outputs: Rows, size: int) -> tuple[Slide, Rows]:

@@ -3,13 +3,16 @@
 import math
 from typing import NamedTuple
 
-from npusim.build.arguments import Margins, Pair, choice, margins, pair
+import numpy as np
+
+from npusim.build.arguments import Margins, Pair, choice, margins, pair, per_axis
 from npusim.build.tensor import Tensor
 from npusim.errors import UsageError
 from npusim.geometry import Slide, Upscale, Window, ceil_div
 
-Padding = str | int | Margins  # "valid", "same", one number for all sides, or ((top, bottom), (left, right))
+Padding = str | Pair | Margins  # "valid" or "same", or numbers that hold for both sides, or for each
 
+UPSCALINGS = ("nearest", "zeros")
 _LONGEST_STRIDE = 3
 _LARGEST_DILATION = 2
 
@@ -28,45 +31,36 @@ POOL = KernelLimit("a pool", 256, 65536, 65536)
 PADDED_AVERAGE = KernelLimit("an average with padding", 8, 8, 64)
 
 
-def require_image(x: Tensor) -> None:
-    if x.rank < 3:
-        raise UsageError(f"a window needs a height, a width and channels, and {x.name!r} is {x.shape}")
-
-
-def upscaling(mode: str | None) -> Upscale:
-    return Upscale.NONE if mode is None else Upscale(choice(mode, "upscaling", "nearest", "zeros"))
-
-
 def slide_over(
     x: Tensor,
     kernel: Pair,
     stride: Pair = 1,
     padding: Padding = "valid",
     dilation: Pair = 1,
-    upscale: Upscale = Upscale.NONE,
+    upscale: str | None = None,
 ) -> tuple[Window, tuple[int, int]]:
     """The window, and the height and width of its result."""
-    require_image(x)
+    if x.rank < 3:
+        raise UsageError(f"a window needs a height, a width and channels, and {x.name!r} is {x.shape}")
     same = isinstance(padding, str) and choice(padding, "named padding", "valid", "same") == "same"
-    sides = 0 if isinstance(padding, str) else padding
-    pads = margins([(sides, sides)] * 2 if isinstance(sides, int) else sides, "the padding")
-    axes = zip(
-        ("height", "width"),
-        x.nhwc[-3:-1],
-        pair(kernel, "the kernel size"),
-        pair(stride, "the stride"),
-        pair(dilation, "the dilation"),
-        pads,
-        strict=True,
+    doubling = Upscale.NONE if upscale is None else Upscale(choice(upscale, "upscaling", *UPSCALINGS))
+    motions = pair(kernel, "the kernel size"), pair(stride, "the stride"), pair(dilation, "the dilation")
+    y, across = (
+        Slide(taps, step, spread if taps > 1 else 1, before, after, doubling)
+        for taps, step, spread, (before, after) in zip(*motions, _pads(padding), strict=True)
     )
-    (y, height), (across, width) = (
-        _slide(axis, size, Slide(taps, step, spread if taps > 1 else 1, before, after, upscale), same)
-        for axis, size, taps, step, spread, (before, after) in axes
-    )
+    y, height = _fitted("height", x.nhwc[-3], y, same)
+    across, width = _fitted("width", x.nhwc[-2], across, same)
     return Window(y, across), (height, width)
 
 
-def _slide(axis: str, size: int, slide: Slide, same: bool) -> tuple[Slide, int]:
+def _pads(padding: Padding) -> tuple[tuple[int, int], tuple[int, int]]:
+    axes = (0, 0) if isinstance(padding, str) else per_axis(padding, "the padding")
+    return margins([(sides, sides) if np.isscalar(sides) else sides for sides in axes], "the padding")
+
+
+def _fitted(axis: str, size: int, slide: Slide, same: bool) -> tuple[Slide, int]:
+    """The slide as the NPU must be given it for an input of this size, and how many outputs it has."""
     size, extent, stride = size * slide.factor, slide.extent, slide.stride
     before, after = slide.pad_before, slide.pad_after
     if same:

@@ -85,7 +85,7 @@ def _at_peak(memory: MemoryMap, buffers: tuple[Buffer, ...]) -> list[Allocation]
 def _map(program: Program, title: str, allocations: tuple[Allocation, ...]) -> RenderableType:
     rows = (
         [
-            "  " * (part is not whole) + short_name(part.name, 28),
+            ("" if part is whole else "  ") + short_name(part.name, 28),
             part.kind if part is whole else "sub-tensor",
             part.buffer.purpose.value,
             f"{part.start:#x}",
@@ -121,22 +121,17 @@ def _listed(findings: list[Finding], noun: str, style: str) -> Iterator[Renderab
 
 
 def _located(site: Site) -> str:
-    where = Site(site.node, site.offset, site.operation)
-    return (
-        f"step {site.node}, " * (site.offset is not None)
-        + f"{where}"
-        + (f": {short_name(site.layer, 56)}" if site.layer else "")
-    )
+    step = "" if site.offset is None else f"step {site.node}, "
+    layer = f": {short_name(site.layer, 56)}" if site.layer else ""
+    return f"{step}{Site(site.node, site.offset, site.operation)}{layer}"
 
 
 def _verdict(checkup: Checkup) -> RenderableType:
-    count = len(checkup.findings)
-    warned = f" {counted(len(checkup.warnings), 'warning')}, for streams that Vela does emit." * bool(
-        checkup.warnings
-    )
+    count, warnings = len(checkup.findings), len(checkup.warnings)
+    warned = f" {counted(warnings, 'warning')}, for streams that Vela does emit." if warnings else ""
     if not count:
         return heading(f"No findings.{warned}", "bold green")
-    stopped = ", at which the search stops" * (count >= MOST_FINDINGS)
+    stopped = ", at which the search stops" if count >= MOST_FINDINGS else ""
     return heading(f"{counted(count, 'finding')}{stopped}.{warned}", "bold red")
 
 
@@ -147,6 +142,12 @@ def checkup_json(checkup: Checkup) -> str:
     def allocation(a: Allocation) -> dict[str, Any]:
         moments = {"first": a.first._asdict(), "last": a.last._asdict()}
         return vars(a) | moments | {"buffer": numbers[a.buffer], "parts": list(map(allocation, a.parts))}
+
+    def allocations(memory: MemoryMap) -> dict[str, Any]:
+        return {
+            "activations": list(map(allocation, memory.activations)),
+            "constants": list(map(allocation, memory.constants)),
+        }
 
     document = {
         "schema_version": 1,
@@ -165,11 +166,7 @@ def checkup_json(checkup: Checkup) -> str:
             port: vars(use) | {"buffers": [numbers[buffer] for buffer in use.buffers]}
             for port, use in checkup.memory.items()
         },
-        "memory_map": memory
-        and {
-            "activations": list(map(allocation, memory.activations)),
-            "constants": list(map(allocation, memory.constants)),
-        },
+        "memory_map": allocations(memory) if memory else None,
     }
     return json.dumps(document, indent=2) + "\n"
 

@@ -9,10 +9,8 @@ from rich.text import Text
 
 from npusim.report.terminal import Cell, facts, heading, show, table
 from npusim.report.text import byte_size, counted, duration, short_name
-from npusim.study.compare import METRICS, Comparison, traffic
+from npusim.study.compare import METRICS, Comparison, Pair, traffic
 from npusim.study.result import LayerRecord, Result
-
-Pair = tuple[LayerRecord | None, LayerRecord | None]
 
 _TOTALS: dict[str, tuple[str, Callable[[float], str]]] = {
     "cycles": ("cycles", "{:,}".format),
@@ -84,7 +82,8 @@ def _layers(pairs: list[Pair], most: int) -> RenderableType | None:
         return "No layer differs." if most else None
     shown = sorted(sorted(moved, key=movement, reverse=True)[:most])
     title = f"{counted(len(moved), 'layer')} of {len(pairs):,} changed"
-    title += f"; these {len(shown)} moved most in cycles (--layers shows more)" * (len(shown) < len(moved))
+    if len(shown) < len(moved):
+        title += f"; these {len(shown)} moved most in cycles (--layers shows more)"
     columns = ["layer", ">cycles A", ">cycles B", ">change", ">traffic A", ">traffic B", ">SRAM A", ">SRAM B"]
     return table(columns, (_layer_row(pairs[index]) for index in shown), title)
 

@@ -92,3 +92,11 @@ def test_a_cascade_computes_no_row_below_the_last_that_is_read(b):
     assert sum(kernel.shape.h for kernel in kernels(program) if kernel.window.taps == 1) == 3 * 9
     pooled = values.repeat(2, 1).repeat(2, 2)[:, :9].reshape(3, 3, 3, 2, 3, 1).max((2, 4))
     assert_gives(program, [values], [pooled])
+
+
+@pytest.mark.parametrize(
+    ("padding", "size"), [(np.int64(1), (8, 8)), ((2, 0), (10, 6)), ((1, (0, 2)), (8, 8))]
+)
+def test_padding_may_be_given_for_both_sides_at_once(padding, size):
+    b = Builder("ethos-u55-128")
+    assert b.max_pool(b.input((1, 8, 8, 4)), 3, stride=1, padding=padding).shape == (1, *size, 4)

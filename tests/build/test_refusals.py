@@ -93,6 +93,7 @@ REFUSALS = {
     "b.batch_to_space(b.input((4, 4, 4)), 2)": "with 4 axes",
     "b.space_to_batch(x, 3)": "8x10 padded pixels do not divide",
     "b.cascade(0).__enter__()": "stripe height must be at least 1",
+    "b.upscale(x, None)": "'nearest' or 'zeros', not None",
     "b.finish()": "needs the program's outputs",
     "Builder('ethos-u85-256')": "Ethos-U55 and U65 only",
     "Builder('ethos-u99')": "unknown NPU",

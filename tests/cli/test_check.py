@@ -60,6 +60,26 @@ def test_a_weakened_wait_is_explained_and_stops_a_run(cli, checked, compiled, ex
 
 
 @pytest.mark.parametrize(
+    ("register", "kind"),
+    [("OFM_PRECISION", "register never set"), ("SCALE_BASE", "misaligned")],
+)
+def test_a_spoilt_register_is_a_finding(cli, checked, compiled, example_for, register, kind):
+    """The first write of one gives way to a write of another, and the second is moved by a byte."""
+    (stream,) = example_for(NPU).streams
+    commands = isa.command_set(stream.npu)
+    offset, _, operand = next(entry for entry in commands.parse(stream.commands) if entry[1].name == register)
+    patch = commands[register].encode(operand + 1) if kind == "misaligned" else commands["BLOCKDEP"].encode(0)
+    data = bytearray(compiled.read_bytes())
+    at = data.index(stream.commands) + offset
+    data[at : at + len(patch)] = patch
+    compiled.write_bytes(data)
+
+    result, saved = checked(compiled)
+    assert (result.status, cli("run", compiled).status) == (1, 1)
+    assert kind in [finding["kind"] for finding in saved["findings"]]
+
+
+@pytest.mark.parametrize(
     ("options", "kind"),
     [
         (("--npu", "ethos-u55-256"), "refused by the driver"),

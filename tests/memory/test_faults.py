@@ -10,7 +10,7 @@ from npusim.geometry import Box, Slide
 from npusim.memory.finding import Bytes, Kind
 from npusim.memory.hazards import MOST_FINDINGS, findings
 from npusim.memory.lifetimes import Content, memory_map
-from npusim.operations import Function, Kernel, Layout, Operand, Queue, Scalar, Tile, Wait
+from npusim.operations import Dma, Function, Kernel, Layout, Operand, Queue, Scalar, Tile, Wait
 from npusim.program import CpuOperator
 from tests.memory.programs import (
     INT8,
@@ -114,6 +114,37 @@ def test_a_tensor_that_the_cpu_still_needs():
     assert (followed_by_the_cpu(A), followed_by_the_cpu(C)) == ([Kind.OVERWRITTEN], [])
 
 
+def bricks(address, w):
+    """Two rows, two bricks deep."""
+    return replace(
+        nhwc(address, 2, w, 32), layout=Layout.NHCWB16, stride_y=32 * w, stride_x=16, stride_c=16 * w
+    )
+
+
+@pytest.mark.parametrize(
+    ("address", "output", "found"), [(4096, 0, True), (8192, 0, False), (4096, 1024, False)]
+)
+def test_a_live_tensor_under_another(address, output, found):
+    """It is harmless if no output depends on it."""
+    live, other = bricks(4096, 8), bricks(address, 4)
+    operations = pool(nhwc(0, 2, 8, 32), live), pool(nhwc(0, 2, 4, 32), other), pool(live, nhwc(0, 2, 8, 32))
+    result = findings(program(*operations, output=(output, 512)))
+    assert [(f.kind, f.sites[0].offset, f.sites[1].offset, f.bytes) for f in result] == found * [
+        (Kind.WRONG_TENSOR, 4, 8, Bytes(1, 4096, 4352, 256))
+    ]
+
+
+@pytest.mark.parametrize("shift", [-16, 16, 4096])
+def test_weights_that_are_staged_at_the_wrong_address(example_for, shift):
+    built = example_for()
+    operations = built.streams[0].operations
+    loads = [op for op in operations if isinstance(op, Dma) and op.destination.region == 1]
+    assert len(loads) > 5
+    for load in loads:
+        moved = replace(load, destination=load.destination._replace(address=load.destination.address + shift))
+        assert findings(mutated(built, [moved if op is load else op for op in operations]))
+
+
 def cascade(capacity, lead, taps, crop=0):
     """Eight rows copied one by one into a rolling buffer, and a pool that follows `lead` rows behind."""
 
@@ -161,6 +192,11 @@ def test_rows_that_a_stride_skips_are_not_lost(compile_model):
 def test_dead_writes_and_a_concatenation_from_the_bottom_up_are_harmless():
     assert kinds(pool(A, B), pool(A, B), pool(B, C)) == []
     assert kinds(pool(nhwc(512, h=4), nhwc(2560, h=4)), pool(nhwc(0, h=4), nhwc(2048, h=4)), pool(B, C)) == []
+
+
+def test_an_operation_given_twice_is_no_lap():
+    upper, lower = pool(nhwc(0, h=4), nhwc(2048, h=4)), copy(512, 2560, 512)
+    assert kinds(upper, upper, lower, DMAS_DONE, pool(B, C)) == []
 
 
 def test_a_real_cascade_with_a_stripe_run_too_soon(example_for):

@@ -90,6 +90,13 @@ def test_one_dma_overtaking_another_is_a_warning_where_the_legacy_core_emits_it(
     assert [bool(findings(program(*relay, npu=npu))) for npu in (U65, U85)] == [False, True]
 
 
+def test_the_default_core_has_no_such_excuse(example_for):
+    relay = program(copy(0, 2048), copy(2048, 4096), npu=U65)
+    for flags, excused in (((), False), (("--debug-force-legacy-core",), True)):
+        compilation = example_for(U65.name, vela_flags=flags).compilation
+        assert bool(findings(replace(relay, compilation=compilation))) is not excused
+
+
 def chain(ifm, ofm):
     link = ChainBuffer(0, ifm.shape, INT8)
     return pool(ifm, link), pool(link, ofm, function=Function.ABS)
@@ -141,6 +148,19 @@ def test_a_race_that_vela_overlooks_is_a_warning():
     raced = program(pool(A, B), consumer)
     assert [(hazard.kind, hazard.tolerated) for hazard in hazards(raced)] == [(RAW, True)]
     assert findings(raced) == []
+
+
+def test_a_built_stream_has_no_such_excuse():
+    consumer = pool(nhwc(2048, h=7), nhwc(4096, h=4), rows=Slide(stride=2), block=(2, 8, 16), blockdep=2)
+    assert findings(program(pool(A, B), consumer, container="built"))
+
+
+@pytest.mark.parametrize(("clamp", "excused"), [((-128, 127), False), ((0, 127), True)])
+def test_vela_overlooks_a_transposition_only_under_an_activation(clamp, excused):
+    first = pool(A, B)
+    first = replace(first, output=replace(first.output, axes=(1, 0, 2), clamp=clamp))
+    (hazard,) = hazards(program(first, pool(B, C, blockdep=1), npu=U85))
+    assert (hazard.kind, hazard.tolerated) == (RAW, excused)
 
 
 steps = st.tuples(st.booleans(), st.integers(0, 6), st.integers(0, 6)).filter(lambda s: abs(s[1] - s[2]) > 1)
