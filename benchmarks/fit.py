@@ -16,7 +16,7 @@ from benchmarks.measurements import FOLDS, timed_records
 from npusim.hardware.npu import Family
 from npusim.timing.constants import Fitted, core_name
 
-WEIGHTS = {"network": 1, "memory_sweep": 0.25, "operator": 0.05}
+WEIGHTS = {"network": 1, "memory_sweep": 0.1, "operator": 0.02}  # the last two repeat few streams many times
 PULL = 1.0  # the loss for moving a constant from the middle of its range to an end
 SWEPT, SOUGHT, CORRECTIONS = 5, 41, 2
 
