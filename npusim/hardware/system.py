@@ -109,6 +109,8 @@ def _read(npu: Npu, name: str) -> System:
 
 def _from_toml(text: str, blank: System) -> System:
     settings = flattened(tomllib.loads(text))
+    if not settings:
+        raise UsageError("it has no settings; for memories without limits, use the preset 'ideal'")
     if (base := settings.pop("base", None)) is not None:
         if (preset := presets().get(str(base).lower())) is None:
             raise UsageError(f"base {base!r} is not a preset; choose one of {', '.join(presets())}")

@@ -12,7 +12,8 @@ from npusim.hardware.schema import System
 SYSTEM_CONFIG = "npusim"  # the name that `to_vela_ini` gives its system
 _PREFIX = "System_Config."
 _SAME_NAME = ("read_latency", "write_latency", "max_reads", "max_writes")
-_AREAS = {  # of constants, the arena and the cache
+_MEMORY_AREAS = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
+_MODE_PORTS = {  # of constants, the arena and the cache
     MemoryMode.SRAM_ONLY: ("Axi0", "Axi0", "Axi0"),
     MemoryMode.SHARED_SRAM: ("Axi1", "Axi0", "Axi0"),
     MemoryMode.DEDICATED_SRAM: ("Axi1", "Axi1", "Axi0"),
@@ -36,6 +37,8 @@ def from_vela_ini(text: str, name: str | None, npu: Npu) -> System:
         settings["clock_mhz"] = _positive(config, "core_clock") / 1e6
     for index, port in enumerate(PORTS):
         area = config.get(f"axi{index}_port", "Sram").lower()
+        if area not in map(str.lower, _MEMORY_AREAS):
+            raise UsageError(f"axi{index}_port must be one of {', '.join(_MEMORY_AREAS)}, not {area!r}")
         settings[f"{port}.bandwidth"] = _positive(config, f"{area}_clock_scale") * npu.beat_bytes
         settings[f"{port}.ports"] = config.get(f"{area}_ports_used", 1)
         settings |= {f"{port}.{key}": config.get(f"{area}_{key}", 0) for key in _SAME_NAME}
@@ -63,7 +66,7 @@ def to_vela_ini(system: System, npu: Npu) -> str:
     parser = configparser.ConfigParser()
     parser.optionxform = str  # type: ignore[assignment, method-assign]
     parser[_PREFIX + SYSTEM_CONFIG] = config
-    for mode, axi in _AREAS.items():
+    for mode, axi in _MODE_PORTS.items():
         parser[f"Memory_Mode.{mode}"] = dict(
             zip(("const_mem_area", "arena_mem_area", "cache_mem_area"), axi, strict=True)
         )

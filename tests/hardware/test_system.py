@@ -85,6 +85,7 @@ def test_a_file_as_windows_saves_it_changes_a_preset(tmp_path):
         ("base = 'nowhere'", "not a preset"),
         ("[ext", "line 1|end of document"),
         ("clock_mhz = " + "9" * 5000, "digits"),
+        ("# nothing", "no settings"),
         ("ext = [1]", "unknown system key"),
     ],
 )

@@ -52,6 +52,7 @@ def test_a_missing_name_lists_the_choices(boards, suffix):
         ("[Memory_Mode.A]", "no .System_Config.NAME. section"),
         ("[System_Config.A]\ninherit=System_Config.A", "inherits from"),
         ("[System_Config.A]\ninherit=Other", "inherits from"),
+        ("[System_Config.A]\naxi1_port=Flash", "one of Sram, Dram"),
         ("[System_Config.A]\nSram_clock_scale=0", "positive number"),
         ("[System_Config.A]\nSram_read_latency=long", "cannot be 'long'"),
     ],
