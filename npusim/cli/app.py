@@ -38,7 +38,13 @@ def main() -> None:
 
 def invoke(args: Sequence[str]) -> None:
     """Run one command and exit with its status."""
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
     app.callback()(_npusim)
     # A command does not pay for the others' imports.
     for name in args[:1] if args and args[0] in COMMANDS else COMMANDS:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -38,39 +38,35 @@ TraceFile = Annotated[
 ]
 
 
-def _option(panel: str, name: str, metavar: str, text: str) -> Any:
-    return Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
-
-
 @dataclass(frozen=True)
 class Loading:
     """How to open a model."""
 
     npu: Annotated[
-        str | None, _option("Model", "--npu", "NAME", "Such as ethos-u55-128. A source model needs it.")
+        str | None, Option("--npu", metavar="NAME", help="Such as ethos-u55-128. A source model needs it.")
     ] = None
     memory_mode: Annotated[
-        str | None, _option("Model", "--memory-mode", "MODE", "Shared_Sram, Dedicated_Sram or Sram_Only.")
+        str | None, Option("--memory-mode", metavar="MODE", help="Shared_Sram, Dedicated_Sram or Sram_Only.")
     ] = None
     vela: Annotated[
         list[str] | None,
-        _option("Model", "--vela", "FLAGS", "More flags for Vela, such as --vela='--optimise Size'."),
+        Option("--vela", metavar="FLAGS", help="More flags for Vela, such as --vela='--optimise Size'."),
     ] = None
     array: Annotated[
         str | None,
-        _option("Model", "--array", "NAME|LINE", "The array to read, if C source has several models."),
+        Option("--array", metavar="NAME|LINE", help="The array to read, if C source has several models."),
     ] = None
     regions: Annotated[
         list[str] | None,
-        _option("Bare payload", "--region", "N=FILE|SIZE", "What a region holds, or its size."),
+        Option("--region", metavar="N=FILE|SIZE", help="What a region holds, or its size."),
     ] = None
     inputs_at: Annotated[
         list[str] | None,
-        _option("Bare payload", "--input-at", "PLACE", "REGION:OFFSET:SHAPE[:TYPE], once per input."),
+        Option("--input-at", metavar="PLACE", help="REGION:OFFSET:SHAPE[:TYPE], once per input."),
     ] = None
     outputs_at: Annotated[
         list[str] | None,
-        _option("Bare payload", "--output-at", "PLACE", "The same, such as 1:0x400:1x8x8x2:uint8."),
+        Option("--output-at", metavar="PLACE", help="The same, such as 1:0x400:1x8x8x2:uint8."),
     ] = None
 
     @property
@@ -106,16 +102,15 @@ class Target(Loading):
 
     system: Annotated[
         str | None,
-        _option(
-            "System",
+        Option(
             "--system",
-            "NAME|FILE",
-            "A preset, a TOML file or vela.ini:NAME. By default, what Arm's evaluation kit gives the NPU.",
+            metavar="NAME|FILE",
+            help="A preset, a TOML file or vela.ini:NAME. By default, that of Arm's evaluation kit.",
         ),
     ] = None
     changes: Annotated[
         list[str] | None,
-        _option("System", "--set", "KEY=VALUE", "Change the system, such as ext.read_latency=250."),
+        Option("--set", metavar="KEY=VALUE", help="Change the system, such as ext.read_latency=250."),
     ] = None
 
     @property

@@ -11,13 +11,14 @@ from npusim.cli.inputs import is_data_set, read_inputs
 from npusim.cli.options import InputFiles, Model, Seed, Target
 from npusim.cli.results import Results
 from npusim.cli.saving import Content, check_destinations, save
+from npusim.inputs import random_inputs
 from npusim.program import Arrays
 from npusim.report.outputs import outputs_table
-from npusim.report.summary import title
 from npusim.report.terminal import facts, heading, progress, show
 from npusim.report.text import counted
 from npusim.report.timing import timing_parts
-from npusim.simulator import Simulator, random_inputs
+from npusim.report.timing_text import title
+from npusim.simulator import Simulator
 
 _NO_OUTPUTS = "The file does not say where its outputs are. Give --output-at REGION:OFFSET:SHAPE for each."
 
@@ -37,12 +38,10 @@ def run(
     check_destinations([output, *results.paths], [*target.files(model), *(input_files or ())])
     program, system = target.open(model)
     simulator = Simulator(program, system, check=check)
-    inputs = read_inputs(input_files, program.inputs) if input_files else random_inputs(program, seed)
-    origin = (
-        ", ".join(map(str, input_files))
-        if input_files
-        else f"random, from seed {seed}; give your own with -i"
-    )
+    if input_files:
+        inputs, origin = read_inputs(input_files, program.inputs), ", ".join(map(str, input_files))
+    else:
+        inputs, origin = random_inputs(program, seed), f"random, from seed {seed}; give your own with -i"
     if is_data_set(inputs, program.inputs):
         with progress("Running", len(inputs[0])) as advance:
             outputs = simulator.run_many(inputs, advance)

@@ -1,5 +1,6 @@
 """`npusim sweep`."""
 
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -18,7 +19,7 @@ from npusim.study.sweep.executors import dask_executor
 
 
 def sweep(
-    files: Annotated[list[Path], Argument(metavar="MODEL...", help="Models, a TOML study file, or both.")],
+    files: Annotated[list[Path], Argument(metavar="MODEL", help="Models, a TOML study file, or both.")],
     target: Target,
     vary: Annotated[
         list[str] | None,
@@ -48,29 +49,11 @@ def sweep(
     resume: Annotated[bool, Option(help="Reuse the points that an earlier sweep finished.")] = True,
 ) -> None:
     """Time models at every combination of some settings, and find the cheapest that meets a goal."""
-    studies = [file for file in files if file.suffix.lower() == ".toml"]
-    if len(studies) > 1:
-        raise UsageError("give one study file at a time")
-    base = read_study(studies[0]) if studies else Study()
-    models = [file for file in files if file not in studies] or [Path(str(model)) for model in base.models]
-    study = Study(
-        models=[target.load(model) if target.array or target.regions else model for model in models],
-        vary={**base.vary, **assignments("--vary", vary)},
-        goals=goal or base.goals,
-        npu=target.npu or base.npu,
-        system=target.system or base.system,
-        memory_mode=target.memory_mode or base.memory_mode,
-        overrides={**base.overrides, **target.overrides},
-        vela_flags=(*base.vela_flags, *target.vela_flags),
-        recompile=recompile or base.recompile,
-    )
-    systems = {study.system, *(values.get("system") for values in study.combinations())} - {None}
-    reads = [name for file in (*files, *models) for name in target.files(file)]
-    reads += (*study.vela_flags, *(name for system in systems for name in system_files(system)))
-    check_destinations([csv_file, report_file], reads)
+    study = _study(files, target, assignments("--vary", vary), goal, recompile)
+    check_destinations([csv_file, report_file], _files_read(files, study, target))
     with dask_executor(scheduler) if scheduler else nullcontext() as executor, progress("Sweeping") as update:
         result = run_study(study, executor=executor, jobs=jobs, resume=resume, progress=update)
-    if all(isinstance(point.outcome, str) for point in result.points):
+    if not any(point.measured for point in result.points):
         raise UsageError(f"every point failed; the first because {result.points[0].problem}")
 
     texts = {csv_file: sweep_csv(result)} if csv_file else {}
@@ -82,3 +65,34 @@ def sweep(
     show(*sweep_parts(result), written)
     if not result.met:
         raise Exit(FINDING)
+
+
+def _study(
+    files: list[Path], target: Target, vary: dict[str, str], goals: list[str] | None, recompile: bool
+) -> Study:
+    """The study file's, if there is one, under what the command line says."""
+    studies = [file for file in files if file.suffix.lower() == ".toml"]
+    if len(studies) > 1:
+        raise UsageError("give one study file at a time")
+    base = read_study(studies[0]) if studies else Study()
+    models = [file for file in files if file not in studies] or [Path(str(model)) for model in base.models]
+    return Study(
+        models=[target.load(model) if target.array or target.regions else model for model in models],
+        vary={**base.vary, **vary},
+        goals=goals or base.goals,
+        npu=target.npu or base.npu,
+        system=target.system or base.system,
+        memory_mode=target.memory_mode or base.memory_mode,
+        overrides={**base.overrides, **target.overrides},
+        vela_flags=(*base.vela_flags, *target.vela_flags),
+        recompile=recompile or base.recompile,
+    )
+
+
+def _files_read(files: list[Path], study: Study, target: Target) -> Iterator[Path | str]:
+    for model in (*files, *study.models):
+        if isinstance(model, Path):
+            yield from target.files(model)
+    yield from study.vela_flags
+    for system in {study.system, *(values.get("system") for values in study.combinations())} - {None}:
+        yield from system_files(system)

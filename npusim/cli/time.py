@@ -3,9 +3,9 @@
 from npusim.cli.options import Model, Target
 from npusim.cli.results import Results
 from npusim.cli.saving import check_destinations, save
-from npusim.report.summary import title
 from npusim.report.terminal import heading, show
 from npusim.report.timing import timing_parts
+from npusim.report.timing_text import title
 from npusim.timing import simulate
 
 

@@ -2,18 +2,24 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from npusim.hardware.system import PORTS
 from npusim.report.series import bandwidth, bin_edges, turns
-from npusim.report.summary import PORT_NAMES, conditions, title
 from npusim.report.text import short_name
+from npusim.report.timing_text import PORT_NAMES, conditions, title
 from npusim.timing.result import Timing, Unit
 
 COUNTER_SAMPLES = 2000
 
 Event = dict[str, Any]
-Slice = tuple[int, int, int, dict[str, Any]]  # start, end, layer, details
+
+
+class _Slice(NamedTuple):
+    start: int
+    end: int
+    layer: int
+    details: dict[str, Any]
 
 
 def chrome_trace(timing: Timing) -> str:
@@ -28,28 +34,23 @@ def chrome_trace(timing: Timing) -> str:
     return json.dumps(trace, separators=(",", ":"))
 
 
-def _tracks(timing: Timing) -> Iterator[tuple[str, list[Slice]]]:
-    yield "layers", [(t.start, t.end, t.layer, {"layer": timing.layers[t.layer].name}) for t in turns(timing)]
-    spans = timing.trace.operations
-    yield (
-        "operations",
-        [(s.start, s.end, s.layer, {"stream": s.stream, "offset": hex(s.offset)}) for s in spans],
-    )
-    for unit in Unit:
-        jobs = (activity for activity in timing.trace.activities if activity.unit is unit)
-        yield (
-            unit,
-            [
-                (j.start, j.end, j.layer, {"busy": j.busy} | ({"block": str(j.box)} if j.box else {}))
-                for j in jobs
-            ],
-        )
+def _tracks(timing: Timing) -> dict[str, list[_Slice]]:
+    tracks: dict[str, list[_Slice]] = {name: [] for name in ("layers", "operations", *Unit)}
+    for layer, start, end in turns(timing):
+        tracks["layers"].append(_Slice(start, end, layer, {"layer": timing.layers[layer].name}))
+    for span in timing.trace.operations:
+        place = {"stream": span.stream, "offset": hex(span.offset)}
+        tracks["operations"].append(_Slice(span.start, span.end, span.layer, place))
+    for job in timing.trace.activities:
+        block = {"block": str(job.box)} if job.box else {}
+        tracks[job.unit].append(_Slice(job.start, job.end, job.layer, {"busy": job.busy, **block}))
+    return tracks
 
 
 def _slices(timing: Timing) -> Iterator[Event]:
     names = [short_name(layer.name) for layer in timing.layers]
     threads = 0
-    for track, slices in _tracks(timing):
+    for track, slices in _tracks(timing).items():
         free_from: list[int] = []  # slices on one thread may not cross, so those that do get another
         for start, end, layer, details in slices:
             lane = next((lane for lane, cycle in enumerate(free_from) if cycle <= start), len(free_from))
@@ -77,9 +78,8 @@ def _counters(timing: Timing) -> Iterator[Event]:
     for port in PORTS:
         for writes in (False, True):
             name = f"{PORT_NAMES[port]} {'writes' if writes else 'reads'} (bytes/cycle)"
-            rates = {
-                c: [*r.round(3).tolist(), 0] for c, r in bandwidth(timing, port, edges, writes=writes).items()
-            }
+            channels = bandwidth(timing, port, edges, writes=writes)
+            rates = {channel: [*rate.round(3).tolist(), 0] for channel, rate in channels.items()}
             before: dict[str, float] = {}
             for index, cycle in enumerate(edges.tolist()):
                 if (now := {str(channel): rate[index] for channel, rate in rates.items()}) != before:

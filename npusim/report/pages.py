@@ -1,14 +1,14 @@
 """Self-contained HTML: whole pages, and summaries for notebooks. It is ASCII, so any encoding can save it."""
 
-import inspect
 from functools import cache
 from importlib import metadata
 from typing import Any
 
 import jinja2
 
-from npusim.report import colours, summary, sweep_text, text
-from npusim.study.advice import Advice, advise, memory_of
+from npusim.report import colours, sweep_text, text, timing_text
+from npusim.study.advice import Advice, advise
+from npusim.study.occupancy import Occupancy
 from npusim.study.sweep import Sweep
 from npusim.timing.result import Timing
 
@@ -23,7 +23,7 @@ def timing_page(timing: Timing, advice: Advice | None = None) -> str:
 def sweep_page(sweep: Sweep) -> str:
     from npusim.report import plots
 
-    return _render("sweep", sweep=sweep, plots=plots, key_pairs=plots.sweeps.key_pairs)
+    return _render("sweep", sweep=sweep, plots=plots, key_pairs=plots.responses.key_pairs)
 
 
 def timing_summary(timing: Timing) -> str:
@@ -48,16 +48,14 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"commas": "{:,}".format, **_functions(text)}
-    environment.globals |= _functions(summary) | _functions(sweep_text)
+    filters = text.byte_size, text.clipped, text.duration, text.percent, text.printable, text.short_name
+    environment.filters |= {"commas": "{:,}".format} | {function.__name__: function for function in filters}
     environment.globals.update(
+        Occupancy=Occupancy,
         cause_colours=colours.CAUSES,
         enumerate=enumerate,
-        memory_of=memory_of,
+        sweep_text=sweep_text,
+        timing_text=timing_text,
         version=metadata.version("npusim"),
     )
     return environment
-
-
-def _functions(module: object) -> dict[str, Any]:
-    return dict(inspect.getmembers(module, inspect.isfunction))

@@ -13,6 +13,8 @@ from npusim.timing.result import Cause, Timing
 if TYPE_CHECKING:
     from npusim.study.sweep import Point, Sweep
 
+_FIGURES = {"cycles", "latency_ms", "utilisation", "npu_macs", "sram_bytes", "ext_bytes"}
+
 
 def layers_csv(timing: Timing) -> str:
     rows = (
@@ -31,32 +33,29 @@ def sweep_csv(sweep: "Sweep") -> str:
 
 
 def _point(sweep: "Sweep", point: "Point") -> dict[str, Any]:
-    row: dict[str, Any] = {"model": point.model, "npu": point.npu.name}
-    verdicts = {
-        "pareto": point in sweep.front,
-        **(
-            {"meets_goals": sweep.meets_goals(point), "cheapest": point in sweep.cheapest}
-            if sweep.goals
-            else {}
-        ),
-        "build": point.build,
-        "how": point.how,
-        "error": point.problem,
-    }
-    if isinstance(point.outcome, str):
-        return row | verdicts | dict(point.values)
+    identity = {"model": point.model, "npu": point.npu.name}
+    verdicts: dict[str, Any] = {"pareto": point in sweep.front}
+    if sweep.goals:
+        verdicts |= {"meets_goals": sweep.meets_goals(point), "cheapest": point in sweep.cheapest}
+    verdicts |= {"build": point.build, "how": point.how, "error": point.problem}
+    if not point.measured:
+        return {**identity, **verdicts, **point.values}
     figures = point.figures
-    row |= figures.model_dump(
-        include={"cycles", "latency_ms", "utilisation", "npu_macs", "sram_bytes", "ext_bytes"}
-    )
-    row |= {"bottleneck": next(iter(figures.causes), None), "untimed_operators": figures.untimed}
-    row |= verdicts | _traffic(figures.ports) | _causes(figures.causes)
-    row |= {"system": figures.system, **figures.settings, "assumed": "; ".join(figures.assumed)}
-    row |= {
+    return {
+        **identity,
+        **figures.model_dump(include=_FIGURES),
+        "bottleneck": next(iter(figures.causes), None),
+        "untimed_operators": figures.untimed,
+        **verdicts,
+        **_traffic(figures.ports),
+        **_causes(figures.causes),
+        "system": figures.system,
+        **figures.settings,
+        "assumed": "; ".join(figures.assumed),
         "vela_version": figures.vela_version,
         "vela": shlex.join(["vela", *figures.vela_flags]) if figures.vela_flags else None,
+        **point.values,
     }
-    return row | dict(point.values)
 
 
 def _traffic(ports: PortRecords) -> dict[str, int]:
@@ -84,5 +83,5 @@ def _csv(first: list[str], rows: Iterable[Mapping[str, Any]]) -> str:
 
 def _cell(value: object) -> object:
     if isinstance(value, str):  # a spreadsheet would run text that starts like a formula
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+        return ("'" if value.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(value)
     return round(value, 9) if isinstance(value, float) else value

@@ -1,15 +1,15 @@
 """A sweep on the terminal."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 
-from npusim.report.summary import bottleneck
 from npusim.report.sweep_text import (
     answer,
     assumptions,
-    close_call,
+    cautions,
+    key_headings,
     point_text,
     shortlist,
     trial_text,
@@ -17,36 +17,35 @@ from npusim.report.sweep_text import (
     work_done,
 )
 from npusim.report.terminal import facts, heading, table
-from npusim.report.text import byte_size, counted, duration
+from npusim.report.text import byte_size, duration
+from npusim.report.timing_text import bottleneck
 from npusim.study.sweep import Point, Sweep
 from npusim.timing.accuracy import measured_error
 
 ROWS = 40  # in a table, and failures listed
-SAMPLE = 10
+SAMPLE = 12  # the fewest rows that stand for a longer table
 
 
 def sweep_parts(sweep: Sweep) -> Iterator[RenderableType]:
     """The answer comes last, where the eye is when the command ends."""
-    for model in sweep.models:
-        points = [point for point in sweep.points if point.model == model and not point.problem]
-        if len(points) > ROWS:
-            rows = shortlist(sweep, model)[:ROWS]
-            if len(rows) < SAMPLE:  # as when only memory timing varies, which leaves one point on the front
-                chosen = {*rows, *points[:: len(points) // SAMPLE]}
-                rows = [point for point in points if point in chosen]
-            yield _points(sweep, rows, f"{model}: {len(rows)} of {len(points):,} points; --csv has them all")
-        elif points:
-            yield _points(sweep, points, model)
-    yield facts({"work": work_done(sweep), "failed": _failures(sweep), "assumed": assumptions(sweep)})
+    for model in filter(sweep.working, sweep.models):
+        yield _points(sweep, model)
+    errors = dict.fromkeys(
+        str(measured_error(point.npu)) for point in map(sweep.choice, sweep.models) if point
+    )
+    yield facts(
+        {
+            "work": work_done(sweep),
+            "failed": _failures(sweep),
+            "assumed": assumptions(sweep),
+            "accuracy": [*errors],
+        }
+    )
     for model in sweep.models:
         yield heading(answer(sweep, model), "bold" if sweep.met_for(model) else "bold red")
-        if point := sweep.choice(model):
-            accuracy = [str(measured_error(point.npu)), close_call(sweep, point)]
-            caveats = {
-                "untimed": counted(point.figures.untimed, "CPU operator") if point.figures.untimed else None,
-                "accuracy": " ".join(filter(None, accuracy)),
-            }
-            yield facts(_diagnosis(sweep, model) | caveats)
+        notes = _diagnosis(sweep, model) | {"caution": cautions(sweep, model)}
+        if any(notes.values()):
+            yield facts(notes)
 
 
 def _diagnosis(sweep: Sweep, model: str) -> dict[str, str | list[str]]:
@@ -60,25 +59,50 @@ def _diagnosis(sweep: Sweep, model: str) -> dict[str, str | list[str]]:
     }
 
 
-def _points(sweep: Sweep, points: Sequence[Point], title: str) -> RenderableType:
+def _points(sweep: Sweep, model: str) -> RenderableType:
+    points, title = sweep.working(model), model
+    with_cpu = len({point.figures.untimed for point in points}) > 1
+    if len(points) > ROWS:
+        total, points = len(points), _sample(sweep, model)
+        title += f": {len(points)} of {total:,} points; --csv has them all"
+
     def row(point: Point) -> list[str]:
         figures = point.figures
-        goals = ">" if point in sweep.cheapest else "+" if sweep.goals and sweep.meets_goals(point) else ""
+        verdict = ">" if point in sweep.cheapest else "+" if sweep.goals and sweep.meets_goals(point) else ""
         return [
-            ("*" if point in sweep.front else " ") + goals,
-            *(value_text(key, value) for key, value in point.values.items() if key in sweep.axes),
+            ("*" if point in sweep.front else " ") + verdict,
+            *(value_text(key, point.values[key]) for key in sweep.varied),
             f"{figures.cycles:,}",
             duration(figures.latency_ms),
             byte_size(figures.sram_bytes),
+            *([str(figures.untimed)] if with_cpu else []),
             next(iter(figures.causes), ""),
         ]
 
-    result = table(["", *sweep.axes, ">cycles", ">latency", ">SRAM", "main cause"], map(row, points), title)
-    result.caption = "* Pareto front of latency, MACs, SRAM" + (
+    columns = [
+        "",
+        *key_headings(sweep),
+        ">cycles",
+        ">latency",
+        ">SRAM",
+        *([">on CPU"] if with_cpu else []),
+        "main cause",
+    ]
+    key = "* Pareto front of latency, MACs, SRAM" + (
         "   + meets the goals   > and is cheapest" if sweep.goals else ""
     )
-    result.caption_justify = "left"
-    return result
+    return Group(
+        table(columns, map(row, points), title, spare=["main cause", ">cycles"]), heading(key, "dim")
+    )
+
+
+def _sample(sweep: Sweep, model: str) -> list[Point]:
+    """The shortlist. Varying only the memories leaves that one point, so the range of speeds is added."""
+    if len(best := shortlist(sweep, model)) >= SAMPLE:
+        return best[:ROWS]
+    ranked = sorted(sweep.working(model), key=lambda point: point.figures.latency_ms)
+    chosen = {*best, *(ranked[step * (len(ranked) - 1) // (SAMPLE - 1)] for step in range(SAMPLE))}
+    return [point for point in ranked if point in chosen]
 
 
 def _failures(sweep: Sweep) -> list[str]:

@@ -1,5 +1,7 @@
 """A sweep in sentences and rows, for the terminal and for pages alike."""
 
+from collections import Counter, defaultdict
+
 from npusim.report.text import byte_size, counted, duration, percent
 from npusim.study.advice import Trial
 from npusim.study.sweep import Point, Sweep
@@ -11,6 +13,11 @@ def value_text(key: str, value: Value) -> str:
     if is_size(key) and isinstance(value, int):
         return byte_size(value).replace(".0 ", " ")
     return str(value).removeprefix("ethos-" if key == "npu" else "")
+
+
+def key_headings(sweep: Sweep) -> list[str]:
+    """For a table's columns: those of numbers start with `>`."""
+    return [key if all(isinstance(v, str) for v in sweep.axes[key]) else f">{key}" for key in sweep.varied]
 
 
 def point_text(point: Point) -> str:
@@ -25,26 +32,40 @@ def point_text(point: Point) -> str:
 def answer(sweep: Sweep, model: str) -> str:
     if (point := sweep.choice(model)) is None:
         return f"No point works for {model}."
-    figures, goals = point.figures, " and ".join(map(str, sweep.goals))
-    result = (
-        f"{point_text(point)}: {duration(figures.latency_ms)} with {byte_size(figures.sram_bytes)} of SRAM."
-    )
+    goals = " and ".join(map(str, sweep.goals))
     if not goals:
-        return f"The fastest for {model} is {result}"
+        return f"The fastest for {model} is {_outcome(point)}"
     if not sweep.met_for(model):
-        return f"No point meets {goals} for {model}. The nearest is {result}"
+        return f"No point meets {goals} for {model}. The nearest is {_outcome(point)}"
+    best = "smallest" if "npu" in sweep.axes else "cheapest"
+    return f"The {best} that meets {goals} for {model} is {_outcome(point)}"
+
+
+def _outcome(point: Point) -> str:
+    figures = point.figures
+    text = f"{point_text(point)}: {duration(figures.latency_ms)} with {byte_size(figures.sram_bytes)} of SRAM"
     return (
-        f"The {'smallest' if 'npu' in sweep.axes else 'cheapest'} that meets {goals} for {model} is {result}"
+        f"{text}, plus {counted(figures.untimed, 'untimed CPU operator')}." if figures.untimed else f"{text}."
     )
 
 
-def close_call(sweep: Sweep, point: Point) -> str | None:
-    """A warning where the answer's margin is less than the cycle model may be wrong by."""
-    timed = [goal for goal in sweep.goals if goal.attribute in ("latency_ms", "cycles") and goal.limit]
-    margin = min((1 - getattr(point.figures, goal.attribute) / goal.limit for goal in timed), default=1)
-    if 0 <= margin < measured_error(point.npu).worst:
-        return f"Its margin of {percent(margin)} is within the cycle model's worst measured error."
-    return None
+def cautions(sweep: Sweep, model: str) -> list[str]:
+    """Why the answer may not be the one to act on."""
+    found = []
+    if (point := sweep.choice(model)) and 0 <= (margin := _margin(sweep, point)) < measured_error(
+        point.npu
+    ).worst:
+        found.append(f"Its margin of {percent(margin)} is within the cycle model's worst measured error.")
+    if other := sweep.choice_with_less_cpu(model):
+        missed = "" if sweep.meets_goals(other) else " None of those meets the goals."
+        found.append(f"Other builds leave less to the CPU, and the best is {_outcome(other)}{missed}")
+    return found
+
+
+def _margin(sweep: Sweep, point: Point) -> float:
+    """By what share a point is within the tightest of the goals on time."""
+    timed = (goal for goal in sweep.goals if goal.attribute in ("latency_ms", "cycles") and goal.limit)
+    return min((1 - getattr(point.figures, goal.attribute) / goal.limit for goal in timed), default=1.0)
 
 
 def shortlist(sweep: Sweep, model: str) -> list[Point]:
@@ -54,25 +75,24 @@ def shortlist(sweep: Sweep, model: str) -> list[Point]:
 
 
 def work_done(sweep: Sweep) -> str:
-    compiled = sum(point.how == "compiled" for point in sweep.points)
-    parts = {
-        "compiled": compiled,
-        "re-timed on an existing binary": len(sweep.points) - compiled,
-    }
-    text = f"{counted(len(sweep.points), 'point')}: " + ", ".join(
-        f"{n:,} {how}" for how, n in parts.items() if n
-    )
-    text += f"; {len(sweep.failed):,} failed" if sweep.failed else ""
-    return text + (f"; {sweep.resumed:,} taken from an earlier run." if sweep.resumed else ".")
+    counts = Counter(point.how if point.measured else "failed" for point in sweep.points)
+    words = {"compiled": "compiled", "re-timed": "re-timed on an existing binary", "failed": "failed"}
+    text = ", ".join(f"{counts[how]:,} {word}" for how, word in words.items() if counts[how])
+    if unusable := len(sweep.failed) - counts["failed"]:
+        text += f"; {unusable:,} cannot be used"
+    if sweep.resumed:
+        text += f"; {sweep.resumed:,} taken from an earlier run"
+    return f"{counted(len(sweep.points), 'point')}: {text}."
 
 
 def assumptions(sweep: Sweep) -> list[str]:
-    """Each system that was assumed, with the NPUs that it was assumed for."""
-    npus: dict[str, dict[str, None]] = {}
-    for point in sweep.points:
-        for assumption in () if isinstance(point.outcome, str) else point.figures.assumed:
-            npus.setdefault(assumption.replace(point.npu.name, "\0"), {})[point.npu.name] = None
-    return [assumption.replace("\0", ", ".join(names)) for assumption, names in npus.items()]
+    """Each assumption once. Those that differ only in the NPU that they end with are joined."""
+    endings: dict[str, dict[str, None]] = defaultdict(dict)
+    for point in (point for point in sweep.points if point.measured):
+        for assumption in point.figures.assumed:
+            stem = assumption.removesuffix(point.npu.name)
+            endings[stem][assumption.removeprefix(stem)] = None
+    return [stem + ", ".join(npus) for stem, npus in endings.items()]
 
 
 def trial_text(trial: Trial) -> str:

@@ -1,5 +1,6 @@
 """Printing: at most 100 columns, and text from a model is never markup or a control sequence."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -28,9 +29,8 @@ def show(*parts: RenderableType | None) -> None:
         for part in (part for part in parts if part is not None):
             console.print(_safe(part) if isinstance(part, str) else part)
             console.print()
-    print(
-        "\n".join(line.rstrip() for line in captured.get().rstrip().split("\n")), flush=True
-    )  # rich pads them
+    lines = captured.get().rstrip().split("\n")
+    print("\n".join(line.rstrip() for line in lines), flush=True)  # rich pads them
 
 
 def heading(text: str, style: str = "bold") -> Text:
@@ -48,8 +48,16 @@ def facts(rows: Mapping[str, Cell | Sequence[str] | None]) -> Table:
     return grid
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]], title: str | None = None) -> Table:
-    """A column whose name starts with `>` holds figures: it is set to the right and never wraps."""
+def table(
+    columns: Sequence[str],
+    rows: Iterable[Sequence[Cell]],
+    title: str | None = None,
+    spare: Sequence[str] = (),
+) -> Table:
+    """A column whose name starts with `>` holds figures: it is set to the right and never wraps.
+
+    The `spare` columns are left out, in their order, until no other has to wrap.
+    """
     result = Table(
         title=title and heading(title),
         title_justify="left",
@@ -66,6 +74,11 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]], title: str | N
             result.add_column(_safe(name), overflow="fold")
     for row in rows:
         result.add_row(*map(_safe, row))
+    console, by_name = _console(), dict(zip(columns, result.columns, strict=True))
+    unlimited = console.options.update_width(sys.maxsize)
+    for name in spare:
+        if console.measure(result, options=unlimited).maximum > console.width:
+            result.columns.remove(by_name[name])
     return result
 
 

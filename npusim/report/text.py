@@ -16,7 +16,7 @@ def byte_size(count: float) -> str:
 
 
 def duration(milliseconds: float) -> str:
-    if milliseconds < 0.01:
+    if milliseconds < 0.1:
         return f"{milliseconds * 1000:.2f} us"
     return f"{milliseconds:,.{3 if milliseconds < 10 else 1}f} ms"
 
@@ -31,6 +31,12 @@ def dimensions(shape: Sequence[int]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def clipped(text: str, width: int) -> str:
+    """For text whose start says the most, such as an operator's name."""
+    text = printable(text)
+    return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
 # The last parts of TensorFlow's names say which operators were fused, which tells no two layers apart.

@@ -4,10 +4,19 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from npusim.report.summary import PORT_NAMES, bottleneck, conditions, costliest, main_cause, port_load, share
 from npusim.report.terminal import facts, table
-from npusim.report.text import byte_size, duration, percent, short_name
-from npusim.study.advice import memory_of
+from npusim.report.text import byte_size, clipped, duration, percent, short_name
+from npusim.report.timing_text import (
+    PORT_NAMES,
+    bottleneck,
+    conditions,
+    costliest,
+    main_cause,
+    plus_untimed,
+    port_load,
+    share,
+)
+from npusim.study.occupancy import Occupancy
 from npusim.timing.result import Timing
 
 
@@ -16,23 +25,22 @@ def timing_parts(timing: Timing, layers: int) -> Iterator[RenderableType]:
     yield facts(
         {
             "cycles": f"{timing.cycles:,}",
-            "latency": duration(timing.latency_ms)
-            + (", plus the untimed CPU operators" if timing.untimed else ""),
+            "latency": duration(timing.latency_ms) + plus_untimed(timing),
             "MAC utilisation": f"{percent(timing.utilisation)} ({timing.macs:,} MACs)",
             "bottleneck": bottleneck(timing),
         }
     )
-    yield table(
-        ["memory", ">needed", ">read", ">written", ">bandwidth", ">bytes/cycle", ">of limit"], _ports(timing)
-    )
+    columns = ["memory", ">needed", ">read", ">written", ">bandwidth", ">bytes/cycle", ">of limit"]
+    yield table(columns, _ports(timing), spare=[">bytes/cycle", ">written", ">read"])
     if rows := list(_layers(timing, layers)):
         name = f"layer (costliest {len(rows)} of {len(timing.layers):,})"
-        yield table([">#", name, "operator", ">cycles", ">share", ">MAC use", "main cause"], rows)
+        columns = [">#", name, "operator", ">cycles", ">share", ">MAC use", "main cause"]
+        yield table(columns, rows, spare=["operator", ">share", "main cause"])
     yield facts(conditions(timing))
 
 
 def _ports(timing: Timing) -> Iterator[list[str]]:
-    memory = memory_of(timing)
+    memory = Occupancy(timing).use
     for port, traffic in timing.ports.items():
         rate = share(traffic.read_bytes + traffic.write_bytes, timing)
         yield [
@@ -50,8 +58,8 @@ def _layers(timing: Timing, count: int) -> Iterator[list[str]]:
     for index, layer in costliest(timing, count).items():
         yield [
             str(index),
-            short_name(layer.name, 30),
-            short_name(layer.operator, 17),
+            short_name(layer.name, 32),
+            clipped(layer.operator, 17),
             f"{layer.cycles:,}",
             percent(share(layer.cycles, timing)),
             percent(layer.utilisation) if layer.macs else "",

@@ -1,21 +1,20 @@
 """What would make a model faster, found by changing one thing at a time and simulating again."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from npusim.errors import HostError
 from npusim.hardware.npu import NPUS, Npu
-from npusim.hardware.system import PORTS, Memory, MemoryMode, PortName, default_preset
+from npusim.hardware.system import PORTS, Memory, MemoryMode, System, default_preset
 from npusim.loading import load
-from npusim.memory.lifetimes import memory_map
-from npusim.memory.preflight import MemoryUse, memory_use
 from npusim.storage import StrPath
+from npusim.study.occupancy import MEMORY_NAMES, Occupancy
 from npusim.timing import simulate
 from npusim.timing.result import Timing
 
 WORTHWHILE = 0.01  # a smaller saving is within the cycle model's error
-MEMORY_NAMES: dict[PortName, str] = {"sram": "SRAM", "ext": "external memory"}
 _MORE_SRAM = {
     MemoryMode.DEDICATED_SRAM: ("all activations in SRAM", MemoryMode.SHARED_SRAM),
     MemoryMode.SHARED_SRAM: ("the weights in SRAM too", MemoryMode.SRAM_ONLY),
@@ -47,20 +46,13 @@ class Advice:
 
 def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[str] = ()) -> Advice:
     """Try better memories on the same binary and, given the source model and its flags, other builds."""
-    sram = memory_of(timing)["sram"].needed
+    sram = _sram(timing)
 
     def trial(change: str, after: Timing, *options: str) -> Trial:
         recompiled = after.program is not timing.program
         moved = recompiled or after.system.memory_mode != timing.system.memory_mode
         saving = 1 - after.cycles / timing.cycles if timing.cycles else 0.0
-        return Trial(
-            change,
-            options,
-            after.cycles,
-            saving,
-            memory_of(after)["sram"].needed - sram if moved else 0,
-            recompiled,
-        )
+        return Trial(change, options, after.cycles, saving, _sram(after) - sram if moved else 0, recompiled)
 
     def retimed(change: str, settings: dict[str, Any]) -> Trial:
         options = (f"--set {key}={value}".removesuffix(".0") for key, value in settings.items())
@@ -69,7 +61,10 @@ def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[s
     trials = [retimed(*change) for change in _faster_memories(timing)]
     trials = [whole for whole in trials if not any(_does_as_well(part, whole) for part in trials)]
     if source:
-        trials += (trial(*build) for build in _other_builds(timing, source, vela_flags))
+        for change, options, npu, system, flags in _rebuilds(timing, vela_flags):
+            with suppress(HostError):  # a build that Vela refuses is no advice
+                program = load(source, npu, memory_mode=system.memory_mode, vela_flags=flags)
+                trials.append(trial(change, simulate(program, system), options))
     elif timing.system.memory_mode is MemoryMode.SHARED_SRAM:  # the driver alone can move the constants
         trials.append(retimed(_MORE_SRAM[MemoryMode.SHARED_SRAM][0], {"memory_mode": MemoryMode.SRAM_ONLY}))
     perfect = timing.system.model_copy(update={"sram": Memory(), "ext": Memory()})
@@ -80,11 +75,12 @@ def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[s
 
 
 def _does_as_well(part: Trial, whole: Trial) -> bool:
+    """Whether some of a trial's changes save about as much as all of them."""
     return set(part.options) < set(whole.options) and whole.saving < part.saving + WORTHWHILE
 
 
-def memory_of(timing: Timing) -> dict[PortName, MemoryUse]:
-    return memory_use(timing.program, timing.system, memory_map(timing.program))
+def _sram(timing: Timing) -> int:
+    return Occupancy(timing).use["sram"].needed
 
 
 def _faster_memories(timing: Timing) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -116,36 +112,32 @@ def _faster_memories(timing: Timing) -> Iterator[tuple[str, dict[str, Any]]]:
                 yield change, settings
 
 
-def _other_builds(timing: Timing, source: StrPath, flags: Sequence[str]) -> Iterator[tuple[str, Timing, str]]:
+class _Rebuild(NamedTuple):
+    change: str
+    options: str
+    npu: Npu
+    system: System
+    flags: Sequence[str]
+
+
+def _rebuilds(timing: Timing, flags: Sequence[str]) -> Iterator[_Rebuild]:
     npu, system = timing.npu, timing.system
-    builds = [
-        (
-            f"the next larger NPU, {larger}",
-            f"--npu {larger}{_same_system(timing, larger)}",
-            larger,
-            system,
-            flags,
-        )
-        for larger in NPUS.values()
-        if (larger.family, larger.macs) == (npu.family, npu.macs * 2)
-    ]
+    for larger in NPUS.values():
+        if (larger.family, larger.macs) == (npu.family, npu.macs * 2):
+            options = f"--npu {larger}{_same_system(timing, larger)}"
+            yield _Rebuild(f"the next larger NPU, {larger}", options, larger, system, flags)
     if system.memory_mode in _MORE_SRAM:
         change, mode = _MORE_SRAM[system.memory_mode]
-        builds.append((change, f"--memory-mode {mode}", npu, system.replace({"memory_mode": mode}), flags))
-    if system.memory_mode is MemoryMode.DEDICATED_SRAM and (cache := memory_of(timing)["sram"].needed):
-        more = "--arena-cache-size", str(2 * cache)
-        builds.append(("twice the SRAM cache", f"--vela='{' '.join(more)}'", npu, system, (*flags, *more)))
-    elif {"Size", "--optimise=Size"} & set(flags):
-        faster = (*flags, "--optimise", "Performance")
-        builds.append(
-            ("compiling for speed, not size", "--vela='--optimise Performance'", npu, system, faster)
-        )
-    for change, options, new_npu, new_system, new_flags in builds:
-        try:
-            program = load(source, new_npu, memory_mode=new_system.memory_mode, vela_flags=new_flags)
-        except HostError:
-            continue  # a build that Vela refuses is no advice
-        yield change, simulate(program, new_system), options
+        yield _Rebuild(change, f"--memory-mode {mode}", npu, system.replace({"memory_mode": mode}), flags)
+    for change, more in _other_flags(timing, flags):
+        yield _Rebuild(change, f"--vela='{more}'", npu, system, (*flags, *more.split()))
+
+
+def _other_flags(timing: Timing, flags: Sequence[str]) -> Iterator[tuple[str, str]]:
+    if timing.system.memory_mode is MemoryMode.DEDICATED_SRAM and (cache := _sram(timing)):
+        yield "twice the SRAM cache", f"--arena-cache-size {2 * cache}"
+    if {"Size", "--optimise=Size"} & set(flags):
+        yield "compiling for speed, not size", "--optimise Performance"
 
 
 def _same_system(timing: Timing, npu: Npu) -> str:

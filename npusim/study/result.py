@@ -14,10 +14,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from npusim.errors import FormatError
 from npusim.formats.limits import read_file
 from npusim.hardware.system import PortName
-from npusim.memory.lifetimes import Moment, memory_map
-from npusim.memory.preflight import memory_use
-from npusim.program import Program, Stream, Tensor
+from npusim.program import Program, Tensor
 from npusim.storage import StrPath
+from npusim.study.occupancy import Occupancy
 from npusim.timing.result import Timing
 
 
@@ -132,19 +131,8 @@ class Result(Record):
     @classmethod
     def of(cls, timing: Timing, run: Run | None = None) -> Self:
         program, system = timing.program, timing.system
-        memory = memory_map(program)
-        use = memory_use(program, system, memory)
-        live = memory.live(use["sram"].buffers)
-        nodes = [index for index, node in enumerate(program.nodes) if isinstance(node, Stream)]
-        layers = [
-            vars(layer)
-            | {
-                "sram_bytes": max(
-                    (live.get(Moment(nodes[s], at), 0) for s, at in layer.operations), default=0
-                )
-            }
-            for layer in timing.layers
-        ]
+        memory = Occupancy(timing)
+        layers = [vars(layer) | {"sram_bytes": memory.sram_bytes(layer)} for layer in timing.layers]
         fields = {
             "schema_version": 1,
             "npusim_version": metadata.version("npusim"),
@@ -155,7 +143,7 @@ class Result(Record):
             "system": system.name,
             "settings": system.settings(),
             "assumed": system.assumed,
-            "memory": use,
+            "memory": memory.use,
             "run": run,
             "layers": layers,
         }
@@ -176,7 +164,5 @@ def read_result(path: StrPath) -> Result:
         problem = error.errors()[0]
     if problem["loc"] == ("schema_version",) and problem["type"] != "missing":
         raise FormatError(f"{path} has schema_version {problem['input']!r}, which needs a later npusim")
-    where = ".".join(map(str, problem["loc"]))
-    raise FormatError(
-        f"{path} is not a result of `npusim run` or `time`: {where and where + ': '}{problem['msg']}"
-    )
+    where = ".".join(map(str, problem["loc"])) or "the file"
+    raise FormatError(f"{path} is not a result of `npusim run` or `time`: {where}: {problem['msg']}")

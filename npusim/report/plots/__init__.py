@@ -2,8 +2,9 @@
 
 from npusim.report.plots.layers import costliest_layers, layer_cycles
 from npusim.report.plots.memory import memory_lifetimes
+from npusim.report.plots.pareto import pareto_front
+from npusim.report.plots.responses import response
 from npusim.report.plots.roofline import roofline
-from npusim.report.plots.sweeps import pareto_front, response
 from npusim.report.plots.timeline import port_bandwidth, unit_timeline
 
 __all__ = [

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
+from matplotlib.ticker import FuncFormatter
 from numpy.typing import ArrayLike, NDArray
 
 from npusim.report.colours import FAINT, GRID, INK
@@ -20,6 +21,7 @@ from npusim.report.colours import FAINT, GRID, INK
 P = ParamSpec("P")
 
 WIDTH = 11  # inches
+PLAIN = FuncFormatter(lambda value, _: f"{value:,g}")  # a log axis would show powers
 _PATH_DATA = re.compile(r'<path d="[^"]*"')
 STYLE: Any = {
     "axes.axisbelow": True,

@@ -6,8 +6,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from npusim.report.colours import CAUSES, FAINT, INK
 from npusim.report.plots.canvas import Plot, rectangles, styled
-from npusim.report.summary import costliest, share
 from npusim.report.text import percent, short_name
+from npusim.report.timing_text import costliest, share
 from npusim.timing.result import Cause, LayerTiming, Timing
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import NullFormatter
 
 from npusim.hardware.system import PORTS, PortName
 from npusim.report.colours import CAUSES, FAINT, INK
-from npusim.report.plots.canvas import Plot, say_empty, styled
-from npusim.report.summary import PORT_NAMES, costliest, main_cause
+from npusim.report.plots.canvas import PLAIN, Plot, say_empty, styled
+from npusim.report.timing_text import PORT_NAMES, costliest, main_cause
 from npusim.timing.result import Cause, Timing
 
 LABELLED = 5  # layers
@@ -45,7 +45,7 @@ def _roof(axes: Axes, timing: Timing, port: PortName) -> set[Cause]:
     )
     axes.set(xlim=x[::2], xlabel="MACs per byte", title=f"{PORT_NAMES[port]} port: {limit:.3g} B per cycle")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+        axis.set_major_formatter(PLAIN)
         axis.set_minor_formatter(NullFormatter())
     if not dots:
         say_empty(axes, "no layer with MACs uses this port")

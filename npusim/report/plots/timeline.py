@@ -10,8 +10,8 @@ from npusim.hardware.system import PORTS
 from npusim.report.colours import CAUSES, CHANNELS, GRID, INK
 from npusim.report.plots.canvas import Plot, area, rectangles, say_empty, styled
 from npusim.report.series import bandwidth, bin_edges, busy, port_busy, turns
-from npusim.report.summary import PORT_NAMES
 from npusim.report.text import percent
+from npusim.report.timing_text import PORT_NAMES
 from npusim.timing.result import Cause, Channel, Timing, Unit
 
 BINS = 400

@@ -104,9 +104,8 @@ def _first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     key = str(problem["loc"][0])
     if problem["type"] == "extra_forbidden":
-        return (
-            f"unknown key {key!r}; did you mean {get_close_matches(key, _StudyFile.model_fields, 1, 0)[0]!r}?"
-        )
+        nearest = get_close_matches(key, _StudyFile.model_fields, n=1, cutoff=0)[0]
+        return f"unknown key {key!r}; did you mean {nearest!r}?"
     if key == "version":
         return f"study format version {problem['input']!r} is not known; upgrade npusim"
     return f"{key} cannot be {problem['input']!r}: {problem['msg'].replace('Input', 'it', 1)}"

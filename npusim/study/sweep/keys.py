@@ -20,6 +20,7 @@ DEFAULT = "default"  # an arena_cache_size that leaves it to the memory mode
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 _SIZE = rf"({_NUMBER})\s*(?:([km])i?)?b?"
+_UNITS = {None: 1, "k": 1024, "m": 1024**2}
 
 
 def canonical_key(text: str) -> str:
@@ -52,14 +53,15 @@ def is_size(key: str) -> bool:
 def byte_count(text: str) -> int | None:
     """Read `1000`, `64K`, `64 KiB` or `1.5MB`. K is always 1,024, as it is for Vela."""
     size = re.fullmatch(_SIZE, text.strip().lower())
-    return size and int(Decimal(size[1]) * 1024 ** " km".index(size[2] or " "))
+    return int(Decimal(size[1]) * _UNITS[size[2]]) if size else None
 
 
 def demand(key: str, value: Value) -> float:
     """Rises with what a value of a numeric system key asks of the hardware."""
     if key.endswith(("latency", "pulse_off")):
         return -float(value)
-    return float(value) or (math.inf if key.endswith(("bandwidth", "max_reads", "max_writes")) else 0)
+    unlimited = value == 0 and key.endswith(("bandwidth", "max_reads", "max_writes"))
+    return math.inf if unlimited else float(value)
 
 
 def _expanded(key: str, text: str) -> Iterable[str]:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
 from npusim.errors import UsageError
@@ -36,13 +35,11 @@ def plan(study: Study) -> list[Case]:
     if not study.models:
         raise UsageError("a sweep needs a model")
     names = [model.name if isinstance(model, Program) else Path(model).stem for model in study.models]
-    return [
-        case
-        for number, (name, model) in enumerate(zip(names, study.models, strict=True), 1)
-        for case in _cases(
-            study, name if names.count(name) == 1 else f"{name} ({number})", _opened(study, model)
-        )
-    ]
+    cases: list[Case] = []
+    for number, (name, model) in enumerate(zip(names, study.models, strict=True), 1):
+        label = name if names.count(name) == 1 else f"{name} ({number})"
+        cases += _cases(study, label, _opened(study, model))
+    return cases
 
 
 def _opened(study: Study, model: StrPath | Program) -> bytes | Program:
@@ -83,9 +80,11 @@ def _cases(study: Study, name: str, model: bytes | Program) -> Iterator[Case]:
 
 def _require_buildable(study: Study, name: str, model: bytes | Program, keys: Collection[str]) -> None:
     if isinstance(model, Program):
-        needs = [f"varying {key}" for key in COMPILER_KEYS if key in keys] + ["recompiling"] * study.recompile
-        if needs:
-            raise UsageError(f"{name} is compiled already, and {needs[0]} needs its source model")
+        varying = next((f"varying {key}" for key in COMPILER_KEYS if key in keys), None)
+        if varying or study.recompile:
+            raise UsageError(
+                f"{name} is compiled already, and {varying or 'recompiling'} needs its source model"
+            )
     elif not (study.npu or "npu" in keys):
         raise UsageError(f"{name} is not compiled; name an NPU with --npu, or try each with --vary npu=all")
 
@@ -112,9 +111,11 @@ def _fitted(source: Source, system: System, npu: Npu) -> Source:
 
 def _without_configs(flags: Sequence[str]) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
     """Take out each `--config FILE` that is the user's own, and give its content, which a worker can use."""
-    words = [
-        word for flag in flags for word in (flag.split("=", 1) if flag.startswith("--config=") else [flag])
-    ]
-    own = [i for i, (flag, name) in enumerate(pairwise(words)) if flag == "--config" and Path(name).is_file()]
-    kept = (word for index, word in enumerate(words) if index not in own and index - 1 not in own)
-    return tuple(kept), tuple(read_file(Path(words[index + 1])) for index in own)
+    kept: list[str] = []
+    configs = []
+    for flag in flags:
+        kept += flag.split("=", 1) if flag.startswith("--config=") else [flag]
+        if kept[-2:-1] == ["--config"] and Path(kept[-1]).is_file():
+            configs.append(read_file(Path(kept[-1])))
+            del kept[-2:]
+    return tuple(kept), tuple(configs)

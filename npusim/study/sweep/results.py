@@ -1,7 +1,7 @@
 """A finished sweep: its points, its Pareto front, and the cheapest points that meet its goals."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import le
 from typing import Literal, NamedTuple
@@ -38,6 +38,10 @@ class Point:
         return self.case.values
 
     @property
+    def measured(self) -> bool:
+        return isinstance(self.outcome, Figures)
+
+    @property
     def problem(self) -> str | None:
         """Why it failed or does not fit, if so."""
         return self.outcome.misfit if isinstance(self.outcome, Figures) else self.outcome
@@ -53,9 +57,8 @@ class Point:
         return simulate(self.case.build.open(), self.case.system)
 
     def __repr__(self) -> str:
-        return (
-            f"<Point {self.model} {dict(self.values)}: {self.problem or f'{self.figures.cycles:,} cycles'}>"
-        )
+        outcome = self.problem or f"{self.figures.cycles:,} cycles"
+        return f"<Point {self.model} {dict(self.values)}: {outcome}>"
 
 
 class Examination(NamedTuple):
@@ -82,8 +85,20 @@ class Sweep:
         return {key: values for key, values in axes.items() if values != (DEFAULT,)} or axes
 
     @cached_property
+    def varied(self) -> tuple[str, ...]:
+        """The keys that tell points apart."""
+        return tuple(key for key, values in self.axes.items() if len(values) > 1) or tuple(self.axes)
+
+    @cached_property
     def models(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(point.model for point in self.points))
+
+    def points_of(self, model: str | None = None) -> list[Point]:
+        """Here and below, the model is by default the first."""
+        return [point for point in self.points if point.model == (model or self.models[0])]
+
+    def working(self, model: str | None = None) -> list[Point]:
+        return [point for point in self.points_of(model) if not point.problem]
 
     @property
     def failed(self) -> tuple[Point, ...]:
@@ -104,7 +119,7 @@ class Sweep:
         return all(map(self.met_for, self.models))
 
     def met_for(self, model: str | None = None) -> bool:
-        """Whether a point of this model, or of the first, works and meets all the goals."""
+        """Whether a point of this model works and meets all the goals."""
         point = self.choice(model)
         return point is not None and self.meets_goals(point)
 
@@ -113,22 +128,33 @@ class Sweep:
 
     def choice(self, model: str | None = None) -> Point | None:
         """The first of the cheapest points; else the one nearest to the goals; without goals, the fastest."""
-        model = model or self.models[0]
 
         def distance(point: Point) -> tuple[float, ...]:
             misses = (goal.excess(point.figures) for goal in self.goals)
             return max(misses, default=0), point.figures.latency_ms, *_cost(point)
 
-        working = (point for point in self.points if point.model == model and not point.problem)
-        cheapest = next((point for point in self.cheapest if point.model == model), None)
-        return cheapest or min(working, key=distance, default=None)
+        cheapest = next((point for point in self.cheapest if point.model == (model or self.models[0])), None)
+        return cheapest or min(self.working(model), key=distance, default=None)
+
+    def choice_with_less_cpu(self, model: str | None = None) -> Point | None:
+        """The choice among the points that leave the least to the CPU, if `choice` leaves it more.
+
+        CPU operators are untimed, so an NPU that supports fewer of them can seem the faster.
+        """
+        working, chosen = self.working(model), self.choice(model)
+        fewest = min((point.figures.untimed for point in working), default=0)
+        if not chosen or chosen.figures.untimed == fewest:
+            return None
+        return replace(self, points=tuple(p for p in working if p.figures.untimed == fewest)).choice()
 
     def examine(self, model: str | None = None) -> Examination | None:
         """What holds a model's `choice` back, found once."""
-        if (point := self.choice(model)) and point not in self._examined:
+        if not (point := self.choice(model)):
+            return None
+        if point not in self._examined:
             timing = point.timing()
             self._examined[point] = Examination(point, timing, advise(timing))
-        return self._examined[point] if point else None
+        return self._examined[point]
 
     def _undominated(
         self, points: Iterable[Point], costs: Callable[[Point], Sequence[float]]

@@ -98,7 +98,10 @@ class _Run:
 
 def _points(cases: list[Case], outcomes: Mapping[Case, Figures | str]) -> Iterator[Point]:
     numbers: dict[Build, int] = {}
+    used = set()
     for case in cases:
-        compiled = isinstance(case.build, Source) and case.build not in numbers
+        is_new = isinstance(case.build, Source) and case.build not in used
+        if not case.problem:
+            used.add(case.build)
         number = numbers.setdefault(case.build, len(numbers) + 1)
-        yield Point(case, outcomes[case], number, "compiled" if compiled else "re-timed")
+        yield Point(case, outcomes[case], number, "compiled" if is_new else "re-timed")

@@ -45,7 +45,7 @@ def _smaller_sizes(best: Point, first: Sweep) -> list[int]:
         case MemoryMode.DEDICATED_SRAM:  # it is only a cache, so any size works
             sizes = [KIB, *(most * step // STEPS for step in range(1, STEPS))]
         case MemoryMode.SHARED_SRAM:
-            builds = (p for p in first.points if (p.model, p.npu) == (best.model, best.npu) and not p.problem)
+            builds = (point for point in first.working(best.model) if point.npu == best.npu)
             least = min(point.figures.sram_bytes for point in builds)
             sizes = [least + (most - least) * step // STEPS for step in range(1, STEPS)]
         case _:

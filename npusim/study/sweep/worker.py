@@ -11,7 +11,7 @@ from npusim.memory.preflight import memory_use, preflight
 from npusim.program import Program
 from npusim.study.result import PortRecords, Record
 from npusim.study.sweep.builds import Binary, Build
-from npusim.timing import simulate
+from npusim.timing import Timing, simulate
 
 
 class Figures(Record):
@@ -70,10 +70,16 @@ def _outcome(program: Program, memory: MemoryMap, system: System) -> Figures | s
         causes={cause.value: cycles for cause, cycles in timing.causes.items()},
         ports=PortRecords.model_validate(timing.ports, from_attributes=True),
         untimed=len(timing.untimed),
-        misfit=next((finding.message for finding in preflight(program, timing.system)), None),
+        misfit=_misfit(timing),
         system=timing.system.name,
         settings=timing.system.settings(),
         assumed=timing.system.assumed,
         vela_version=program.compilation.version,
         vela_flags=program.compilation.flags,
     )
+
+
+def _misfit(timing: Timing) -> str | None:
+    if not timing.program.streams:  # or its latency of 0 would meet any goal
+        return "Vela left every operator to the CPU, so there is nothing to time"
+    return next((finding.message for finding in preflight(timing.program, timing.system)), None)

@@ -9,7 +9,7 @@ from npusim.timing.accuracy import measured_error
 from npusim.timing.result import Cause, LayerTiming, Timing
 
 PORT_NAMES: dict[PortName, str] = {"sram": "SRAM", "ext": "external"}
-_SUBJECTS = {Cause.MAC: "the MAC array", Cause.OUTPUT: "the output stage"}
+MUCH_PADDING = 0.25
 
 
 def title(timing: Timing) -> str:
@@ -39,15 +39,11 @@ def bottleneck(timing: Timing) -> str:
     if not timing.cycles:
         return "Nothing runs on the NPU."
     (first, cycles), *others = timing.causes.items()
-    text = (
-        f"It is held back most by {_SUBJECTS.get(first, first)} ({percent(share(cycles, timing))} of cycles)"
-    )
+    text = f"It is held back most by {_subject(first)} ({percent(share(cycles, timing))} of cycles)"
     for second, cycles in others[:1]:
-        text += f", then by {_SUBJECTS.get(second, second)} ({percent(share(cycles, timing))})"
-    if (
-        first is Cause.MAC
-        and (padding := timing.padding_macs / (timing.macs + timing.padding_macs or 1)) >= 0.25
-    ):
+        text += f", then by {_subject(second)} ({percent(share(cycles, timing))})"
+    padding = timing.padding_macs / (timing.macs + timing.padding_macs or 1)
+    if first is Cause.MAC and padding >= MUCH_PADDING:
         text += f"; {percent(padding)} of the array's work is padding"
     if len(timing.layers) > 1:
         (layer,) = costliest(timing, 1).values()
@@ -68,8 +64,17 @@ def conditions(timing: Timing) -> dict[str, str]:
     return {label: text for label, text in found.items() if text}
 
 
+def plus_untimed(timing: Timing) -> str:
+    """What must follow a latency."""
+    return ", plus the untimed CPU operators" if timing.untimed else ""
+
+
 def _untimed(timing: Timing) -> str:
+    if not timing.untimed:
+        return ""
     kinds = ", ".join(dict.fromkeys(node.operator for node in timing.untimed))
-    return (
-        kinds and f"{counted(len(timing.untimed), 'CPU operator')} ({kinds}), whose time is in no figure here"
-    )
+    return f"{counted(len(timing.untimed), 'CPU operator')} ({kinds}), whose time is in no figure here"
+
+
+def _subject(cause: Cause) -> str:
+    return {Cause.MAC: "the MAC array", Cause.OUTPUT: "the output stage"}.get(cause, cause)

@@ -1,0 +1,73 @@
+"""What a sweep's points trade for their latency."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from npusim.hardware.npu import KIB
+from npusim.report.colours import ALERT, FAINT
+from npusim.report.plots.canvas import Plot, styled
+from npusim.report.plots.latency import goal_lines, latency_axis
+from npusim.study.sweep import Point, Sweep
+
+_MARKERS = {"U55": "o", "U65": "s", "U85": "^"}
+
+
+@styled
+def pareto_front(sweep: Sweep, model: str | None = None) -> Plot:
+    """Latency against SRAM and against MACs. Points on the Pareto front are filled."""
+    points = sweep.working(model)
+    sizes = sorted({point.npu.macs for point in points})
+    chosen = sweep.choice(model) if sweep.goals and sweep.met_for(model) else None
+    plot = Plot(4.4)
+    by_sram, by_macs = plot.subplots(1, 2, sharey=True, width_ratios=(3, 2))
+    panels: dict[Axes, Callable[[Point], float]] = {
+        by_sram: lambda point: point.figures.sram_bytes / KIB,
+        by_macs: lambda point: point.npu.macs,
+    }
+    for axes, x in panels.items():
+        _scatter(axes, x, points, sweep, sizes)
+        if chosen:
+            axes.plot(x(chosen), chosen.figures.latency_ms, "o", color=ALERT, mfc="none", markersize=15)
+        goals = goal_lines(axes, sweep)
+    for goal in sweep.goals:
+        if goal.attribute == "sram_bytes":
+            goals.append(by_sram.axvline(goal.limit / KIB, color=ALERT, ls=":", lw=1, label=str(goal)))
+    latency_axis(by_sram, points)
+    by_sram.set(xlabel="SRAM (KiB)", xlim=(0, by_sram.get_xlim()[1] * 1.04))
+    by_macs.set_xscale("log")
+    by_macs.set_xticks(sizes, map(str, sizes))
+    by_macs.set_xticks([], minor=True)
+    by_macs.set(xlabel="MACs per cycle", xlim=(min(sizes, default=32) / 1.5, max(sizes, default=32) * 1.5))
+
+    key = [_symbol(name, _MARKERS[name]) for name in sorted({point.npu.family.name for point in points})]
+    key.append(_symbol("not on the front", "o", mfc="none"))
+    if chosen:
+        key.append(_symbol("the answer", "o", ALERT, mfc="none", markersize=11))
+    plot.key({}, *key, *goals)
+    return plot
+
+
+def _scatter(
+    axes: Axes, x: Callable[[Point], float], points: Sequence[Point], sweep: Sweep, sizes: Sequence[int]
+) -> None:
+    """The colour is the NPU's size, and the shape its family. The front is drawn on top."""
+    colours = dict(zip(sizes, colormaps["viridis"](np.linspace(0, 0.85, len(sizes))), strict=True))
+    groups = defaultdict(list)
+    for point in sorted(points, key=lambda point: point in sweep.front):
+        groups[point in sweep.front, point.npu].append(point)
+    for (on_front, npu), group in groups.items():
+        colour, marker = colours[npu.macs], _MARKERS[npu.family.name]
+        latencies = [point.figures.latency_ms for point in group]
+        axes.plot(
+            [*map(x, group)], latencies, marker, color=colour, mfc=colour if on_front else "none", ms=6.5
+        )
+
+
+def _symbol(label: str, marker: str, colour: str = FAINT, **style: Any) -> Line2D:
+    return Line2D([], [], color=colour, linestyle="", marker=marker, label=label, **style)
