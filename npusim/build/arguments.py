@@ -37,13 +37,13 @@ def wholes(value: Any, what: str, count: int | None = None, least: int | None = 
     return tuple(whole(item, f"each of {what}", least) for item in several(value, what, count))
 
 
-def per_axis(value: Any, what: str) -> list[Any]:
-    """One item for the height and one for the width. A number stands for both."""
+def two(value: Any, what: str) -> list[Any]:
+    """A sequence of two items, or a number that stands for both."""
     return [value, value] if np.isscalar(value) else several(value, f"{what}, if not a number,", 2)
 
 
 def pair(value: Pair, what: str) -> tuple[int, int]:
-    height, width = per_axis(value, what)
+    height, width = two(value, what)
     return whole(height, what), whole(width, what)
 
 

@@ -1,11 +1,9 @@
 """From a kernel size, strides and padding to a window that the NPU can slide over an image."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from npusim.build.arguments import Margins, Pair, choice, margins, pair, per_axis
+from npusim.build.arguments import Margins, Pair, choice, margins, pair, two
 from npusim.build.tensor import Tensor
 from npusim.errors import UsageError
 from npusim.geometry import Slide, Upscale, Window, ceil_div
@@ -55,8 +53,8 @@ def slide_over(
 
 
 def _pads(padding: Padding) -> tuple[tuple[int, int], tuple[int, int]]:
-    axes = (0, 0) if isinstance(padding, str) else per_axis(padding, "the padding")
-    return margins([(sides, sides) if np.isscalar(sides) else sides for sides in axes], "the padding")
+    axes: list[Any] = [0, 0] if isinstance(padding, str) else two(padding, "the padding")
+    return margins([two(sides, "the padding of an axis") for sides in axes], "the padding")
 
 
 def _fitted(axis: str, size: int, slide: Slide, same: bool) -> tuple[Slide, int]:

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.geometry import Box
-from npusim.memory.dataflow import BEFORE, Touch
 from npusim.memory.finding import Bytes, Finding, Kind, Site
 from npusim.memory.footprint import Use, mnemonic
+from npusim.memory.touch import BEFORE, Touch
 from npusim.program import CpuOperator, Tensor
 
 

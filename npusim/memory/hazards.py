@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from npusim.errors import HazardError, StreamError, UnsetRegisterError
 from npusim.garbage import collector_paused
 from npusim.memory import bounds
-from npusim.memory.dataflow import BEFORE, Touch, all_touches, trace
+from npusim.memory.dataflow import trace
 from npusim.memory.evidence import site
 from npusim.memory.finding import Bytes, Finding, Kind, Site
 from npusim.memory.footprint import Use, footprints
@@ -14,6 +14,7 @@ from npusim.memory.overwrites import overwrites
 from npusim.memory.races import races
 from npusim.memory.rolling import laps
 from npusim.memory.rules import SET_REGISTERS, broken_rules
+from npusim.memory.touch import BEFORE, Touch, all_touches
 from npusim.memory.undefined import undefined
 from npusim.program import Program, Stream
 

@@ -8,11 +8,10 @@ from enum import StrEnum
 import numpy as np
 
 from npusim.garbage import collector_paused
-from npusim.memory.dataflow import PARAMETERS, Moment, Touch, trace
+from npusim.memory.dataflow import trace
 from npusim.memory.stripes import series
+from npusim.memory.touch import PARAMETERS, Moment, Touch
 from npusim.program import Buffer, Program, Purpose, Tensor
-
-__all__ = ["Allocation", "Content", "MemoryMap", "Moment", "memory_map"]
 
 
 class Content(StrEnum):

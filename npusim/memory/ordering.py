@@ -14,7 +14,7 @@ from npusim.geometry import Box, Shape4D, Slide, Window, ceil_div
 from npusim.hardware.npu import Npu
 from npusim.memory.footprint import WORKSPACE, Use, footprint
 from npusim.memory.overlap import Regions, any_overlap
-from npusim.operations import ChainBuffer, Dma, Function, Kernel, Operation, Queue, Start, Wait
+from npusim.operations import Dma, Function, Kernel, Operation, Queue, Start, Wait
 
 # A larger kernel is cut into so many sub-kernels that the rest of its window is read in good time.
 _FIRST_ROWS, _FIRST_COLUMNS = 32, 64
@@ -56,7 +56,7 @@ class Scoreboard:
             if blockdep and self._queues[own]:
                 lower = _blockdeps(self._queues[own][-1], uses, blockdep)
                 needs += sorted(lower, key=lambda need: -need.limit)
-            if continues_chain(operation):
+            if operation.continues_chain:
                 self._chain += uses
                 return needs
             uses, self._chain = self._chain + uses, []
@@ -92,10 +92,6 @@ def _blockdeps(previous: list[Use], uses: list[Use], below: int) -> Iterator[Nee
                 yield Need(None, 0, earlier, later)
             elif need := closest_jobs(earlier, later, input_jobs(later.operation, later.role), below):
                 yield need
-
-
-def continues_chain(kernel: Kernel) -> bool:
-    return kernel.output is not None and isinstance(kernel.output.ofm, ChainBuffer)
 
 
 def closest_jobs(earlier: Use, later: Use, jobs: Iterable[Box], below: int) -> Need | None:

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from npusim.memory.block_order import first_overrun
-from npusim.memory.dataflow import Touches
 from npusim.memory.evidence import clash, site
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use, footprints
-from npusim.memory.ordering import continues_chain
 from npusim.memory.overlap import overlaps_itself
+from npusim.memory.touch import Touches
 from npusim.operations import Dma, Kernel
 from npusim.program import Stream
 
@@ -23,7 +22,7 @@ def overruns(stream: Stream, touches: Touches) -> Iterator[Finding]:
         elif isinstance(operation, Kernel):
             chain.append(operation)
             reads += (use for use in uses if not use.writes)
-            if not continues_chain(operation):
+            if not operation.continues_chain:
                 if ofm := next((use for use in uses if use.role == "OFM"), None):
                     yield from _kernel_overrun(chain, reads, ofm, touches)
                 chain, reads = [], []

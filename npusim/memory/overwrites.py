@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from npusim.memory.dataflow import PARAMETERS, Touch
 from npusim.memory.evidence import clash
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import WORKSPACE
+from npusim.memory.touch import PARAMETERS, Touch
 from npusim.program import Stream, Tensor
 
 TOO_SOON = "{0} replaces bytes that {1} still needs"

@@ -78,13 +78,13 @@ def _examined_input(kernel: Kernel, source: FeatureMap) -> FeatureMap:
 def _untransposed(write: Use, source: FeatureMap) -> Use:
     """Of a transposed OFM, it may take the blocks' coordinates before the store for the next input's.
 
-    It knows better than that, but for a swap of height and width by strides, or under a fused activation.
+    It does so where strides swap height and width, or an activation is fused. Otherwise it sets BLOCKDEP 0.
     """
     kernel, ofm = write.operation, write.feature_map
     assert isinstance(kernel, Kernel) and kernel.output and ofm
-    swaps_strides = (ofm.stride_y, ofm.stride_x) == (source.stride_x, source.stride_y)
-    is_transposed = kernel.output.reorders or 0 < ofm.stride_y < ofm.stride_x
-    if not (is_transposed and (swaps_strides or _has_activation(kernel.output))):
+    by_strides = 0 < ofm.stride_y < ofm.stride_x
+    swaps_pixels = by_strides and ofm.stride_y == source.stride_x
+    if not (swaps_pixels or ((by_strides or kernel.output.reorders) and _has_activation(kernel.output))):
         return write
     plain = replace(kernel.output, axes=(0, 1, 2), reverse=None)
     return replace(write, operation=replace(kernel, output=plain), feature_map=source)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from npusim.errors import UnsetRegisterError
 from npusim.hardware.npu import ALIGNMENT, Family, Npu
 from npusim.hardware.system import PORTS, Memory, MemoryMode, PortName, System
-from npusim.memory.dataflow import all_touches
 from npusim.memory.evidence import site
 from npusim.memory.finding import Finding, Kind, Site
 from npusim.memory.lifetimes import MemoryMap
+from npusim.memory.touch import all_touches
 from npusim.program import Buffer, CpuOperator, Program, Purpose, Stream
 
 _ARCHITECTURES = {Family.U55: (1, 1), Family.U65: (1, 0), Family.U85: (2, 0)}  # in the core driver's headers

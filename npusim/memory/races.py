@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from npusim.memory.dataflow import Touches
 from npusim.memory.evidence import clash
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import footprints
 from npusim.memory.ordering import Need, Scoreboard
 from npusim.memory.precedent import vela_overlooks
+from npusim.memory.touch import Touches
 from npusim.operations import Kernel, Wait
 from npusim.program import Program, Stream
 

@@ -11,13 +11,13 @@ from itertools import accumulate, filterfalse, groupby, pairwise
 from operator import attrgetter, itemgetter
 
 from npusim.geometry import Box
-from npusim.memory.dataflow import Touch
 from npusim.memory.evidence import clash
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use
 from npusim.memory.overlap import hull
 from npusim.memory.overwrites import TOO_SOON
 from npusim.memory.stripes import series
+from npusim.memory.touch import Touch
 from npusim.operations import Kernel
 
 Span = tuple[int, int]  # the lowest address, and one past the highest

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from npusim.hardware.npu import ALIGNMENT, Family, Npu
 from npusim.isa.buffers import block_fault
-from npusim.memory.dataflow import Touch
 from npusim.memory.evidence import site
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use
+from npusim.memory.touch import Touch
 from npusim.operations import BRICK, INTERNAL, FeatureMap, Kernel, Layout
 
 SET_REGISTERS = "set every register that it uses"

@@ -6,7 +6,7 @@ A stream does not name its tensors, so this shows only where bytes cannot be wha
 from collections.abc import Iterator
 from itertools import pairwise
 
-from npusim.memory.dataflow import PARAMETERS, Touch
+from npusim.memory.touch import PARAMETERS, Touch
 from npusim.operations import BRICK, Layout
 
 

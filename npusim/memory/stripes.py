@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 
-from npusim.memory.dataflow import Touch
+from npusim.memory.touch import Touch
 
 
 def series(touches: Iterable[Touch]) -> dict[Touch, int]:

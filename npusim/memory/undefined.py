@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.geometry import Resample, Slide
-from npusim.memory.dataflow import Touch
 from npusim.memory.evidence import box_of, bytes_of, clash, element_addresses, marked_elements, mask, site
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use
 from npusim.memory.overlap import select
 from npusim.memory.strangers import strangers
+from npusim.memory.touch import Touch
 from npusim.operations import INTERNAL, ChainBuffer, Dma, Function, Kernel, Operand, Scalar, Start
 from npusim.program import Program, Purpose
 

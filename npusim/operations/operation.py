@@ -150,6 +150,11 @@ class Kernel:
             return False
         return self.function.is_elementwise or (self.function is Function.SUM_POOL and self.window.is_unit)
 
+    @property
+    def continues_chain(self) -> bool:
+        """Whether it hands its result to a later operation, inside the NPU."""
+        return self.output is not None and isinstance(self.output.ofm, ChainBuffer)
+
     def blocks(self) -> Iterator[Box]:
         """Boxes of the result, in the order that the hardware computes them."""
         return self.box.split(self.block)

@@ -8,10 +8,10 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from npusim.memory.checkup import Checkup
-from npusim.memory.dataflow import BEFORE
 from npusim.memory.finding import Finding, Site
 from npusim.memory.hazards import MOST_FINDINGS
-from npusim.memory.lifetimes import Allocation, MemoryMap, Moment
+from npusim.memory.lifetimes import Allocation, MemoryMap
+from npusim.memory.touch import BEFORE, Moment
 from npusim.program import Buffer, CpuOperator, Program, Tensor
 from npusim.report.terminal import facts, heading, show, table
 from npusim.report.text import counted, dimensions, short_name

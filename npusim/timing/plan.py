@@ -6,7 +6,7 @@ from typing import NamedTuple
 from npusim.errors import StreamError
 from npusim.geometry import ceil_div, round_up
 from npusim.hardware.npu import Npu
-from npusim.operations import BRICK, INTERNAL, ChainBuffer, Dma, FeatureMap, Kernel, Queue, Ranges, Wait
+from npusim.operations import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Queue, Ranges, Wait
 from npusim.program import Stream
 from npusim.timing import compute
 from npusim.timing.blocks import Block, Cutter
@@ -109,7 +109,7 @@ def plan(stream: Stream, buses: Mapping[int, Bus]) -> Plan:
     for operation in stream.operations:
         if isinstance(operation, Kernel):
             chain.append(operation)
-            if not (operation.output and isinstance(operation.output.ofm, ChainBuffer)):
+            if not operation.continues_chain:
                 work.append(planner.kernel(tuple(chain), operation.offset))
                 chain.clear()
         else:

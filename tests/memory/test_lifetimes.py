@@ -2,7 +2,8 @@
 
 import pytest
 
-from npusim.memory.lifetimes import Content, Moment, memory_map
+from npusim.memory.lifetimes import Content, memory_map
+from npusim.memory.touch import Moment
 from npusim.operations import Function
 from npusim.program import Purpose
 from tests.memory.programs import nhwc, pool, program
