@@ -61,7 +61,12 @@ def binary(random, data):
 
 
 def text(random, data):
-    """Replaces numbers, words and lines."""
+    """Replaces numbers, words and lines. Half of the mutants have only other whole numbers, and so parse."""
+    if random.random() < 0.5:
+        for _ in range(random.randint(1, 6)):
+            start, end = _span(random, rb"(?<![\w.-])\d+\b", data)
+            data = b"%s%d%s" % (data[:start], number(random, 1, random.choice((8, 20, 70))), data[end:])
+        return data
     for _ in _repeats(random):
         pattern = random.choice((rb"\d[\w.]*", rb"\d[\w.]*", rb"\w+", rb'"[^"\n]*"|[^\w\s]', rb".*\n"))
         start, end = _span(random, pattern, data)
@@ -98,6 +103,8 @@ def archive(random, data):
 def commands(random, sequence, command_set):
     """Changes fields, mostly to values that decode, and adds, drops and swaps commands."""
     sequence, known = list(sequence), list(command_set.by_code.values())
+    if random.random() < 0.3:
+        sequence = [(command, _remodelled(random, command, operand)) for command, operand in sequence]
     for _ in range(random.choice((1, 2, 3, 4, 6, 10))):
         at, luck = random.randrange(len(sequence)), random.random()
         if luck < 0.3:  # modes and sizes choose the code that runs
@@ -129,6 +136,21 @@ def _is_decisive(command):
     return command.name.endswith("_M1") or any(field.modes or field.is_flag for field in command.fields)
 
 
+def _remodelled(random, command, operand):
+    """Many modes, sizes and addresses a little different: a sound operation that no compiler would emit."""
+    for field in command.fields:
+        if random.random() < (0.4 if command.is_action else 0.1) and field.name != "decomposition":
+            nearby = field.number(operand) + random.choice((-16, -1, 1, 2, 16))
+            value = random.choice(list(field.modes or (max(nearby, 0), random.randrange(4))))
+            operand = _with(operand, field, value)
+    return operand
+
+
+def _with(operand, field, value):
+    mask = (1 << field.width) - 1
+    return operand & ~(mask << field.low) | (value & mask) << field.low
+
+
 def _operand(random, command, operand):
     if not command.fields:
         return operand
@@ -137,7 +159,7 @@ def _operand(random, command, operand):
         value = random.choice(list(field.modes))
     else:
         value = number(random, field.number(operand), field.width)
-    return operand & ~((1 << field.width) - 1 << field.low) | value << field.low
+    return _with(operand, field, value)
 
 
 def _encoded(command, operand):
