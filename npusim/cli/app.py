@@ -49,7 +49,8 @@ def invoke(args: Sequence[str]) -> None:
     # A command does not pay for the others' imports.
     for name in args[:1] if args and args[0] in COMMANDS else COMMANDS:
         command = getattr(import_module(f"npusim.cli.{name}"), name)
-        app.command(name)(_ending_cleanly(with_option_groups(command)))
+        summary = (command.__doc__ or "").partition("\n")[0]  # whole, where typer would cut it short
+        app.command(name, short_help=summary)(_ending_cleanly(with_option_groups(command)))
     app(args, prog_name="npusim")
 
 

@@ -1,8 +1,10 @@
 """Printing: at most 100 columns, and text from a model is never markup or a control sequence."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import compress
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -12,6 +14,9 @@ from rich.text import Text
 from npusim.report.text import printable
 
 WIDTH = 100
+_PADDING = re.compile(
+    r"(?<! ) ++(?=(\x1b\[[\d;]*m *)*$)", re.MULTILINE
+)  # at the end of a line, styled or not
 
 Cell = str | Text
 
@@ -29,8 +34,7 @@ def show(*parts: RenderableType | None) -> None:
         for part in (part for part in parts if part is not None):
             console.print(_safe(part) if isinstance(part, str) else part)
             console.print()
-    lines = captured.get().rstrip().split("\n")
-    print("\n".join(line.rstrip() for line in lines), flush=True)  # rich pads them
+    print(_PADDING.sub("", captured.get()).rstrip(), flush=True)
 
 
 def heading(text: str, style: str = "bold") -> Text:
@@ -58,6 +62,17 @@ def table(
 
     The `spare` columns are left out, in their order, until no other has to wrap.
     """
+    console, cells = _console(), [list(map(_safe, row)) for row in rows]
+    unlimited = console.options.update_width(sys.maxsize)
+    for dropped in range(len(spare) + 1):
+        kept = [name not in spare[:dropped] for name in columns]
+        result = _table(compress(columns, kept), (compress(row, kept) for row in cells), title)
+        if not spare or console.measure(result, options=unlimited).maximum <= console.width:
+            break
+    return result
+
+
+def _table(columns: Iterable[str], rows: Iterable[Iterable[Text]], title: str | None) -> Table:
     result = Table(
         title=title and heading(title),
         title_justify="left",
@@ -73,12 +88,7 @@ def table(
         else:
             result.add_column(_safe(name), overflow="fold")
     for row in rows:
-        result.add_row(*map(_safe, row))
-    console, by_name = _console(), dict(zip(columns, result.columns, strict=True))
-    unlimited = console.options.update_width(sys.maxsize)
-    for name in spare:
-        if console.measure(result, options=unlimited).maximum > console.width:
-            result.columns.remove(by_name[name])
+        result.add_row(*row)
     return result
 
 

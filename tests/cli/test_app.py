@@ -18,6 +18,7 @@ def test_version(cli):
 def test_every_command_has_help(cli, command):
     status, out, _ = cli(command, "--help")
     assert status == 0 and f"npusim {command}" in out
+    assert all(len(line) <= 100 and line == line.rstrip() for line in out.splitlines())
 
 
 def test_an_unknown_command_is_bad_usage(cli):

@@ -1,15 +1,20 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from distributed import LocalCluster
+
+from examples.tflite_builder import Model
+from npusim.report.text import duration
 
 QUICK = ("--jobs", 1, "--no-resume")
 
@@ -48,6 +53,43 @@ def test_a_failed_point_is_a_row_with_its_reason(cli, compiled):
     assert status == 0 and "1 failed" in out
     assert failed["cycles"] == "" and "never answer" in failed["error"]
     assert int(fine["cycles"]) and fine["error"] == ""
+
+
+def test_a_long_table_shows_the_whole_range_of_speeds(cli, compiled):
+    vary = (
+        "--vary",
+        "ext.read_latency=50:350:50",
+        "--vary",
+        "clock_mhz=100:600:100",
+        "--vary",
+        "sram.size=1M",
+    )
+    out = cli("sweep", compiled, *vary, "--csv", "out.csv", *QUICK).out
+    table, latencies = out.partition("Pareto")[0], [float(row["latency_ms"]) for row in rows()]
+    assert duration(min(latencies)) in table and duration(max(latencies)) in table
+    assert "of 42 points" in table and "sram.size" not in table
+
+
+def ending_reversed(model, x):
+    """With an operator that the U85 has, and the U55 leaves to the CPU."""
+    y = model.operator("REVERSE_V2", [x, model.constant([1])], x.sample[:, ::-1], to=x.quantisation)
+    return model.save("reversed.tflite", y)
+
+
+def test_a_model_with_no_npu_work_meets_no_goal(cli):
+    model = Model()
+    path = ending_reversed(model, model.input((1, 8, 8, 4)))
+    status, out, _ = cli("sweep", path, "--npu", "ethos-u55-128", "--goal", "latency<1ms", *QUICK)
+    assert status == 1 and "every operator to the CPU" in " ".join(out.split()) and "No point works" in out
+
+
+def test_the_answer_names_a_build_that_leaves_less_to_the_cpu(cli):
+    model = Model()
+    path = ending_reversed(model, model.conv(model.input((1, 8, 8, 4)), 8))
+    out = cli("sweep", path, "--vary", "npu=ethos-u55-32,ethos-u85-128", "--goal", "latency<1s", *QUICK).out
+    words = " ".join(out.split())
+    assert "on CPU" in out and "plus 1 untimed CPU operator." in words
+    assert "less to the CPU, and the best is ethos-u85-128" in words
 
 
 def test_the_command_line_adds_to_a_study_file(cli, compiled):
@@ -95,21 +137,36 @@ def test_on_a_dask_cluster_that_shares_no_files(cli, example, tmp_path, monkeypa
     assert rows("dask.csv") == rows("local.csv")
 
 
-@pytest.mark.skipif(not hasattr(os, "killpg"), reason="needs process groups")
-def test_ctrl_c_is_quiet_and_keeps_finished_points(compiled, tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "npusim",
-        "sweep",
-        compiled,
-        "-j2",
-        "--vary",
-        "ext.read_latency=1:2000:1",
-    ]
+@pytest.fixture
+def under_way(compiled, tmp_path):
+    """A long sweep on two cores, in a process group of its own, that has finished some points."""
+    if not hasattr(os, "killpg"):
+        pytest.skip("needs process groups")
+    command = [sys.executable, "-m", "npusim", "sweep", compiled, "-j2", "--vary=ext.read_latency=1:2000:1"]
     environment = os.environ | {"NPUSIM_CACHE": str(tmp_path)}
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, start_new_session=True) as sweep:
-        while sweep.poll() is None and not any(path.stat().st_size for path in tmp_path.glob("sweeps/*")):
+        # The first points go to the worker, and so show that it has started.
+        while sweep.poll() is None and 1 not in finished(tmp_path):
             time.sleep(0.05)
-        os.killpg(sweep.pid, signal.SIGINT)
-        assert (sweep.communicate(timeout=60)[1], sweep.returncode) == (b"", 130)
+        yield sweep
+        with suppress(ProcessLookupError):
+            os.killpg(sweep.pid, signal.SIGKILL)
+
+
+def finished(cache):
+    texts = (journal.read_text() for journal in cache.glob("sweeps/*"))
+    return [int(value) for text in texts for value in re.findall(r'"ext.read_latency":(\d+),', text)]
+
+
+def test_ctrl_c_is_quiet_and_keeps_finished_points(under_way, tmp_path):
+    os.killpg(under_way.pid, signal.SIGINT)
+    assert (under_way.communicate(timeout=60)[1], under_way.returncode) == (b"", 130)
+    assert finished(tmp_path)
+
+
+def test_a_killed_sweep_leaves_no_worker_and_resumes(under_way, cli, compiled, tmp_path, monkeypatch):
+    under_way.kill()
+    under_way.communicate(timeout=60)  # its workers hold stderr open for as long as they live
+    monkeypatch.setenv("NPUSIM_CACHE", str(tmp_path))
+    done = cli("sweep", compiled, "--vary", f"ext.read_latency={finished(tmp_path)[0]},3000")
+    assert done.status == 0 and "1 taken from an earlier run" in done.out

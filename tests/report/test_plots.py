@@ -1,8 +1,11 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
 import npusim
+from examples.tflite_builder import Model
 from npusim.hardware.system import PORTS
 from npusim.report import plots
 from npusim.report.series import bandwidth, bin_edges, busy
@@ -44,6 +47,17 @@ def test_a_plot_is_a_figure_that_saves(hostile, tmp_path, suffix, start):
     plot = plots.costliest_layers(hostile)
     plot.savefig(path := tmp_path / f"plot.{suffix}")
     assert isinstance(plot, Figure) and path.read_bytes().startswith(start)
+
+
+def test_tensors_computed_in_place_do_not_share_a_label(compile_model):
+    model = Model()
+    x = model.conv(model.input((1, 64, 64, 8)), 16, name="a_convolution_" + "x" * 70)
+    y = model.add(x, x, name="in_its_place_" + "y" * 70)
+    timing = npusim.Simulator(compile_model(model, y, npu="ethos-u55-32")).time()
+    plot = plots.memory_lifetimes(timing)
+    plot.draw_without_rendering()
+    extents = [text.get_window_extent() for text in plot.axes[1].texts]
+    assert extents and not any(one.overlaps(other) for one, other in combinations(extents, 2))
 
 
 def test_a_sweep_is_curves_or_a_heat_map(example_for):

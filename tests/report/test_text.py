@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -31,3 +33,15 @@ def test_names_stay_text_on_the_terminal(hostile, capsys):
     show(*timing_parts(hostile, 8))
     out = capsys.readouterr().out
     assert "[bold]$\\frac{$ \\u202e层" in out and "\u202e" not in out
+
+
+@pytest.mark.parametrize("columns", [50, 70, 200])
+def test_a_narrow_terminal_loses_columns_and_no_digits(timing, capsys, monkeypatch, columns):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", str(columns))
+    show(*timing_parts(timing, len(timing.layers)))
+    text, styles = re.subn(r"\x1b\[[\d;]*m", "", capsys.readouterr().out)
+    assert styles and "…" not in text and ("operator" in text) == (columns == 200)
+    assert all(len(line) <= min(columns, 100) and line == line.rstrip() for line in text.splitlines())
+    assert all(layer.name in text and f"{layer.cycles:,}" in text for layer in timing.layers)
