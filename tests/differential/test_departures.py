@@ -194,6 +194,16 @@ def test_chained_abs_ignores_the_strides_of_the_tensor_that_it_writes_into(run):
         run(padded_magnitude, [(1, 12, 9, 16)], types="", ties="int8")
 
 
+def padded_enlargement(m, x):
+    return m.pad(m.transpose_conv(x, 8, 3, 2, "SAME"), [(0, 0), (1, 1), (1, 1), (0, 0)])
+
+
+@on_u85
+def test_strided_transpose_convolution_misses_part_of_a_padded_tensor(run):
+    with pytest.raises(npusim.HazardError, match="never written"):
+        run(padded_enlargement, [(1, 6, 5, 16)], types="int8")
+
+
 def test_int64_arg_max_keeps_only_half_of_its_output_for_itself(make_pack):
     shapes = [(1, 13, 11, depth) for depth in (19, 20, 21, 22)]
     pack = make_pack([next(cases(Op.arg_max, [s], 3, "int64", types="int8", litert="int8")) for s in shapes])
@@ -201,6 +211,20 @@ def test_int64_arg_max_keeps_only_half_of_its_output_for_itself(make_pack):
     right = np.equal(outputs, pack.expected[0]).reshape(len(shapes), -1)
     assert right[:, : 13 * 11 // 2].all()
     assert set(right.all(1)) == {False, True}  # the last one to be computed survives
+
+
+def enlarged_crop(m, x):
+    return m.transpose_conv(m.slice(x, (0, 3, 0, 3), (1, 12, 7, 13)), 8, 3, 2, "SAME")
+
+
+def test_a_strided_transpose_convolution_loses_the_first_row_of_a_slice(make_pack):
+    pack = make_pack(cases(enlarged_crop, [(1, 15, 7, 16)], types="int8"), runs=2)
+    (x,), (lowered,) = pack.inputs
+    lowered[...] = np.roll(x, 3, axis=1)
+    (actual,) = npusim.Simulator(pack.compile("ethos-u85-256")).run([x])
+    (oracle,), (of_lowered,) = pack.expected
+    assert np.array_equal(actual, of_lowered)
+    assert not np.array_equal(actual, oracle)
 
 
 def test_depthwise_with_a_stride_over_3_reads_the_first_channels_again(make_pack):
