@@ -4,10 +4,11 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from npusim.errors import FormatError, NpusimError
-from npusim.program import Program
+from npusim.program import CpuOperator, Program, Purpose
 
 MAX_FILE_BYTES = 1 << 30
 MAX_MEMORY_BYTES = 1 << 30  # all regions and tensors of a program together
@@ -34,7 +35,7 @@ def require_shape(name: str, shape: Sequence[int]) -> None:
 
 def read_file(path: Path) -> bytes:
     try:
-        if path.exists() and not path.is_file():
+        if "\0" in str(path) or (path.exists() and not path.is_file()):
             raise FormatError(f"cannot read {path}: it is not a regular file")
         require_within(f"the size of {path}", path.stat().st_size, MAX_FILE_BYTES)
         return path.read_bytes()
@@ -55,7 +56,7 @@ def parsing(what: str, *also: type[Exception]) -> Iterator[None]:
 
 
 def require_sound(program: Program) -> Program:
-    """Refuse a program that is too large, or that has a tensor outside its memory. Nothing is allocated."""
+    """Refuse a program that is too large, or that has a tensor where it cannot be. Nothing is allocated."""
     for buffer in program.buffers:
         require_within(f"the size of the {buffer.purpose.value}", buffer.size, MAX_MEMORY_BYTES)
     require_within("the memory needed", sum(buffer.size for buffer in program.buffers), MAX_MEMORY_BYTES)
@@ -69,4 +70,8 @@ def require_sound(program: Program) -> Program:
                 f"tensor {tensor.name!r} takes {tensor.nbytes} bytes at offset {tensor.offset},"
                 f" in a region of {tensor.buffer.size}"
             )
+    results = (node.outputs for node in (*program.setup, *program.nodes) if isinstance(node, CpuOperator))
+    for tensor in chain(program.inputs, program.variables, *results):  # a stream's writes are checked later
+        if tensor.buffer.purpose is Purpose.CONSTANTS:
+            raise FormatError(f"tensor {tensor.name!r} is written, but lies in a region that holds constants")
     return program

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npusim.errors import FormatError
+from npusim.formats.limits import require_shape
 from npusim.formats.payload import ARENA, CONSTANTS, FAST_SCRATCH, REGIONS, Payload
 from npusim.operations import Dma, DType, Kernel
 from npusim.program import Arrays, Buffer, CpuOperator, Extent, Purpose, Stream, Tensor
@@ -46,6 +47,8 @@ def lone_stream(
     payload: Payload, given: Mapping[int, Buffer], inputs: Sequence[Placement], outputs: Sequence[Placement]
 ) -> Stream:
     """A writable region that is not given is made as large as the stream and the tensors need."""
+    for placement in (*inputs, *outputs):
+        require_shape(placement.name or "an input or output", placement.shape)
     buffers = dict(given)
     for region in range(ARENA, REGIONS):
         if region not in buffers:

@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from npusim.errors import FormatError
-from npusim.formats.limits import MAX_ENTRIES, MAX_RANK, parsing, require_within
+from npusim.formats.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_RANK, parsing, require_within
 from npusim.operations import DType
 
 NPU_OPERATOR = "ethos-u"
@@ -97,6 +97,8 @@ def unpack(data: bytes) -> Any:
 def read_model(data: bytes) -> Model:
     with parsing("the .tflite file", AttributeError):
         model = unpack(data)
+        stored = sum(buffer.data.size for buffer in model.buffers if buffer.data is not None)
+        require_within("the size of its constants", stored, MAX_FILE_BYTES)  # buffers can share their bytes
         contents = [b"" if buffer.data is None else buffer.data.tobytes() for buffer in model.buffers]
         names = [_operator_name(code) for code in model.operatorCodes or ()]
         subgraphs = tuple(

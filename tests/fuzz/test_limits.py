@@ -1,5 +1,7 @@
 """Small files that ask for a great deal, and other faults that fuzzing found."""
 
+from copy import copy
+
 import numpy as np
 import pytest
 
@@ -76,3 +78,26 @@ def test_shapes_that_no_array_can_have(example, tmp_path, shape, message):
     (tmp_path / "model").write_bytes(edited(compile_model(example.read_bytes(), U55).model, reshape))
     with pytest.raises(FormatError, match=message):
         npusim.load(tmp_path / "model")
+
+
+def test_buffers_that_share_their_bytes_are_counted_each_time(example, tmp_path):
+    def share(model):
+        model.buffers += [copy(model.buffers[0]) for _ in range(2000)]
+        for buffer in model.buffers[-2000:]:
+            buffer.offset, buffer.size = 16, 1 << 20
+
+    model = edited(compile_model(example.read_bytes(), U55).model, share)
+    (tmp_path / "model").write_bytes(model + bytes(1 << 20))
+    with pytest.raises(FormatError, match="the size of its constants"):
+        npusim.load(tmp_path / "model")
+
+
+def test_an_input_cannot_lie_among_the_constants(tmp_path):
+    (tmp_path / "payload").write_bytes(write_payload(Stream(U55, stream(U55, "POOL", "MAX"), {}, (), ())))
+    with pytest.raises(FormatError, match="'input_0' is written, but lies in a region that holds constants"):
+        npusim.load(tmp_path / "payload", regions={0: bytes(64)}, inputs=["0:0:8"])
+
+
+def test_a_name_that_no_file_can_have():
+    with pytest.raises(FormatError, match="cannot read"):
+        npusim.load("a\0b")
