@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 
 from examples.tflite_builder import Model
 from npusim.report.text import duration
@@ -132,6 +132,10 @@ def test_on_a_dask_cluster_that_shares_no_files(cli, example, tmp_path, monkeypa
     with LocalCluster(n_workers=1, threads_per_worker=1, **settings) as cluster:
         monkeypatch.chdir(tmp_path)
         done = cli(*sweep, "--scheduler", cluster.scheduler_address, "--no-resume", "--csv", "dask.csv")
+        with Client(cluster) as client:
+            client.run(exec, "import sys; sys.modules['npusim.study.sweep.cluster'] = None")
+        without = cli(*sweep, "--scheduler", cluster.scheduler_address, "--no-resume")
+    assert without.status == 2 and "on the Dask scheduler and workers" in without.err
     assert done.status == 0 and len(list(elsewhere.glob("vela/*"))) == 1
     cli(*sweep, "--csv", "local.csv", *QUICK)
     assert rows("dask.csv") == rows("local.csv")
@@ -164,9 +168,9 @@ def test_ctrl_c_is_quiet_and_keeps_finished_points(under_way, tmp_path):
     assert finished(tmp_path)
 
 
-def test_a_killed_sweep_leaves_no_worker_and_resumes(under_way, cli, compiled, tmp_path, monkeypatch):
+def test_a_killed_sweep_leaves_no_worker_and_resumes(under_way, tmp_path):
     under_way.kill()
     under_way.communicate(timeout=60)  # its workers hold stderr open for as long as they live
-    monkeypatch.setenv("NPUSIM_CACHE", str(tmp_path))
-    done = cli("sweep", compiled, "--vary", f"ext.read_latency={finished(tmp_path)[0]},3000")
-    assert done.status == 0 and "1 taken from an earlier run" in done.out
+    again = [*under_way.args[:-1], "--vary=ext.read_latency=1,3000"]
+    out = subprocess.check_output(again, env=os.environ | {"NPUSIM_CACHE": str(tmp_path)})
+    assert b"1 taken from an earlier run" in out

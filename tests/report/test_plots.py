@@ -51,8 +51,9 @@ def test_a_plot_is_a_figure_that_saves(hostile, tmp_path, suffix, start):
 
 def test_tensors_computed_in_place_do_not_share_a_label(compile_model):
     model = Model()
-    x = model.conv(model.input((1, 64, 64, 8)), 16, name="a_convolution_" + "x" * 70)
-    y = model.add(x, x, name="in_its_place_" + "y" * 70)
+    x = model.conv(model.input((1, 64, 64, 8)), 16, kernel=1)
+    replaced = model.conv(x, 16, kernel=1, name="b" * 80)
+    y = model.conv(model.add(x, replaced, name="c" * 80), 16, kernel=1)
     timing = npusim.Simulator(compile_model(model, y, npu="ethos-u55-32")).time()
     plot = plots.memory_lifetimes(timing)
     plot.draw_without_rendering()

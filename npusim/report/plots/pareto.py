@@ -65,7 +65,13 @@ def _scatter(
         colour, marker = colours[npu.macs], _MARKERS[npu.family.name]
         latencies = [point.figures.latency_ms for point in group]
         axes.plot(
-            [*map(x, group)], latencies, marker, color=colour, mfc=colour if on_front else "none", ms=6.5
+            [*map(x, group)],
+            latencies,
+            marker,
+            color=colour,
+            mfc=colour if on_front else "none",
+            ms=6.5,
+            clip_on=False,
         )
 
 

@@ -1,19 +1,19 @@
-"""Where a sweep runs: on this machine's cores, or on a Dask cluster."""
+"""Where a sweep runs: on this machine's cores, or on an executor that it is lent."""
 
 import gc
 import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import contextmanager
+from multiprocessing import resource_tracker
 from typing import Any, NamedTuple
 
-from npusim.errors import HostError, UsageError
-
-CONNECT_SECONDS = 10
+from npusim.errors import HostError
 
 
 class Workers(NamedTuple):
@@ -52,12 +52,27 @@ def local_workers(jobs: int | None, tasks: int) -> Iterator[Workers]:
     pool = loky.ProcessPoolExecutor(others, initializer=_prepare_worker)
     try:
         with _reporting_deaths():
-            pool.submit(int)  # so that they start while this process does the first task
+            with _interrupts_held():
+                pool.submit(int)  # so that they start while this process does the first task
             yield Workers(pool.submit, 2 * others, caller_helps=True)  # each has its next task ready
     except BaseException:
         pool.shutdown(kill_workers=True)
         raise
     pool.shutdown()
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A child inherits the mask, and so prints no traceback for a Ctrl-C that comes during its imports."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # or loky would start it, which clears the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _prepare_worker() -> None:
@@ -83,20 +98,3 @@ def _reporting_deaths() -> Iterator[None]:
         raise HostError(
             "a worker died, perhaps for lack of memory; run the sweep again to resume it"
         ) from None
-
-
-@contextmanager
-def dask_executor(scheduler: str) -> Iterator[Executor]:
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError:
-        raise UsageError("--scheduler needs Dask; install npusim with its `dask` extra") from None
-    try:
-        client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise HostError(f"cannot reach the Dask scheduler at {scheduler}: {error}") from None
-    with client:
-        try:
-            yield client.get_executor(pure=False)
-        except (KilledWorker, CancelledError, OSError) as error:
-            raise HostError(f"the Dask cluster failed ({error}); run the sweep again to resume it") from None

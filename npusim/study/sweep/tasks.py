@@ -23,6 +23,10 @@ class _Task(NamedTuple):
     cases: Sequence[Case]
     later: Sequence[Case] = ()  # these wait for the binary that this task compiles
 
+    @property
+    def systems(self) -> list[System]:
+        return [case.system for case in self.cases]
+
 
 def task_count(waiting: Waiting) -> int:
     return sum(ceil_div(len(cases), BATCH) for cases in waiting.values())
@@ -57,15 +61,12 @@ def _finished(queue: deque[_Task], workers: Workers) -> Iterator[tuple[_Task, Ba
     while queue or running:
         while len(queue) > kept_back and len(running) < workers.room:
             task = queue.popleft()
-            running[future := workers.submit(measure, *_arguments(task))] = task
+            running[future := workers.submit(measure, task.build, task.systems, bool(task.later))] = task
             future.add_done_callback(done.put)
         if queue and done.empty():
             task = queue.popleft()
-            yield task, measure(*_arguments(task))
+            original = task.cases[0].build  # this process is likely to have it open, and not its copy
+            yield task, measure(original, task.systems, bool(task.later))
         else:
             future = done.get()
             yield running.pop(future), future.result()
-
-
-def _arguments(task: _Task) -> tuple[Build, list[System], bool]:
-    return task.build, [case.system for case in task.cases], bool(task.later)
