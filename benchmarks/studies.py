@@ -7,6 +7,7 @@ from benchmarks.measure import SCRIPTS, SOURCES, print_table, process_seconds
 
 NPU = "ethos-u55-128"
 POINTS = "--vary", "ext.read_latency=25:250:25", "--vary", "ext.bandwidth=0.25:2.5:0.25"
+SWEEPS = {"the sweep, on one core": ["--jobs=1"], "the sweep, on all cores": []}
 ROUNDS = 3
 
 
@@ -18,10 +19,7 @@ def sweeps():
             vela = SCRIPTS / "vela", source, "--accelerator-config", NPU, "--output-dir", folder
             sweep = SCRIPTS / "npusim", "sweep", source, "--npu", NPU, *POINTS
             times = {"ten Vela runs": sum(process_seconds(*vela) for _ in range(10))}
-            for name, options in {
-                "the sweep, on one core": ["--jobs=1"],
-                "the sweep, on all cores": [],
-            }.items():
+            for name, options in SWEEPS.items():
                 times[name] = process_seconds(*sweep, *options, NPUSIM_CACHE=str(Path(folder, name)))
             rounds.append(times)
     best = {name: min(times[name] for times in rounds) for name in rounds[0]}

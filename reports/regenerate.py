@@ -30,25 +30,25 @@ def photograph(page: Path, picture: Path, folder: Path) -> None:
     subprocess.run(command, check=True, capture_output=True)
 
 
+def python(*arguments: str | Path) -> None:
+    subprocess.run([sys.executable, *arguments], check=True)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "example.tflite"
-        for arguments in (
-            [HERE.parent / "examples/network.py", model],
-            ["-m", "npusim", "time", model, "--npu", "ethos-u55-128", "--report", HERE / "example.html"],
-            [
-                "-m",
-                "npusim",
-                "sweep",
-                model,
-                "--goal",
-                "latency<1ms",
-                "--no-resume",
-                "--report",
-                HERE / "sweep.html",
-            ],
-        ):
-            subprocess.run([sys.executable, *arguments], check=True)
+        python(HERE.parent / "examples/network.py", model)
+        python("-m", "npusim", "time", model, "--npu=ethos-u55-128", "--report", HERE / "example.html")
+        python(
+            "-m",
+            "npusim",
+            "sweep",
+            model,
+            "--goal=latency<1ms",
+            "--no-resume",
+            "--report",
+            HERE / "sweep.html",
+        )
         photograph(HERE / "example.html", HERE / "example.png", Path(folder))
 
 
