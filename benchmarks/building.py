@@ -28,11 +28,8 @@ def decoding(count):
 
 def cycles(npu, kernel, block):
     """Of a layer that has the shape of one of Vela's kernels."""
-    b, (y, x), ifm = (
-        Builder(npu, memory_mode="Sram_Only"),
-        (kernel.window.y, kernel.window.x),
-        kernel.ifm.source,
-    )
+    b = Builder(npu, memory_mode="Sram_Only")
+    y, x, ifm = kernel.window.y, kernel.window.x, kernel.ifm.source
     operator, depth = (b.conv, kernel.shape.c) if kernel.function is Function.CONV else (b.depthwise, 1)
     result = operator(
         b.input(ifm.shape),

@@ -6,6 +6,7 @@ from dataclasses import replace
 import npusim
 from benchmarks.measure import SOURCES, print_table
 from npusim import isa
+from npusim.formats.payload import ARENA, CONSTANTS
 from npusim.memory.hazards import findings
 
 BUILDS = [
@@ -18,14 +19,27 @@ BUILDS = [
 ROUNDS = 7
 
 
+def refill(program):
+    """Commands that drain the queues and copy constants into the input, which a run has overwritten."""
+    (tensor,), commands = program.inputs, isa.command_set(program.npu)
+    sequence = {
+        "OP_KERNEL_WAIT": 0,
+        "DMA0_SRC_REGION": CONSTANTS,
+        "DMA0_SRC": 0,
+        "DMA0_DST_REGION": ARENA,
+        "DMA0_DST": tensor.offset,
+        "DMA0_LEN": tensor.nbytes,
+    }
+    setup = b"".join(commands[name].encode(value) for name, value in sequence.items())
+    return setup + commands["OP_DMA_START"].encode() + commands["OP_DMA_WAIT"].encode(0)
+
+
 def repeated(program, times):
     """With its stream so many times over, decoded but with nothing else cached."""
     (stream,) = program.streams
-    commands = isa.command_set(stream.npu)
-    drain = commands["OP_KERNEL_WAIT"].encode(0) + commands["OP_DMA_WAIT"].encode(0)
     body, stop = stream.commands[:-4], stream.commands[-4:]
-    longer = replace(stream, commands=(body + drain) * times + stop)
-    assert len(longer.operations) == (len(stream.operations) + 2) * times
+    longer = replace(stream, commands=refill(program).join([body] * times) + stop)
+    assert len(longer.operations) >= len(stream.operations) * times
     return replace(program, nodes=(longer,))
 
 

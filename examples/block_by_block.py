@@ -7,9 +7,8 @@ from npusim.build import Builder
 
 b = Builder("ethos-u55-128", in_place=False)
 x = b.input((1, 4, 8, 1), "uint8")
-program = b.finish(
-    b.depthwise(x, np.ones((3, 3, 1), int), padding="same", block=(2, 4, 8), name="neighbours")
-)
+y = b.depthwise(x, np.ones((3, 3, 1), int), padding="same", block=(2, 4, 8), name="neighbours")
+program = b.finish(y)
 
 for step in npusim.Simulator(program).steps([np.ones(x.shape, np.uint8)]):
     print(f"after block {step.box}:")
