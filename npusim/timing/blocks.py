@@ -19,6 +19,7 @@ class Job(NamedTuple):
     """One slice of the IFM's depth under one sub-kernel, for one block."""
 
     read: Move | None  # None if the input buffer still holds it
+    unpacking: int  # cycles to spread what is read over the buffer's bricks
     space: float  # its share of the input buffer
     cycles: int  # in the MAC array
     weights: float  # its share of the operation's weights
@@ -135,8 +136,8 @@ class Cutter:
             microblocks = patch * ceil_div(depth, kernel.microblock.c * self.npu.cores)
             share = depth / kernel.shape.c / sum([job.cycles for job in sweep])
             jobs = [
-                Job(read if n >= kept else None, space, cycles * microblocks, cycles * share)
-                for n, (read, space, cycles, _) in enumerate(sweep)
+                Job(read if n >= kept else None, unpacking, space, cycles * microblocks, cycles * share)
+                for n, (read, unpacking, space, cycles, _) in enumerate(sweep)
             ]
             yield self._block(tuple(jobs), rows, columns, channels)
             if self.slices and not self.decomposed:
@@ -150,9 +151,8 @@ class Cutter:
             window = _under(y, kernel.window.y, rows), _under(x, kernel.window.x, columns)
             read = ifm.move(*window, channels) if ifm else None
             space = self._space(rows[1] - rows[0], columns[1] - columns[0], depth, y, x)
-            jobs.append(
-                Job(read, space, compute.microblock_cycles(kernel, self.npu, y.taps * x.taps, depth), 0)
-            )
+            cycles = compute.microblock_cycles(kernel, self.npu, y.taps * x.taps, depth)
+            jobs.append(Job(read, ifm.unpacking(*window, channels) if ifm else 0, space, cycles, 0))
         return jobs
 
     def _turn(self, sweep: list[Job]) -> int:
@@ -221,7 +221,7 @@ class Cutter:
         )
 
 
-_NO_ARRAY = (Job(None, 1 / 2, 0, 0),)
+_NO_ARRAY = (Job(None, 0, 1 / 2, 0, 0),)
 
 
 def _cut(size: int, step: int) -> list[Interval]:

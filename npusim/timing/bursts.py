@@ -4,7 +4,7 @@ from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
-from npusim.geometry import ceil_div, round_up
+from npusim.geometry import Box, ceil_div, round_up
 from npusim.operations import BRICK, FeatureMap, Layout, Ranges
 
 Interval = tuple[int, int]
@@ -61,6 +61,13 @@ class MapTraffic:
                 beats += more_beats
                 bursts += more_bursts
         return Move(self.map.region, beats, bursts)
+
+    def unpacking(self, rows: Interval, columns: Interval, channels: Interval) -> int:
+        """Cycles to turn NHWC into bricks, one a cycle. It binds where a beat holds several pixels."""
+        if self.bricked:
+            return 0
+        shape = (Box.spanning(rows, columns, channels) & Box.of(self.map.shape)).shape
+        return shape.h * shape.w * ceil_div(shape.c, BRICK)
 
 
 @lru_cache(maxsize=1 << 14)

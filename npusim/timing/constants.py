@@ -118,7 +118,8 @@ def fitted_for(npu: Npu) -> Fitted:
 
 def buffers(npu: Npu, fitted: Fitted) -> Buffers:
     if npu.family is Family.U85:
-        return _U85_BUFFERS[npu.macs]
+        sizes = _U85_BUFFERS[npu.macs]
+        return sizes._replace(dma=sizes.dma - _LONGEST_BURST[npu.family] // npu.beat_bytes)  # one is leaving
     weights, ifm = fitted.weight_buffer * npu.cores, round(fitted.ifm_buffer)
     return Buffers(fitted.dma_buffer, ifm, weights, weights, ifm)
 

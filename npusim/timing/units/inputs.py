@@ -5,7 +5,7 @@ from collections import deque
 from npusim.operations import Shram
 from npusim.timing.blocks import Block, Job
 from npusim.timing.channels import Mover
-from npusim.timing.moments import DAWN, Moment, Process, dependent
+from npusim.timing.moments import DAWN, Moment, Process, dependent, later
 from npusim.timing.result import Channel
 from npusim.timing.units.shared import Shared
 
@@ -21,6 +21,7 @@ class InputReader:
         self.bypass = Mover(shared.wiring, Channel.IFM, shared.buffers.bypass) if shared.streams else self.ifm
         self.held: deque[float] = deque()  # the share of each job that has not left the buffer
         self.free = 1.0
+        self.unpacked = 0.0
 
     def run(self) -> Process[None]:
         shared = self.shared
@@ -45,7 +46,7 @@ class InputReader:
             whole_blocks += work.form.whole_blocks
 
     def _load(self, job: Job, block: Block, account: int, moment: Moment) -> Process[Moment]:
-        read, space, cycles, _ = job
+        read, unpacking, space, cycles, _ = job
         streamed = block.streamed if job is block.jobs[-1] else ()
         bursts, first = read.bursts if read else 0, None
         while self.free < space - 1e-9 and (bursts or streamed):
@@ -62,6 +63,9 @@ class InputReader:
         opened = last = rest = moment
         if read and bursts:
             opened, last = yield from self.ifm.move(read, bursts, account, moment)
+            if unpacking:
+                self.unpacked = max(self.unpacked, (first or opened)[0]) + unpacking
+                last = later(last, self.unpacked, last[1])
         for _, move in streamed:
             arrival, rest = yield from self.bypass.move(move, move.bursts, account, moment)
             opened = opened if cycles else arrival
