@@ -14,6 +14,7 @@ from npusim.core.plan import Late, Plan, merged_blocks, plan
 from npusim.errors import UsageError
 from npusim.geometry import Box
 from npusim.host.cpu import CpuRuntime
+from npusim.memory.footprint import footprint
 from npusim.operations import INTERNAL, ChainBuffer, Dma, FeatureMap, Kernel
 from npusim.program import Arrays, CpuOperator, Layer, Node, Program, Stream, Tensor
 
@@ -108,7 +109,7 @@ class Device:
                         machine.execute(node, operation, box)
                         yield Step(node, operation, box, machine)
                 elif isinstance(operation, Kernel):
-                    for box in merged_blocks(node, operation):
+                    for box in merged_blocks(operation, footprint(operation, node.npu, node.regions)):
                         machine.execute(node, operation, box)
                     yield Step(node, operation, operation.box, machine)
 

@@ -11,6 +11,7 @@ from npusim.core.batch import Batch, BatchBuilder
 from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.memory.block_order import block_order_matters
+from npusim.memory.footprint import Use, footprints
 from npusim.operations import Dma, Kernel, Wait
 from npusim.program import CpuOperator, Node, Purpose, Stream
 
@@ -41,9 +42,9 @@ def plan(space: AddressSpace, nodes: Sequence[Node]) -> Plan:
     return [part for part in parts if not isinstance(part, Batch) or part.operations]
 
 
-def merged_blocks(stream: Stream, kernel: Kernel) -> Iterable[Box]:
+def merged_blocks(kernel: Kernel, uses: list[Use]) -> Iterable[Box]:
     """The whole result, unless the hardware's blocks would give other bytes."""
-    return kernel.blocks() if block_order_matters(stream, kernel) else [kernel.box]
+    return kernel.blocks() if block_order_matters(kernel, uses) else [kernel.box]
 
 
 class Constants:
@@ -97,8 +98,10 @@ def _plan_stream(space: AddressSpace, stream: Stream, constants: Constants) -> I
 def _boxes(stream: Stream) -> Iterator[list[Box]]:
     """Those of each kernel in turn."""
     left = MAX_LONE_BLOCKS
-    for kernel in (operation for operation in stream.operations if isinstance(operation, Kernel)):
-        boxes = list(islice(merged_blocks(stream, kernel), left + 2))
+    for kernel, uses in zip(stream.operations, footprints(stream), strict=True):
+        if not isinstance(kernel, Kernel):
+            continue
+        boxes = list(islice(merged_blocks(kernel, uses), left + 2))
         if (left := left - len(boxes[1:])) < 0:
             raise StreamError(
                 f"more than {MAX_LONE_BLOCKS:,} blocks belong to operations that overwrite their own data"

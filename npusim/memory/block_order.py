@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npusim.geometry import Box
+from npusim.memory.footprint import Use
 from npusim.memory.overlap import (
     Regions,
     any_overlap,
@@ -16,7 +17,6 @@ from npusim.memory.overlap import (
     simplified,
 )
 from npusim.operations import FeatureMap, Kernel
-from npusim.program import Stream
 
 _UNLIMITED = 1 << 48  # beyond any address
 
@@ -30,16 +30,15 @@ class Overrun(NamedTuple):
     read: Box  # of the input in that role
 
 
-def block_order_matters(stream: Stream, kernel: Kernel) -> bool:
+def block_order_matters(kernel: Kernel, uses: list[Use]) -> bool:
     """Whether computing block after block could differ from reading everything first."""
-    if not (kernel.output and isinstance(kernel.output.ofm, FeatureMap)):
+    ofm = next((use for use in uses if use.role == "OFM"), None)
+    if ofm is None:
         return False
-    written = kernel.output.ofm.ranges()
-    return (
-        overlaps_itself(written)
-        or any_overlap(written, (access.ranges for access in kernel.parameters()), stream.regions)
-        or first_overrun([kernel], stream.regions) is not None
-    )
+    shared = [use for use in uses if not use.writes and use.meets(ofm)]
+    if overlaps_itself(ofm.parts) or any(use.feature_map is None for use in shared):
+        return True
+    return bool(shared) and first_overrun([kernel], ofm.regions) is not None
 
 
 def first_overrun(chain: Sequence[Kernel], regions: Regions | None = None) -> Overrun | None:

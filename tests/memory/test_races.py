@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from npusim.geometry import Box, Slide
 from npusim.memory.block_order import block_order_matters, first_overrun, headroom
 from npusim.memory.finding import Bytes, Kind
+from npusim.memory.footprint import footprints
 from npusim.memory.hazards import findings, hazards
 from npusim.memory.ordering import synchronise
 from npusim.operations import (
@@ -200,7 +201,7 @@ def test_headroom_is_safe_and_tight_for_whole_rows(taps, padding, block):
         assert first_overrun([pool(C, nhwc(4096 + room - shift), rows=rows, block=block)]) is None
     if block[1:] == (8, 16):
         (stream,) = program(pool(C, nhwc(4096 + room + 1), rows=rows, block=block)).streams
-        assert block_order_matters(stream, stream.operations[0])
+        assert block_order_matters(stream.operations[0], footprints(stream)[0])
 
 
 def test_a_chain_overruns_as_one():
