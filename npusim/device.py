@@ -14,7 +14,7 @@ from npusim.core.plan import Late, Plan, merged_blocks, plan
 from npusim.errors import UsageError
 from npusim.geometry import Box
 from npusim.host.cpu import CpuRuntime
-from npusim.memory.footprint import footprint
+from npusim.memory.footprint import footprints
 from npusim.operations import INTERNAL, ChainBuffer, Dma, FeatureMap, Kernel
 from npusim.program import Arrays, CpuOperator, Layer, Node, Program, Stream, Tensor
 
@@ -60,7 +60,15 @@ class Device:
         self._cpu = CpuRuntime(program)
         self._inputs = [self._machine.view(tensor) for tensor in program.inputs]
         self._outputs = [self._machine.view(tensor) for tensor in program.outputs]
-        self.reset()
+        self._starts = 0  # runs and resets so far, by which paused steps know that their memory is intact
+        self._set_up()
+
+    def __reduce__(self) -> tuple[type["Device"], tuple[Program], Bytes]:
+        """Views and compiled calls point into this device's memory, so a copy takes only its bytes."""
+        return Device, (self._program,), self._machine.memory[: self._machine.space.size]
+
+    def __setstate__(self, memory: Bytes) -> None:
+        self._machine.memory[: memory.size] = memory
 
     def twin(self) -> "Device":
         """A device with memory of its own, which need not lower the program again."""
@@ -77,7 +85,11 @@ class Device:
         return [self._prepare(part) for part in self._plan]
 
     def reset(self) -> None:
+        self._starts += 1
         self._machine.reset()
+        self._set_up()
+
+    def _set_up(self) -> None:
         if self._program.setup:
             for part in plan(self._machine.space, self._program.setup):
                 self._prepare(part)()
@@ -93,27 +105,38 @@ class Device:
         return self._outputs
 
     def steps(self, inputs: Arrays, blocks: bool) -> Iterator[Step]:
-        machine = self._machine
         self._feed(inputs)
+        starts = self._starts
         for node in self._program.nodes:
-            if isinstance(node, CpuOperator):
-                self._prepare(node)()
-                yield Step(node, None, None, machine)
-                continue
-            for operation in node.operations:
-                if isinstance(operation, Dma):
-                    machine.execute(node, operation)
-                    yield Step(node, operation, None, machine)
-                elif isinstance(operation, Kernel) and blocks:
-                    for box in operation.blocks():
-                        machine.execute(node, operation, box)
-                        yield Step(node, operation, box, machine)
-                elif isinstance(operation, Kernel):
-                    for box in merged_blocks(operation, footprint(operation, node.npu, node.regions)):
-                        machine.execute(node, operation, box)
-                    yield Step(node, operation, operation.box, machine)
+            for step in self._steps_of(node, blocks):
+                yield step
+                if self._starts != starts:
+                    raise UsageError(
+                        "the Simulator was run or reset between two steps, which overwrote their memory"
+                        "; use a second Simulator for that"
+                    )
+
+    def _steps_of(self, node: Node, blocks: bool) -> Iterator[Step]:
+        machine = self._machine
+        if isinstance(node, CpuOperator):
+            self._prepare(node)()
+            yield Step(node, None, None, machine)
+            return
+        for operation, uses in zip(node.operations, footprints(node), strict=True):
+            if isinstance(operation, Dma):
+                machine.execute(node, operation)
+                yield Step(node, operation, None, machine)
+            elif isinstance(operation, Kernel) and blocks:
+                for box in operation.blocks():
+                    machine.execute(node, operation, box)
+                    yield Step(node, operation, box, machine)
+            elif isinstance(operation, Kernel):
+                for box in merged_blocks(operation, uses):
+                    machine.execute(node, operation, box)
+                yield Step(node, operation, operation.box, machine)
 
     def _feed(self, inputs: Arrays) -> None:
+        self._starts += 1
         for view, array in zip(self._inputs, inputs, strict=True):
             view[...] = array
 

@@ -37,7 +37,8 @@ def checked(program: Program, inputs: Inputs, *, stacked: bool = False) -> Array
         wanted = ", ".join(f"{t.name!r} {t.dtype} {t.shape}" for t in program.inputs)
         raise UsageError(f"the model takes {len(program.inputs)} input(s), not {len(arrays)}: {wanted}")
     found = [_checked(array, tensor, stacked) for array, tensor in zip(arrays, program.inputs, strict=True)]
-    if stacked and len(lengths := [len(array) for array in found]) and len(set(lengths)) > 1:
+    lengths = [len(array) for array in found] if stacked else []
+    if len(set(lengths)) > 1:
         raise UsageError(
             f"the inputs hold different numbers of samples, {lengths}; give each the same number"
         )

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from queue import SimpleQueue
+from threading import Event
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from npusim.errors import UsageError
 from npusim.hardware.system import System, resolve_system
-from npusim.inputs import Inputs, checked, random_inputs
+from npusim.inputs import Inputs, checked
 from npusim.program import Arrays, Program
 from npusim.storage import StrPath
 
@@ -19,9 +20,8 @@ if TYPE_CHECKING:
     from npusim.device import Device, Step
     from npusim.timing.result import Timing
 
-__all__ = ["Simulator", "random_inputs"]
-
-SAMPLES_PER_TASK = 32
+SAMPLES_PER_TASK = 32  # at most
+TASKS_PER_WORKER = 16  # at least, so that workers finish together
 
 
 class Simulator:
@@ -63,32 +63,21 @@ class Simulator:
 
         It uses every core, unless the model has state. `progress` is told how many more samples are done.
         """
+        if workers is not None and workers < 1:
+            raise UsageError(f"workers is {workers}; give 1 or more")
         stacks = checked(self.program, inputs, stacked=True)
         count = len(stacks[0]) if stacks else 0
         results = [np.empty((count, *tensor.shape), tensor.dtype) for tensor in self.program.outputs]
-        if workers is not None and workers < 1:
-            raise UsageError(f"workers is {workers}; give 1 or more")
-        workers = 1 if self.program.variables else min(workers or _cores(), max(count, 1))
-        size = min(max(count // (16 * workers), 1), SAMPLES_PER_TASK)
 
-        idle: SimpleQueue[Device] = SimpleQueue()
-        for device in self._device, *(self._device.twin() for _ in range(workers - 1)):
-            idle.put(device)
+        def run_sample(device: "Device", i: int) -> None:
+            for result, view in zip(results, device.run([stack[i] for stack in stacks]), strict=True):
+                result[i] = view
 
-        def run_from(first: int) -> int:
-            samples, device = range(count)[first : first + size], idle.get()
-            try:
-                for i in samples:
-                    for result, view in zip(results, device.run([stack[i] for stack in stacks]), strict=True):
-                        result[i] = view
-            finally:
-                idle.put(device)
-            return len(samples)
-
-        with ThreadPoolExecutor(workers) as pool:  # the kernels release the GIL
-            for done in pool.map(run_from, range(0, count, size)):
-                if progress:
-                    progress(done)
+        # A bare payload does not say whether it has state.
+        in_order = self.program.variables or self.program.container == "payload"
+        workers = 1 if in_order else min(workers or _cores(), count)
+        twins = [self._device.twin() for _ in range(workers - 1)]
+        _share_out(run_sample, count, [self._device, *twins], progress)
         return results
 
     def steps(self, inputs: Inputs, *, blocks: bool = True) -> Iterator["Step"]:
@@ -110,6 +99,38 @@ class Simulator:
         from npusim.timing import simulate
 
         return simulate(self.program, self.system)
+
+
+def _share_out(
+    run_sample: Callable[["Device", int], None],
+    count: int,
+    devices: list["Device"],
+    progress: Callable[[int], object] | None,
+) -> None:
+    """Run each sample on whichever device is idle, in threads: the kernels release the GIL."""
+    size = min(max(count // (TASKS_PER_WORKER * len(devices)), 1), SAMPLES_PER_TASK)
+    stopped = Event()
+    idle: SimpleQueue[Device] = SimpleQueue()
+    for device in devices:
+        idle.put(device)
+
+    def run_task(first: int) -> int:
+        samples, device = range(count)[first : first + size], idle.get()
+        try:
+            for i in samples:
+                if not stopped.is_set():
+                    run_sample(device, i)
+        finally:
+            idle.put(device)
+        return len(samples)
+
+    with ThreadPoolExecutor(len(devices)) as pool:
+        try:
+            for done in pool.map(run_task, range(0, count, size)):
+                if progress:
+                    progress(done)
+        finally:
+            stopped.set()  # after an error or Ctrl-C, the pool waits only for samples under way
 
 
 def _cores() -> int:

@@ -4,7 +4,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -21,15 +21,15 @@ def cache_dir() -> Path:
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Give a draft to write, with the same suffix, which becomes `path` only if the block succeeds."""
-    target = Path(path)
-    draft = target.parent / f".npusim-{secrets.token_hex(6)}{target.suffix}"
+    target = Path(os.path.realpath(path))  # a link stays, and its file is replaced
+    draft = target.parent / f".npusim-{secrets.token_hex(6)}{Path(path).suffix}"
     try:
         yield draft
         draft.replace(target)
     except OSError as error:
-        raise UsageError(f"cannot write {target}: {error.strerror or error}") from error
+        raise UsageError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()
 
 

@@ -1,7 +1,11 @@
 """Does the Python API behave as the manual says?"""
 
+import copy
+import pickle
 import subprocess
 import sys
+import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +13,8 @@ import pytest
 import npusim
 from npusim.host.reference import Reference
 from npusim.operations import Kernel
+from npusim.simulator import SAMPLES_PER_TASK
+from tests.support.operators import Operators
 
 
 @pytest.fixture(scope="module")
@@ -99,3 +105,63 @@ print(heavy())
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines() == ["[]", "['llvmlite']"]
+
+
+@pytest.mark.parametrize(
+    "intrude",
+    [
+        lambda sim, x: sim.run([x]),
+        lambda sim, x: sim.run_many([np.stack([x] * 4)], workers=2),
+        lambda sim, x: next(sim.steps([x])),
+        lambda sim, x: sim.reset(),
+    ],
+)
+def test_steps_do_not_go_on_in_memory_that_was_used_meanwhile(sim, image, intrude):
+    steps = sim.steps([image], blocks=False)
+    next(steps)
+    intrude(sim, ~image)
+    with pytest.raises(npusim.UsageError, match="use a second Simulator"):
+        next(steps)
+
+
+@pytest.fixture(scope="module")
+def lstm(tmp_path_factory):
+    model = Operators()
+    path = tmp_path_factory.mktemp("lstm") / "lstm.tflite"
+    return npusim.load(model.save(path, model.lstm(model.input((1, 2, 8)), 8)), "ethos-u55-128")
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda sim: pickle.loads(pickle.dumps(sim))])
+def test_a_copy_takes_the_state_along_and_then_has_its_own(lstm, clone):
+    sim, inputs = npusim.Simulator(lstm), npusim.random_inputs(lstm)
+    first = sim.run(inputs)[0].tolist()
+    cloned = clone(sim)
+    ahead = [cloned.run(inputs)[0].tolist() for _ in range(2)]
+    assert ahead == [sim.run(inputs)[0].tolist() for _ in range(2)]
+    assert ahead[0] != first
+
+
+@pytest.mark.parametrize("changes", [{}, {"variables": (), "container": "payload"}])
+def test_a_data_set_carries_state_from_sample_to_sample(lstm, changes):
+    sim = npusim.Simulator(replace(lstm, **changes), check=False)
+    samples = np.random.default_rng(0).integers(-128, 128, (40, 1, 2, 8), np.int8)
+    expected = [sim.run([sample])[0].tolist() for sample in samples]
+    sim.reset()
+    assert sim.run_many([samples], workers=3)[0].tolist() == expected
+
+
+def test_an_interrupted_data_set_stops_within_a_sample(lstm, monkeypatch):
+    runs = []
+
+    def slow_after_one_task(device, inputs):
+        runs.append(inputs)
+        time.sleep(0.2 * (len(runs) > SAMPLES_PER_TASK))
+        return device.outputs()
+
+    def interrupt(done):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("npusim.device.Device.run", slow_after_one_task)
+    with pytest.raises(KeyboardInterrupt):
+        npusim.Simulator(lstm).run_many([np.zeros((1000, 1, 2, 8), np.int8)], interrupt)
+    assert len(runs) < 2 * SAMPLES_PER_TASK

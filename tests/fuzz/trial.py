@@ -15,8 +15,8 @@ from npusim.cli.options import Target
 from npusim.cli.results import Results
 from npusim.cli.run import run
 from npusim.cli.time import time
+from npusim.inputs import random_inputs
 from npusim.memory import checkup
-from npusim.simulator import random_inputs
 
 STAGES = ("read", "decoded", "timed", "ran", "clean")
 PRINTED = 0.04  # the share that also goes through a whole command, which costs ten times as much
