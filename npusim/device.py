@@ -7,8 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from npusim.core.address_space import Bytes
 from npusim.core.batch import Batch
+from npusim.core.jobs import Bytes
 from npusim.core.machine import Machine
 from npusim.core.plan import Late, Plan, merged_blocks, plan
 from npusim.errors import UsageError

@@ -3,16 +3,13 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from npusim.core.jobs import SLACK
+from npusim.core.jobs import SLACK, Bytes
 from npusim.errors import FormatError
 from npusim.geometry import Shape4D, round_up
 from npusim.memory.bounds import require_in_bounds
 from npusim.operations import BRICK, INTERNAL, ChainBuffer, FeatureMap, Kernel, Layout, Ranges, Start, Tile
 from npusim.program import Program, Stream, Tensor
-
-Bytes = NDArray[np.uint8]
 
 LINE = 64  # bytes in a cache line
 LARGEST = 2**31 - 1  # the kernels' tables are int32

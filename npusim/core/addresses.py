@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from npusim.core.jobs import PADDING, Map
-from npusim.core.sampling import Ints
+from npusim.core.jobs import PADDING, Ints, Map
 from npusim.core.tables import Tables
 from npusim.operations import BRICK, FeatureMap
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.core.address_space import AddressSpace, Bytes
-from npusim.core.jobs import CALL, JOB, Call, Job
+from npusim.core.address_space import AddressSpace
+from npusim.core.folding import folded
+from npusim.core.jobs import CALL, JOB, Bytes, Call, Job
+from npusim.core.likeness import likeness, places
 from npusim.core.lowering import Lowering
-from npusim.core.shortcuts import folded, likeness, places
 from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.memory.overlap import any_overlap

@@ -7,13 +7,18 @@ All geometry is in tables of int32 offsets, so no kernel knows of tiles, strides
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from npusim.operations import BRICK
+
+Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
 
 COPY = 0  # the function of a DMA; the others are values of Function
 PADDING = -1  # the address of a pixel that is not in memory
 TILE = 64  # pixels whose accumulators are held at once, at the start of `work`
 STRIP = 8  # pixels whose sums a MAC kernel holds in registers
+TAP = 4  # bytes of staged IFM, and of each channel's weights, in one dot product
 ACCUMULATOR = 8 * BRICK  # bytes for one pixel's brick
 SLACK = 2 * ACCUMULATOR  # spare bytes after every array, so that a partial brick can be accessed whole
 
@@ -37,8 +42,9 @@ class Input(NamedTuple):
     sign: int = 0  # a staged element is (its bits ^ sign) + offset
     offset: int = 0
     fill: int = 0  # what padding is staged as
-    width: int = 0  # bytes in a staged element
+    width: int = 0  # bytes in a staged element; 0 where the job has no such operand
     at: int = 0  # where the staged pixels begin
+    spans: int = 0  # table: for each band, the first pixel to stage and the end
     origins: int = 0  # table: for each output pixel, the first staged pixel that it reads
     brick_step: int = 0  # staged bytes from one output brick's inputs to the next's
     scaled: int = 0  # if so, a value becomes (value * multiplier + the nudge for its sign) >> shift
@@ -76,15 +82,21 @@ class Copy(NamedTuple):
     destination_step: int = 0
 
 
+class Bands(NamedTuple):
+    """A job's output pixels, in runs whose inputs fit the CPU's cache."""
+
+    pixels: int = 0
+    pixels_each: int = 0
+
+
 class Job(NamedTuple):
-    """A DMA, or a box of a kernel operation's result, to compute in bands that fit the CPU's cache."""
+    """A DMA, or a box of a kernel operation's result."""
 
     function: int
-    bands: int = 0  # table: for each, the output pixel that ends it, then each input's first and end pixel
-    band_count: int = 0
+    bands: Bands = Bands()
     ifm: Input = Input()
     ifm2: Input = Input()
-    start: Input = Input()  # the accumulators' starting values, unless its width is 0
+    start: Input = Input()  # the accumulators' starting values
     taps: int = 0  # table: staged bytes from an origin to each thing that is read
     tap_count: int = 0
     taps_per_sum: int = 0  # how many can be summed in 32 bits

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.core.address_space import AddressSpace, Bytes, aligned_zeros
+from npusim.core.address_space import AddressSpace, aligned_zeros
 from npusim.core.batch import Batch, BatchBuilder
-from npusim.core.jobs import CALL, JOB, SLACK
+from npusim.core.jobs import CALL, JOB, SLACK, Bytes
 from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.jit import Native

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.core.host_cpu import dot_instruction
+from npusim.core.jobs import TAP, Ints
 from npusim.geometry import ceil_div
 from npusim.operations import BRICK
 
@@ -16,10 +17,8 @@ class Packed:
     """A tap is four bytes of staged IFM, and the four bytes of weights that each channel meets them with."""
 
     lanes: NDArray[Any]  # (bricks, taps, channels of a brick, weights of a tap)
-    taps: NDArray[
-        np.int64
-    ]  # for each: its row and column of the kernel, and its bytes from that pixel's start
-    sums: NDArray[np.int64]  # of each channel's weights, which turn a zero point into a bias
+    taps: Ints  # for each: its row and column of the kernel, and its bytes from that pixel's start
+    sums: Ints  # of each channel's weights, which turn a zero point into a bias
     largest: int  # the greatest magnitude of a weight
 
     @property
@@ -37,7 +36,7 @@ def pack(weights: NDArray[np.int16], ifm_bytes: int, adjoining: bool) -> Packed:
     low, high = int(weights.min()), int(weights.max())
     small = ifm_bytes == 1 and low >= -128 and high <= 127 and dot_instruction(8)
     dtype = np.dtype(np.int8 if small else np.int16)
-    group = 4 // dtype.itemsize
+    group = TAP // dtype.itemsize
 
     runs = 1 if adjoining else width
     by_run = weights.reshape(channels, height * runs, -1)
@@ -46,6 +45,7 @@ def pack(weights: NDArray[np.int16], ifm_bytes: int, adjoining: bool) -> Packed:
     padded[:channels, :, : by_run.shape[2]] = by_run
     words = np.ascontiguousarray(padded.view(np.int32).reshape(bricks, BRICK, -1).transpose(0, 2, 1))
 
-    taps = np.indices((height, runs, groups)).reshape(3, -1) * np.array([[1], [1], [4]])
+    taps = np.indices((height, runs, groups), np.int64).reshape(3, -1)
+    taps[-1] *= TAP
     sums = weights.reshape(channels, -1).sum(axis=1, dtype=np.int64)
     return Packed(words.view(dtype).reshape(bricks, -1, BRICK, group), taps, sums, max(-low, high, 1))

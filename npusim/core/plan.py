@@ -4,16 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
-
 from npusim.core.address_space import AddressSpace
 from npusim.core.batch import Batch, BatchBuilder
+from npusim.core.constants import Constants
 from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.memory.block_order import block_order_matters
 from npusim.memory.footprint import Use, footprints
 from npusim.operations import Dma, Kernel, Wait
-from npusim.program import CpuOperator, Node, Purpose, Stream
+from npusim.program import CpuOperator, Node, Stream
 
 MAX_LONE_BLOCKS = 2**14  # in a stream. Only hazards need them, and each is lowered by itself
 
@@ -47,65 +46,28 @@ def merged_blocks(kernel: Kernel, uses: list[Use]) -> Iterable[Box]:
     return kernel.blocks() if block_order_matters(kernel, uses) else [kernel.box]
 
 
-class Constants:
-    """Follows constants through DMAs: which bytes are the same on every run, and what they hold."""
-
-    def __init__(self, space: AddressSpace) -> None:
-        self._space = space
-        self.memory = space.initial()
-        self._known = np.zeros(space.size, np.bool_)
-        for buffer, start in space.buffers.items():
-            if buffer.purpose is Purpose.CONSTANTS:
-                self._known[start : start + buffer.size] = True
-
-    def hold_parameters(self, stream: Stream, kernel: Kernel) -> bool:
-        """Tables are read as a job runs, so only weights and scales must be known."""
-        needed = (access.ranges for access in kernel.parameters() if access.role != "table")
-        return all(self._known[self._space.hull(stream, ranges)].all() for ranges in needed)
-
-    def follow(self, stream: Stream, operation: Kernel | Dma) -> None:
-        if isinstance(operation, Dma) and not operation.source.repeats:
-            source = self._space.hull(stream, operation.source)
-            destination = self._space.hull(stream, operation.destination)
-            self.memory[destination], self._known[destination] = self.memory[source], self._known[source]
-            return
-        for access in operation.accesses():
-            if access.writes:
-                self.forget(self._space.hull(stream, access.ranges))
-
-    def forget(self, span: slice) -> None:
-        self._known[span] = False
-
-
 def _plan_stream(space: AddressSpace, stream: Stream, constants: Constants) -> Iterator[Batch | Late]:
-    builder, boxes = BatchBuilder(space, stream, constants.memory), _boxes(stream)
-    for operation in stream.operations:
+    builder, lone_blocks = BatchBuilder(space, stream, constants.memory), 0
+    for operation, uses in zip(stream.operations, footprints(stream), strict=True):
         if isinstance(operation, Wait):
             continue
+        constants.follow(stream, operation, uses)  # first, since a kernel may overwrite its own parameters
         if isinstance(operation, Dma):
             builder.add(operation)
-        elif constants.hold_parameters(stream, operation):
-            for box in next(boxes):
-                builder.add(operation, box)
-        else:
-            yield builder.finish()
-            yield from (Late(stream, operation, box) for box in next(boxes))
-            builder = BatchBuilder(space, stream, constants.memory)
-        constants.follow(stream, operation)
-    yield builder.finish()
-
-
-def _boxes(stream: Stream) -> Iterator[list[Box]]:
-    """Those of each kernel in turn."""
-    left = MAX_LONE_BLOCKS
-    for kernel, uses in zip(stream.operations, footprints(stream), strict=True):
-        if not isinstance(kernel, Kernel):
             continue
-        boxes = list(islice(merged_blocks(kernel, uses), left + 2))
-        if (left := left - len(boxes[1:])) < 0:
+        boxes = list(islice(merged_blocks(operation, uses), MAX_LONE_BLOCKS + 1))
+        lone_blocks += len(boxes) if len(boxes) > 1 else 0
+        if lone_blocks > MAX_LONE_BLOCKS:
             raise StreamError(
                 f"more than {MAX_LONE_BLOCKS:,} blocks belong to operations that overwrite their own data"
                 "; the stream is probably damaged",
-                kernel.offset,
+                operation.offset,
             )
-        yield boxes
+        if constants.hold_parameters(stream, uses):
+            for box in boxes:
+                builder.add(operation, box)
+        else:
+            yield builder.finish()
+            yield from (Late(stream, operation, box) for box in boxes)
+            builder = BatchBuilder(space, stream, constants.memory)
+    yield builder.finish()

@@ -12,7 +12,8 @@ Shift = TypeVar("Shift", int, NDArray[np.int64])
 
 def nudges(scaler: Scaler, shift: Shift) -> tuple[Shift, Shift]:
     """The nudge for values from zero up, and for negative ones, when this scaler's mode shifts so far."""
-    half = (shift > 0) * (1 << (shift - (shift > 0)))
+    fraction = ~(-1 << shift)  # the bits that are shifted out
+    half, nothing = fraction - (fraction >> 1), 0 * shift
     first_step = (shift > 31 - scaler.dbl_rnd) * (2**30 >> scaler.dbl_rnd)
     match scaler.rounding:
         case Rounding.DOUBLE:
@@ -22,12 +23,12 @@ def nudges(scaler: Scaler, shift: Shift) -> tuple[Shift, Shift]:
         case Rounding.NATURAL:
             return half, half
         case Rounding.SYMMETRIC:
-            return half, half - (shift > 0)
+            return half, fraction >> 1
         case Rounding.TOWARD_ZERO:
-            return 0 * half, half - (shift > 0) + half
+            return nothing, fraction
         case Rounding.FLOOR:
-            return 0 * half, 0 * half
+            return nothing, nothing
 
 
 def scaled(value: int, scaler: Scaler) -> int:
-    return value * scaler.multiplier + nudges(scaler, scaler.shift)[value < 0] >> scaler.shift
+    return (value * scaler.multiplier + nudges(scaler, scaler.shift)[value < 0]) >> scaler.shift

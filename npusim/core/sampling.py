@@ -4,13 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from npusim.core.jobs import PADDING
+from npusim.core.jobs import PADDING, Ints
 from npusim.geometry import Box, Resample, Shape4D, Slide, Upscale
 from npusim.operations import BRICK, Function, Kernel
-
-Ints = NDArray[np.int64]
 
 
 class Axis(NamedTuple):
@@ -27,6 +24,11 @@ class Sampling:
     x: Axis
     channels: Ints  # the operand's channel for each staged one
     follows_brick: bool = True  # whether each output brick reads its own channels, or all read the same
+
+    @property
+    def pixels(self) -> int:
+        """How many are staged."""
+        return len(self.y.sources) * len(self.x.sources)
 
     @property
     def origins(self) -> Ints:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from npusim.core.addresses import Addresses
-from npusim.core.jobs import ACCUMULATOR, SLACK, STRIP, TILE, Input
+from npusim.core.jobs import ACCUMULATOR, SLACK, STRIP, TILE, Bands, Input, Ints
 from npusim.core.rounding import nudges
 from npusim.core.sampling import Sampling
 from npusim.core.tables import Tables
@@ -34,46 +34,38 @@ class Staged:
         return len(self.source.channels) * self.width
 
 
-@dataclass(frozen=True)
-class Bands:
-    table: int
-    count: int
-    inputs: tuple[Input, ...]
-    work_bytes: int
-
-
-def lay_out(operands: Sequence[Staged | None], pixels: int, tables: Tables, *, at_once: bool) -> Bands:
-    """`at_once` reads all input before any output is written."""
+def lay_out(
+    operands: Sequence[Staged | None], pixels: int, tables: Tables, *, at_once: bool
+) -> tuple[Bands, list[Input], int]:
+    """The bands, each operand's place, and the bytes of work area. `at_once` makes a single band."""
     band = pixels if at_once else _band([operand for operand in operands if operand], pixels)
-    starts = np.arange(0, pixels, band)
-    columns, inputs, at = [np.minimum(starts + band, pixels)], [], TILE * ACCUMULATOR
+    band_starts = np.arange(0, pixels, band)
+    inputs, at = [], TILE * ACCUMULATOR
     for operand in operands:
         if operand is None:
-            columns += [0 * starts] * 2
             inputs.append(Input())
             continue
         origins = operand.sampling.origins
-        firsts = np.minimum.reduceat(origins, starts)
-        ends = np.maximum.reduceat(origins, starts) + operand.sampling.taps[-1, -1] + 1
-        columns += [firsts, ends]
+        firsts = np.minimum.reduceat(origins, band_starts)
+        ends = np.maximum.reduceat(origins, band_starts) + operand.sampling.taps[-1, -1] + 1
         places = at + (origins - firsts[np.arange(pixels) // band]) * operand.pitch
-        inputs.append(_input(operand, at, tables.add(np.concatenate([places, np.full(STRIP, at)])), tables))
+        places = np.concatenate([places, np.full(STRIP, at)])  # the last strip may run past the end
+        inputs.append(_input(operand, at, np.array([firsts, ends]).T, places, tables))
         at += round_up(int((ends - firsts).max()) * operand.pitch, ACCUMULATOR) + SLACK
-    return Bands(tables.add(np.stack(columns, axis=1)), len(starts), tuple(inputs), at)
+    return Bands(pixels, band), inputs, at
 
 
 def _band(operands: Sequence[Staged], pixels: int) -> int:
     """How many output pixels make a band: few enough for the cache, but not so few that halos dominate."""
     fits, needs = pixels, 1
     for operand in operands:
-        sampling = operand.sampling
-        staged = len(sampling.y.sources) * len(sampling.x.sources)
+        staged, halo = operand.sampling.pixels, int(operand.sampling.taps[-1, -1])
         fits = min(fits, pixels * BAND_BYTES // (staged * operand.pitch))
-        needs = max(needs, pixels * HALO_FACTOR * int(sampling.taps[-1, -1]) // staged)
+        needs = max(needs, pixels * HALO_FACTOR * halo // staged)
     return round_up(max(fits, needs), TILE)
 
 
-def _input(operand: Staged, at: int, origins: int, tables: Tables) -> Input:
+def _input(operand: Staged, at: int, spans: Ints, origins: Ints, tables: Tables) -> Input:
     # Flipping the sign bit and subtracting it extends the sign; 64 bits need no extending.
     bits, source, scaler = 8 * operand.dtype.itemsize, operand.source, operand.scaler or Scaler()
     sign = 1 << (bits - 1) if operand.dtype.kind == "i" and bits < 64 else 0
@@ -87,7 +79,8 @@ def _input(operand: Staged, at: int, origins: int, tables: Tables) -> Input:
         fill=operand.fill,
         width=operand.width,
         at=at,
-        origins=origins,
+        spans=tables.add(spans),
+        origins=tables.add(origins),
         brick_step=BRICK * operand.width * operand.sampling.follows_brick,
         scaled=(scaler.multiplier, scaler.shift) != (1, 0),
         multiplier=scaler.multiplier,

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from npusim.core.address_space import LINE, Bytes, aligned_zeros
+from npusim.core.address_space import LINE, aligned_zeros
+from npusim.core.jobs import Bytes
 from npusim.geometry import round_up
 
 

@@ -1,4 +1,4 @@
-"""The child process that compiles one kernel: its name comes on standard input, and object code goes out.
+"""The child process that compiles one kernel: standard input names it, and the file for its object code.
 
 numba would optimise every function again inside each of its callers, so it runs with optimisation off,
 and LLVM optimises the whole once.
@@ -76,5 +76,5 @@ def _unpacker(parameters: Parameters) -> Any:
 
 if __name__ == "__main__":
     gc.disable()  # it takes a tenth of the time, and this process is short
-    module, name, parameters = pickle.load(sys.stdin.buffer)
-    sys.stdout.buffer.write(object_code(getattr(import_module(module), name), parameters))
+    module, name, parameters, path = pickle.load(sys.stdin.buffer)
+    path.write_bytes(object_code(getattr(import_module(module), name), parameters))

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from npusim.errors import HostError, UsageError
-from npusim.storage import cache_dir, replacing
+from npusim.storage import cache_dir, replacing, scratch_folder
 
 SYMBOL = "npusim_entry"
 
@@ -80,8 +80,9 @@ class Native:
 
         with suppress(OSError):
             sealed = path.read_bytes()
-            if seal(sealed[32:]) == sealed[:32]:
-                return sealed[32:]
+            code = sealed[key.digest_size :]
+            if seal(code) + code == sealed:
+                return code
         code = self._compile()
         with suppress(OSError, UsageError):  # a cache that cannot be written costs only time
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -93,17 +94,17 @@ class Native:
         logging.getLogger("npusim").warning(
             "Compiling %s for this CPU, which is needed only once...", self._module
         )
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", "npusim.jit.compiler"],
-            input=pickle.dumps((self._module, self._name, self._parameters)),
-            capture_output=True,
-            env=os.environ
-            | {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "PYTHONPATH": os.pathsep.join(sys.path)},
-            check=False,
-        )
-        if child.returncode:
-            reason = child.stderr.decode(errors="replace").strip()[-2000:]
-            raise HostError(
-                f"numba could not compile {self._module}; try NPUSIM_PORTABLE=1. It said: {reason}"
+        settings = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+        with scratch_folder() as folder:
+            path = folder / "kernel.o"  # not standard output, where anything that the child imports may print
+            child = subprocess.run(
+                [sys.executable, "-P", "-m", "npusim.jit.compiler"],
+                input=pickle.dumps((self._module, self._name, self._parameters, path)),
+                capture_output=True,
+                env=os.environ | settings,
+                check=False,
             )
-        return child.stdout
+            if child.returncode == 0:
+                return path.read_bytes()
+        reason = child.stderr.decode(errors="replace").strip()[-2000:]
+        raise HostError(f"numba could not compile {self._module}; try NPUSIM_PORTABLE=1. It said: {reason}")

@@ -32,15 +32,18 @@ def kernel(function, ifm, output, shape=None, block=(4, 4, 16), **fields):
     return Kernel(0x40, function, shape, ifm, output, Shape4D(1, *block), Shape4D(1, 2, 2, 8), **fields)
 
 
-def program_of(operations, contents):
-    """`contents` gives the values of some feature maps. All other bytes are noise."""
+def program_of(operations, contents, constants=b""):
+    """`contents` gives the values of some feature maps. All other bytes are noise, but for region 0."""
     arena = np.random.default_rng(0).integers(0, 256, ARENA_BYTES, np.uint8)
     for place, values in contents.items():
         elements = np.broadcast_to(values, place.shape[1:]).astype(place.dtype)
         for at in np.ndindex(elements.shape):
             arena[place.address(*at) :][: place.dtype.itemsize] = elements[at].reshape(1).view(np.uint8)
     npu, buffer = NPUS["ethos-u85-256"], Buffer(Purpose.ARENA, ARENA_BYTES, arena.tobytes())
-    stream = Stream(npu, b"", {REGION: Extent(buffer, 0, ARENA_BYTES)}, (), ())
+    flash = Buffer(Purpose.CONSTANTS, len(constants), constants)
+    stream = Stream(
+        npu, b"", {0: Extent(flash, 0, flash.size), REGION: Extent(buffer, 0, ARENA_BYTES)}, (), ()
+    )
     vars(stream)["operations"] = tuple(operations)
     return Program("handmade", npu, (stream,), (), ())
 

@@ -51,6 +51,10 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
     assert compiles(start(tmp_path / "file" / "cache"))
 
 
+def test_what_the_compiler_prints_is_not_taken_for_code(tmp_path):
+    assert compiles(start(tmp_path, NUMBA_DUMP_BYTECODE="1"))
+
+
 def test_the_portable_form_equals_the_reference():
     chosen = "past_32_bits or example_equals"
     command = [

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npusim.core.machine import Machine
-from npusim.core.plan import plan
+from npusim.core.plan import Late, plan
 from npusim.geometry import Slide, Window
-from npusim.operations import Function, Operand, OutputStage, Scalar, Scaler
-from tests.core.handmade import computed, feature_map, kernel, program_of
+from npusim.operations import Dma, Function, Operand, OutputStage, Ranges, Scalar, Scaler, ScaleRecords
+from tests.core.handmade import REGION, computed, feature_map, kernel, program_of
 
 OFM = 1 << 17
 
@@ -19,14 +19,17 @@ shapes = st.tuples(st.integers(1, 9), st.integers(1, 12), st.integers(1, 35))
 layouts = st.fixed_dictionaries({"bricks": st.booleans(), "split": st.integers(0, 3)})
 
 
-def assert_merging_changes_nothing(operations):
-    program = program_of(operations, {})
+def assert_merging_changes_nothing(operations, constants=b""):
+    program = program_of(operations, {}, constants)
     by_block, merged, stream = Machine(program), Machine(program), program.streams[0]
     for operation in operations:
-        for box in operation.blocks():
+        for box in [None] if isinstance(operation, Dma) else operation.blocks():
             by_block.execute(stream, operation, box)
-    for batch in plan(merged.space, program.nodes):
-        merged.prepare(batch)()
+    for part in plan(merged.space, program.nodes):
+        if isinstance(part, Late):
+            merged.execute(*part)
+        else:
+            merged.prepare(part)()
     size = merged.space.size
     assert (merged.memory[:size] != merged.space.initial()[:size]).any()
     np.testing.assert_array_equal(merged.memory[:size], by_block.memory[:size])
@@ -80,3 +83,20 @@ def test_a_pool_of_many_bands_in_place(move):
         Function.MAX_POOL, Operand(source), OutputStage(ofm), block=(4, 20, 32), window=Window(slide, slide)
     )
     assert_merging_changes_nothing([pool])
+
+
+@pytest.mark.parametrize("writer", ["nothing", "an earlier kernel", "their own kernel"])
+def test_staged_scales_are_constant_until_they_are_overwritten(writer):
+    records = (bytes([3, 0, 0, 0]) + bytes([1, 0, 0, 0]) + bytes([0, 0])) * 16
+    staged = Ranges(REGION, OFM, len(records))
+    source, over, elsewhere = (feature_map(at, (8, 4, 16), "int8") for at in (0, OFM, 4096))
+    output = OutputStage(
+        over if writer == "their own kernel" else elsewhere, records=ScaleRecords((staged,), 4)
+    )
+    operations = [
+        Dma(8, Ranges(0, 0, len(records)), staged),
+        kernel(Function.SUM_POOL, Operand(source), output),
+    ]
+    if writer == "an earlier kernel":
+        operations.insert(1, kernel(Function.SUM_POOL, Operand(source), OutputStage(over)))
+    assert_merging_changes_nothing(operations, records)

@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 
 from npusim.core.host_cpu import dot_instruction
-from npusim.core.kernels.lanes import Site, primitive
+from npusim.core.kernels.primitive import Site, primitive
 from npusim.operations import BRICK
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from npusim.core.kernels.lanes import Bytes, Lanes, lanes_of, load, move, peek, poke, store, store_where
+from npusim.core.jobs import Bytes
+from npusim.core.kernels.lanes import Lanes, lanes_of, load, move, peek, poke, store, store_where
 from npusim.jit import inline
 
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from npusim.core.jobs import ACCUMULATOR, Input, Job
+from npusim.core.jobs import ACCUMULATOR, Bytes, Input, Job
 from npusim.core.kernels.elements import item, load_staged
 from npusim.core.kernels.lanes import (
-    Bytes,
     Lanes,
     first_lanes,
     lanes_of,

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from npusim.core.jobs import Output
+from npusim.core.jobs import Bytes, Output
 from npusim.core.kernels.lanes import (
-    Bytes,
     Lanes,
     lanes_of,
     load,

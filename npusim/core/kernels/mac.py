@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from npusim.core.jobs import ACCUMULATOR, STRIP, Job
+from npusim.core.jobs import ACCUMULATOR, STRIP, TAP, Bytes, Job
 from npusim.core.kernels.dot import dot_bytes, dot_words
 from npusim.core.kernels.elements import item
-from npusim.core.kernels.lanes import Bytes, Lanes, lanes_of, load, minimum, peek, registers, store
+from npusim.core.kernels.lanes import Lanes, lanes_of, load, minimum, peek, registers, store
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK, Function
 
-WEIGHTS = 4 * BRICK  # bytes for one tap of one brick
+WEIGHTS = TAP * BRICK  # bytes for one tap of one brick
 
 
 @kernel
@@ -36,19 +36,15 @@ def _tile(
     while first < tap_count:
         end = minimum(first + job.taps_per_sum, tap_count)
         done = 0
-        while (
-            count - done >= STRIP // 2
-        ):  # a strip may run past the end, into accumulators that nothing reads
+        # A strip may run past the end, into accumulators that nothing reads.
+        while count - done >= STRIP // 2:
             sums = registers(STRIP, np.int32)
             for tap in range(first, end):
-                at, lanes = (
-                    channels + item(tables, taps, tap),
-                    load(tables, weights + tap * WEIGHTS, np.int32),
-                )
+                at = channels + item(tables, taps, tap)
+                lanes = load(tables, weights + tap * WEIGHTS, np.int32)
                 for i in range(STRIP):
-                    sums[i] = _mac(
-                        sums[i], work, item(tables, origins, done + i) + at, lanes, depthwise, small
-                    )
+                    origin = item(tables, origins, done + i)
+                    sums[i] = _mac(sums[i], work, origin + at, lanes, depthwise, small)
             for i in range(STRIP):
                 _accumulate(work, done + i, sums[i], first == 0)
             done += STRIP

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from npusim.core.jobs import ACCUMULATOR, STRIP, Job
+from npusim.core.jobs import ACCUMULATOR, STRIP, Bytes, Job
 from npusim.core.kernels.elements import item, load_staged
-from npusim.core.kernels.lanes import Bytes, peek, registers, store
+from npusim.core.kernels.lanes import peek, registers, store
 from npusim.jit import kernel
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from npusim.core.jobs import ACCUMULATOR, Output
+from npusim.core.jobs import ACCUMULATOR, Bytes, Output
 from npusim.core.kernels.elements import as_int32, copy_bytes, item, store_bits, store_bits_where
-from npusim.core.kernels.lanes import Bytes, first_lanes, lanes_of, load, maximum, minimum, store, where
+from npusim.core.kernels.lanes import first_lanes, lanes_of, load, maximum, minimum, store, where
 from npusim.core.kernels.lookup import look_up, look_up_byte
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK

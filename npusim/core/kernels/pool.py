@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from npusim.core.jobs import ACCUMULATOR, Job
+from npusim.core.jobs import ACCUMULATOR, Bytes, Job
 from npusim.core.kernels.elements import item, load_staged
 from npusim.core.kernels.lanes import (
-    Bytes,
     first_lanes,
     lanes_of,
+    load,
     maximum,
     member,
     quotient,
@@ -36,9 +36,8 @@ def pool(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: in
             flip = -1 if function is Function.MIN_POOL else 0  # ~x reverses the order, and never overflows
             best = lanes_of(-(2**31), np.int32)
             for tap in range(tap_count):
-                best = maximum(
-                    best, lanes_of(load_staged(work, at + item(tables, taps, tap)), np.int32) ^ flip
-                )
+                narrow = load(work, at + item(tables, taps, tap), np.int32)
+                best = maximum(best, narrow ^ flip)
             result = lanes_of(best ^ flip, np.int64)
         elif function is Function.RESIZE_BILINEAR:
             for tap in range(4):

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from npusim.core.jobs import PADDING, Input
+from npusim.core.jobs import PADDING, Bytes, Input
 from npusim.core.kernels.elements import copy_bytes, item, load_bits, store_bits
-from npusim.core.kernels.lanes import Bytes, lanes_of, minimum
+from npusim.core.kernels.lanes import lanes_of, minimum
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK
 
 
 @kernel
-def stage(
-    operand: Input, moved: int, memory: Bytes, work: Bytes, tables: Bytes, first: int, end: int
-) -> None:
+def stage(operand: Input, moved: int, memory: Bytes, work: Bytes, tables: Bytes, band: int) -> None:
+    if not operand.width:
+        return
+    first, end = item(tables, operand.spans, 2 * band), item(tables, operand.spans, 2 * band + 1)
     size, width, contiguous = operand.source.size, operand.width, operand.source.contiguous != 0
     # Passing constants gives each common case a loop of its own.
     if contiguous and size == 1 and width == 1:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.core.jobs import ACCUMULATOR, COPY, TILE, Call, Copy, Input, Job
+from npusim.core.jobs import ACCUMULATOR, COPY, TILE, Bytes, Call, Copy, Input, Job
 from npusim.core.kernels.elements import copy_bytes, item
 from npusim.core.kernels.elementwise import elementwise
-from npusim.core.kernels.lanes import Bytes, load, maximum, minimum, peek, store
+from npusim.core.kernels.lanes import load, maximum, minimum, peek, store
 from npusim.core.kernels.mac import convolve
 from npusim.core.kernels.matmul import multiply
 from npusim.core.kernels.output import write_output
@@ -35,14 +35,12 @@ def run_calls(calls: NDArray[Any], jobs: NDArray[Any], memory: Bytes, work: Byte
 
 @inline
 def _compute(job: Job, call: Call, memory: Bytes, work: Bytes, tables: Bytes) -> bool:
-    function, pixel = job.function, 0
-    for band in range(job.band_count):
-        row = job.bands + 4 * 7 * band
-        end = item(tables, row, 0)
-        stage(job.ifm, call.ifm, memory, work, tables, item(tables, row, 1), item(tables, row, 2))
-        stage(job.ifm2, call.ifm2, memory, work, tables, item(tables, row, 3), item(tables, row, 4))
-        if job.start.width:
-            stage(job.start, call.start, memory, work, tables, item(tables, row, 5), item(tables, row, 6))
+    function, band, pixel = job.function, 0, 0
+    while pixel < job.bands.pixels:
+        stage(job.ifm, call.ifm, memory, work, tables, band)
+        stage(job.ifm2, call.ifm2, memory, work, tables, band)
+        stage(job.start, call.start, memory, work, tables, band)
+        band, end = band + 1, minimum(pixel + job.bands.pixels_each, job.bands.pixels)
         while pixel < end:
             count = minimum(TILE, end - pixel)
             for brick in range((job.output.ofm.depth + BRICK - 1) // BRICK):
@@ -50,7 +48,7 @@ def _compute(job: Job, call: Call, memory: Bytes, work: Bytes, tables: Bytes) ->
                     convolve(job, work, tables, pixel, count, brick)
                 elif function == Function.MATMUL.value:
                     multiply(job, work, tables, pixel, count, brick)
-                elif function < Function.ADD.value:
+                elif function < Function.ADD.value:  # the elementwise functions come last
                     pool(job, work, tables, pixel, count, brick)
                 elif not elementwise(job, work, tables, pixel, count, brick):
                     return False
