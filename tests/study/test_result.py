@@ -1,13 +1,8 @@
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import npusim
 from npusim.study.result import Result, Run, read_result
-
-FIRST_RELEASE = Path(__file__).with_name("result_v1.json")
 
 
 def test_a_result_survives_saving(example_for, tmp_path):
@@ -25,12 +20,6 @@ def test_digests_follow_values_alone(example_for):
     (x,) = npusim.random_inputs(example_for())
     assert digest(x) == digest(np.asfortranarray(x[0])) != digest(x[:, ::-1])
     assert digest(np.stack([x, x])) == digest(np.concatenate([x, x])) != digest(x)
-
-
-def test_the_first_releases_results_still_open(tmp_path):
-    assert read_result(FIRST_RELEASE).layers[0].name == "conv"
-    (tmp_path / "later.json").write_text(json.dumps(json.loads(FIRST_RELEASE.read_text()) | {"energy": 1}))
-    assert read_result(tmp_path / "later.json") == read_result(FIRST_RELEASE)
 
 
 @pytest.mark.parametrize(

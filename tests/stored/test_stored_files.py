@@ -1,0 +1,45 @@
+"""Do files stored with earlier releases still open whole? Never rewrite those in this folder."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import npusim
+from npusim.hardware.system import resolve_system
+from npusim.study.result import read_result
+from npusim.study.sweep import read_study
+
+HERE = Path(__file__).parent
+
+
+def test_a_version_1_result(tmp_path):
+    stored = HERE / "result_v1.json"
+    assert read_result(stored).layers[0].name == "conv"
+    (tmp_path / "later.json").write_text(json.dumps(json.loads(stored.read_text()) | {"energy": 1}))
+    assert read_result(tmp_path / "later.json") == read_result(stored)
+
+
+def test_a_version_1_system():
+    system = resolve_system("ethos-u85-256", HERE / "system_v1.toml")
+    sram, ext = system.sram, system.ext
+    assert (system.clock_mhz, system.memory_mode) == (400, "Shared_Sram")
+    assert (sram.size, sram.ports, sram.read_latency) == (2**20, 1, 16)
+    assert (ext.read_latency, ext.write_latency, ext.bandwidth, ext.burst_bytes) == (60, 30, 0.97, 64)
+    assert (ext.max_reads, ext.max_writes, ext.pulse_on, ext.pulse_off) == (4, 2, 900, 100)
+
+
+def test_a_version_1_program():
+    program = npusim.load(HERE / "program_v1.npz")
+    (tensor,) = program.inputs
+    assert (tensor.name, tensor.dtype, tensor.scale, tensor.zero_point) == ("pixels", np.uint8, 0.5, 3)
+    x = np.arange(200, 224, dtype=np.uint8).reshape(2, 3, 4)
+    np.testing.assert_array_equal(npusim.Simulator(program).run([x])[0], x.transpose(2, 0, 1), strict=True)
+
+
+def test_a_version_1_study():
+    study = read_study(HERE / "study_v1.toml")
+    assert (study.npu, study.system, study.memory_mode) == ("ethos-u55-128", "ideal", "Sram_Only")
+    assert (study.models, study.overrides) == ([HERE / "program_v1.npz"], {"clock_mhz": 400})
+    assert [list(each.values()) for each in study.combinations()] == [[1, 16], [1, 32], [2, 16], [2, 32]]
+    assert len(study.limits()) == 1
