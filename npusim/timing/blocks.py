@@ -45,6 +45,9 @@ class SubKernel(NamedTuple):
     taps: int
 
 
+Placed = tuple[SubKernel, SubKernel, Interval, Interval]  # a sub-kernel, and the rows and columns under it
+
+
 class Cutter:
     """Cuts up one operation, together with the elementwise operations that are chained to it."""
 
@@ -82,6 +85,7 @@ class Cutter:
         # The U85's input buffer is a ring of rows, down which the sub-kernels of a column slide.
         self.sub_rows = [SubKernel(0, y.extent, y.taps)] if self.is_u85 else _sub_kernels(y)
         self.sub_columns = _sub_kernels(x)
+        self.costs: dict[object, tuple[float, int]] = {}  # a job's space and cycles, by its size
         self.slices: list[Interval] = []
         if kernel.ifm and kernel.function.reduces_depth:
             self.slices = _cut(kernel.ifm.source.shape.c, kernel.ifm_block_depth)
@@ -129,9 +133,14 @@ class Cutter:
             return
         kernel = self.kernel
         patch = compute.microblocks(kernel, self.npu, rows[1] - rows[0], columns[1] - columns[0])
-        sweep, kept = self._sweep(rows, columns, self.slices), 0
+        windows = [
+            (y, x, _under(y, kernel.window.y, rows), _under(x, kernel.window.x, columns))
+            for y, x in product(self.sub_rows, self.sub_columns)
+        ]
+        size = rows[1] - rows[0], columns[1] - columns[0]
+        sweep, kept = self._sweep(size, windows, self.slices), 0
         for channels in depths:
-            sweep = sweep if self.slices else self._sweep(rows, columns, [channels])
+            sweep = sweep if self.slices else self._sweep(size, windows, [channels])
             depth = channels[1] - channels[0]
             microblocks = patch * ceil_div(depth, kernel.microblock.c * self.npu.cores)
             share = depth / kernel.shape.c / sum([job.cycles for job in sweep])
@@ -140,19 +149,19 @@ class Cutter:
                 for n, (read, unpacking, space, cycles, _) in enumerate(sweep)
             ]
             yield self._block(tuple(jobs), rows, columns, channels)
-            if self.slices and not self.decomposed:
+            if self.slices and not self.decomposed and channels is not depths[-1]:
                 kept = self._turn(sweep)
 
-    def _sweep(self, rows: Interval, columns: Interval, slices: list[Interval]) -> list[Job]:
+    def _sweep(self, size: tuple[int, int], windows: list[Placed], slices: list[Interval]) -> list[Job]:
         """The jobs of a block, as if it had one microblock."""
-        kernel, ifm, jobs = self.kernel, self.ifm, []
-        for channels, y, x in product(slices, self.sub_rows, self.sub_columns):
-            depth = channels[1] - channels[0]
-            window = _under(y, kernel.window.y, rows), _under(x, kernel.window.x, columns)
-            read = ifm.move(*window, channels) if ifm else None
-            space = self._space(rows[1] - rows[0], columns[1] - columns[0], depth, y, x)
-            cycles = compute.microblock_cycles(kernel, self.npu, y.taps * x.taps, depth)
-            jobs.append(Job(read, ifm.unpacking(*window, channels) if ifm else 0, space, cycles, 0))
+        ifm, jobs = self.ifm, []
+        for channels, (y, x, rows, columns) in product(slices, windows):
+            key = *size, channels[1] - channels[0], y, x
+            if key not in self.costs:
+                cycles = compute.microblock_cycles(self.kernel, self.npu, y.taps * x.taps, key[2])
+                self.costs[key] = self._space(*key), cycles
+            read = ifm.move(rows, columns, channels) if ifm else None
+            jobs.append(Job(read, ifm.unpacking(rows, columns, channels) if ifm else 0, *self.costs[key], 0))
         return jobs
 
     def _turn(self, sweep: list[Job]) -> int:

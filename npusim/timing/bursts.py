@@ -4,7 +4,7 @@ from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
-from npusim.geometry import Box, ceil_div, round_up
+from npusim.geometry import ceil_div, round_up
 from npusim.operations import BRICK, FeatureMap, Layout, Ranges
 
 Interval = tuple[int, int]
@@ -52,11 +52,17 @@ class MapTraffic:
         if self.bricked:  # bricks always travel whole
             first, end = first - first % BRICK, round_up(end, BRICK)
         beats = bursts = 0
+        channel = self.map.channel_offset(first)
         for tile in self.map.tiles:
-            top, left = max(rows[0], tile.rows[0]), max(columns[0], tile.columns[0])
-            height, width = min(rows[1], tile.rows[1]) - top, min(columns[1], tile.columns[1]) - left
+            (top, bottom), (left, right) = tile.rows, tile.columns
+            y = rows[0] - top if rows[0] > top else 0
+            x = columns[0] - left if columns[0] > left else 0
+            height = (rows[1] if rows[1] < bottom else bottom) - top - y
+            width = (columns[1] if columns[1] < right else right) - left - x
             if height > 0 and width > 0:
-                address = self.map.address(top, left, first) % self.burst_bytes
+                address = (
+                    tile.base + y * self.map.stride_y + x * self.map.stride_x + channel
+                ) % self.burst_bytes
                 more_beats, more_bursts = _count_box(self.pattern, address, height, width, end - first)
                 beats += more_beats
                 bursts += more_bursts
@@ -66,8 +72,9 @@ class MapTraffic:
         """Cycles to turn NHWC into bricks, one a cycle. It binds where a beat holds several pixels."""
         if self.bricked:
             return 0
-        shape = (Box.spanning(rows, columns, channels) & Box.of(self.map.shape)).shape
-        return shape.h * shape.w * ceil_div(shape.c, BRICK)
+        _, height, width, _ = self.map.shape
+        height, width = min(rows[1], height) - max(rows[0], 0), min(columns[1], width) - max(columns[0], 0)
+        return max(height, 0) * max(width, 0) * ceil_div(channels[1] - channels[0], BRICK)
 
 
 @lru_cache(maxsize=1 << 14)

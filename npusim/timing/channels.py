@@ -13,7 +13,7 @@ from npusim.timing.port import Port, note_answers
 from npusim.timing.recorder import Recorder
 from npusim.timing.result import Channel
 
-HORIZON = 200  # cycles: about how much of a memory's time is booked at once, which bounds the events
+HORIZON = 200  # cycles: about how far ahead a memory is booked, which bounds the events
 
 
 class Wiring(NamedTuple):
@@ -42,18 +42,20 @@ class Mover:
         window = min(int(self.room / size) or 1, lane.slots) if self.room else lane.slots
         hold, blame = lane.latency + size, PORT_CAUSES[port.name]
         batch = window * ceil(HORIZON / max(hold, window * size * lane.beat_cycles))
+        limited = window < lane.slots and window * size * lane.beat_cycles < hold  # by its own room
         pace = (end - start[0]) / bursts
-        time, opened, tail = max(start[0], self.sent), None, 0.0
+        time, opened, tail = start[0] if start[0] > self.sent else self.sent, None, 0.0
         while True:
             count = bursts if bursts < batch else batch
-            if window < lane.slots:
+            if limited:
                 time, tail = max(time, answers[-window]), answers[(count - 1) % window - window]
-            if time > env.now + HORIZON / 2:
-                yield env.timeout(time - env.now)
+            if (now := env.now) < time - 2 * HORIZON:
+                yield env.timeout(time - now)
+                now = time
             count, first, last, arrival, self.done, starved = lane.book(
-                env.now, time, count, size, window, self.done, tail
+                now, time, count, size, window, self.done, tail
             )
-            if window < lane.slots:
+            if limited:
                 note_answers(answers, count, window, arrival, self.done, hold)
             if self.recorder:
                 self.recorder.transfer(

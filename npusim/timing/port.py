@@ -84,14 +84,17 @@ class Lane:
         # A request that is booked late waits for the slots that are taken now, unless it fills them itself.
         late = now - time if now > time and window < self.slots else 0
         first, starved = answers[0] - late, False
-        if first < time:  # comparisons, since `max` would be a third of the time spent here
+        if first < time:  # comparisons, since `max` costs more than all the arithmetic
             first = time
         if port.gated:
             bursts, first, close, starved = port.admit(
                 first, bursts, size, window, max(hold, window * spacing)
             )
         rounds, rest = divmod(bursts - 1, window)
-        last = max(first, answers[rest] - late, tail) + rounds * hold
+        last = answers[rest] - late
+        last = (last if last > first else first) + rounds * hold
+        if tail:
+            last = max(last, tail + rounds * hold)
         if port.gated and last >= close:
             last = port.opening(last)[0]
 
@@ -100,14 +103,16 @@ class Lane:
         backlog = port.clock - now if port.clock > now else 0
         port.clock = now + backlog + bursts * spacing
         queued = (first if first < now else now) + backlog  # a late request came before part of the queue
-        flowed = max(first, after - latency, queued) + bursts * spacing + latency
+        queued = (queued if queued > first else first) + latency
+        flowed = (queued if queued > after else after) + bursts * spacing
         if flowed > done:
             done, starved = flowed, starved or flowed - first > 2 * latency
         if bursts == 1:
             answers.append(done)
             return 1, first, last, done, done, starved
         arrival = first + hold if first + hold > after else after
-        note_answers(answers, bursts, window, arrival, done, hold)
+        if port.gated or self.slots * spacing < hold:  # otherwise the bus fills before the slots do
+            note_answers(answers, bursts, window, arrival, done, hold)
         return bursts, first, last, arrival, done, starved
 
 

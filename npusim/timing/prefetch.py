@@ -51,7 +51,10 @@ class Prefetcher:
         rate = min(self.room, lane.slots * burst) / (lane.latency + burst)
         if HORIZON * min(rate, port.peak) >= self.room and not port.gated:
             return inf
-        bound_by_buffer = rate < port.peak and self.room < lane.slots * burst * 2
+        ample = self.room > lane.slots * burst * 2  # the port's slots run out long before the buffer does
+        if ample and self.channel is Channel.DMA:  # which is emptied as fast as it fills
+            return inf
+        bound_by_buffer = rate < port.peak and not ample
         return min(HORIZON * rate / 2, self.room / 2) if bound_by_buffer else self.room / 2
 
     def order(self, move: Move, passes: int, account: int, time: float) -> None:

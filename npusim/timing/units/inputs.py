@@ -4,12 +4,14 @@ from collections import deque
 
 from npusim.operations import Shram
 from npusim.timing.blocks import Block, Job
-from npusim.timing.channels import Mover
+from npusim.timing.channels import HORIZON, Mover
 from npusim.timing.moments import DAWN, Moment, Process, dependent, later
 from npusim.timing.result import Channel
 from npusim.timing.units.shared import Shared
 
-WORTH_SPLITTING = 0.2  # the least part of a job's IFM that is read before there is room for the rest
+WORTH_SPLITTING = (
+    0.2  # the least part of a large or distant IFM that is read before there is room for the rest
+)
 
 
 class InputReader:
@@ -49,9 +51,10 @@ class InputReader:
         read, unpacking, space, cycles, _ = job
         streamed = block.streamed if job is block.jobs[-1] else ()
         bursts, first = read.bursts if read else 0, None
+        splits = read and (space > 1 / 2 or self.ifm.ports[read.region].reads.latency > HORIZON / 2)
         while self.free < space - 1e-9 and (bursts or streamed):
             early = int(bursts * self.free / space)
-            if read and not first and early > bursts * WORTH_SPLITTING:
+            if read and splits and not first and early > bursts * WORTH_SPLITTING:
                 first, _ = yield from self.ifm.move(read, early, account, moment)
                 bursts -= early
             left = yield from self.shared.unloaded.entry(len(self.shared.loaded) - len(self.held))
