@@ -1,8 +1,9 @@
-"""Which integer dot-product instructions the kernels may use on this computer."""
+"""What the kernels may use on this computer: dot-product instructions, and vector registers."""
 
 from functools import cache
 from typing import NamedTuple
 
+from npusim.core.jobs import STRIP
 from npusim.jit.target import target
 
 
@@ -23,6 +24,11 @@ INSTRUCTIONS = (
     Instruction("avx2", 16, 8, "llvm.x86.avx2.pmadd.wd", False),
     Instruction("sse2", 16, 4, "llvm.x86.sse2.pmadd.wd", False),
 )
+
+
+def strip_pixels() -> int:
+    """How many pixels' sums fit in registers, beside the weights and an input."""
+    return STRIP if target().has("avx512f") else STRIP // 2
 
 
 @cache

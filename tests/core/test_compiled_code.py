@@ -57,18 +57,9 @@ def test_what_the_compiler_prints_is_not_taken_for_code(tmp_path):
 
 def test_the_portable_form_equals_the_reference():
     chosen = "past_32_bits or example_equals"
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "tests/core/test_arithmetic.py",
-        "tests/test_simulator.py",
-        "-k",
-        chosen,
-    ]
-    done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | {"NPUSIM_PORTABLE": "1"}, capture_output=True, text=True
-    )
+    files = "tests/core/test_arithmetic.py", "tests/test_simulator.py"
+    command = [sys.executable, "-m", "pytest", "-q", *files, "-k", chosen]
+    environment = os.environ | {"NPUSIM_PORTABLE": "1", "NUMBA_CPU_NAME": "generic"}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert "2 passed" in done.stdout

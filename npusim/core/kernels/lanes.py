@@ -36,6 +36,18 @@ def load(site: Site) -> Any:
     return site.builder.load(site.pointer(site.result.vector, BRICK * site.result.bits // 8), align=1)
 
 
+@primitive(lambda array, offset, steps: steps)
+def gather(site: Site) -> Any:
+    """For each int32 lane of `steps`, the int32 that lies so many bytes past the offset."""
+    builder, steps = site.builder, site.values[2]
+    furthest = site.call(f"llvm.vector.reduce.umax.v{BRICK}i32", I32, steps)
+    first = site.pointer(ir.IntType(8), builder.add(builder.zext(furthest, I64), I64(4)))
+    pointers = builder.gep(first, [steps], source_etype=ir.IntType(8))
+    pointers.type = ir.VectorType(first.type, BRICK)  # llvmlite knows only of single indices
+    name, every = f"llvm.masked.gather.v{BRICK}i32.v{BRICK}p0", MASK.vector([1] * BRICK)
+    return site.call(name, steps.type, pointers, I32(1), every, steps.type(ir.Undefined))
+
+
 @primitive(lambda array, offset, lanes: types.none)
 def store(site: Site) -> None:
     kind = site.types[2]
@@ -83,18 +95,6 @@ def minimum(site: Site) -> Any:
 @primitive(lambda a, b: common_type(a, b) or types.int64)
 def maximum(site: Site) -> Any:
     return site.choose(">")
-
-
-@primitive(lambda lanes, index: lanes)
-def permute(site: Site) -> Any:
-    """Each lane takes the one that its index names, modulo 16."""
-    builder, (source, index), result = site.builder, site.values, site.result.vector(None)
-    index = builder.and_(index, index.type([BRICK - 1] * BRICK))
-    for i in map(I32, range(BRICK)):
-        result = builder.insert_element(
-            result, builder.extract_element(source, builder.extract_element(index, i)), i
-        )
-    return result
 
 
 @primitive(lambda mask, a, b: common_type(a, b))

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from npusim.core.jobs import ACCUMULATOR, STRIP, TAP, Bytes, Job
+from npusim.core.host_cpu import strip_pixels
+from npusim.core.jobs import ACCUMULATOR, TAP, Bytes, Job
 from npusim.core.kernels.dot import dot_bytes, dot_words
 from npusim.core.kernels.elements import item
 from npusim.core.kernels.lanes import Lanes, lanes_of, load, minimum, peek, registers, store
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK, Function
 
+STRIP = strip_pixels()
 WEIGHTS = TAP * BRICK  # bytes for one tap of one brick
 
 

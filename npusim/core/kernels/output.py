@@ -4,8 +4,8 @@ import numpy as np
 
 from npusim.core.jobs import ACCUMULATOR, Bytes, Output
 from npusim.core.kernels.elements import as_int32, copy_bytes, item, store_bits, store_bits_where
-from npusim.core.kernels.lanes import first_lanes, lanes_of, load, maximum, minimum, store, where
-from npusim.core.kernels.lookup import look_up, look_up_byte
+from npusim.core.kernels.lanes import first_lanes, gather, lanes_of, load, maximum, minimum, store, where
+from npusim.core.kernels.lookup import look_up
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK
 
@@ -55,7 +55,7 @@ def _write(
             narrow = lanes_of((as_int32(values) * as_int32(multiplier) + rounding) >> shift, np.int32)
             narrow = minimum(maximum(narrow + zero_point, low), high)
             if has_table:
-                narrow = look_up_byte(memory, entries, narrow - first_index)
+                narrow = gather(memory, entries, narrow - first_index)  # the store keeps the low byte
             values = lanes_of(narrow, np.int64)
         else:
             # The product can pass 64 bits, so shift the multiplier's two halves separately.
@@ -64,7 +64,7 @@ def _write(
             values = (values * (multiplier >> split) + lower) >> (shift - split)
             values = minimum(maximum(values + zero_point, low), high)
             if has_table:
-                values = look_up(output, tables if output.built_in else memory, work, values)
+                values = look_up(output, tables if output.built_in else memory, values)
 
         address = moved + item(tables, pixels, pixel + i)
         if not (plain or ofm.contiguous):

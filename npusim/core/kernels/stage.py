@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from npusim.core.host_cpu import dot_instruction
 from npusim.core.jobs import PADDING, Bytes, Input
 from npusim.core.kernels.elements import copy_bytes, item, load_bits, store_bits
-from npusim.core.kernels.lanes import lanes_of, minimum
+from npusim.core.kernels.lanes import Lanes, lanes_of, minimum
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK
+
+MAC_WIDTH = 1 if dot_instruction(8) else 2  # of a staged byte, as most convolutions take it
 
 
 @kernel
@@ -16,8 +19,8 @@ def stage(operand: Input, moved: int, memory: Bytes, work: Bytes, tables: Bytes,
     first, end = item(tables, operand.spans, 2 * band), item(tables, operand.spans, 2 * band + 1)
     size, width, contiguous = operand.source.size, operand.width, operand.source.contiguous != 0
     # Passing constants gives each common case a loop of its own.
-    if contiguous and size == 1 and width == 1:
-        _stage(operand, moved, memory, work, tables, first, end, 1, 1, True)
+    if contiguous and size == 1 and width == MAC_WIDTH:
+        _stage(operand, moved, memory, work, tables, first, end, 1, MAC_WIDTH, True)
     elif contiguous and size == 1 and width == 4:
         _stage(operand, moved, memory, work, tables, first, end, 1, 4, True)
     else:
@@ -47,15 +50,24 @@ def _stage(
         c = 0
         while c < run * depth:  # a partial brick spills over, and what follows overwrites the spill
             if address == PADDING:
-                values = fill
-            elif contiguous:
-                channel = c * size if dense else item(tables, channels, c)
-                values = (load_bits(memory, moved + address + channel, size) ^ sign) + offset
+                store_bits(work, at + c * width, width, fill)
             else:
-                for i in range(minimum(BRICK, depth - c)):  # the accumulators are free: collect a brick there
-                    copy_bytes(work, i * size, memory, moved + address + item(tables, channels, c + i), size)
-                values = (load_bits(work, 0, size) ^ sign) + offset
-            store_bits(work, at + c * width, width, values)
+                if contiguous:
+                    channel = c * size if dense else item(tables, channels, c)
+                    bits = load_bits(memory, moved + address + channel, size)
+                else:  # the accumulators are free, so collect a brick there
+                    for i in range(minimum(BRICK, depth - c)):
+                        channel = item(tables, channels, c + i)
+                        copy_bytes(work, i * size, memory, moved + address + channel, size)
+                    bits = load_bits(work, 0, size)
+                store_bits(work, at + c * width, width, _converted(bits, sign, offset, width))
             c += BRICK
         at += run * depth * width
         pixel += run
+
+
+@inline
+def _converted(bits: Lanes, sign: int, offset: int, width: int) -> Lanes:
+    if width == 8:
+        return (bits ^ sign) + offset
+    return lanes_of((lanes_of(bits, np.int32) ^ sign) + offset, np.int64)  # the same, in half the registers
