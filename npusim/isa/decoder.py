@@ -5,6 +5,7 @@ Registers keep stale values, so each operation reads only those that it needs.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -70,14 +71,13 @@ class Decoder(ABC):
         self.offset = 0  # of the action being decoded
 
     def operations(self, stream: bytes) -> Iterator[Operation]:
-        seen: dict[int, tuple[bool, Any]] = {}  # most commands repeat an earlier one
+        seen: dict[int, Any] = {}  # most commands repeat an earlier one
         registers = self.registers
         for offset, command, operand in self.commands.parse(stream):
             key = operand << 16 | command.code
-            if key not in seen:
-                seen[key] = command.is_action, command.decode(operand, offset)
-            is_action, value = seen[key]
-            if not is_action:
+            if (value := seen.get(key)) is None:
+                value = seen[key] = command.decode(operand, offset)
+            if not command.is_action:
                 registers[command.name] = value
             elif command.name not in _NO_EFFECT:
                 self.offset = offset
@@ -150,6 +150,8 @@ class Decoder(ABC):
         """Tiles 0 and 2 make up the left column, and 1 and 3 the right. Those with no pixels are left out."""
         r, tiles = self.registers, []
         middle = min(r[name + "_WIDTH0_M1"] + 1, shape.w)
+        if middle == shape.w and r[name + "_HEIGHT0_M1"] + 1 >= shape.h:
+            return (Tile((0, shape.h), (0, middle), r[name + "_BASE0"]),)
         for side, columns in enumerate(((0, middle), (middle, shape.w))):
             if columns[0] < columns[1]:
                 split = min(r[f"{name}_HEIGHT{side}_M1"] + 1, shape.h)
@@ -175,8 +177,8 @@ class Decoder(ABC):
         span = self.registers[f"KERNEL_{axis}_M1"]  # already dilated
         if span % dilation:
             raise self.error(f"a dilated kernel cannot have the even {axis.lower()} {span + 1}")
-        return Slide(
-            span // dilation + 1, stride, dilation, before, after, Upscale[self.registers["IFM_UPSCALE"]]
+        return _shared_slide(
+            span // dilation + 1, stride, dilation, before, after, self.registers["IFM_UPSCALE"]
         )
 
     def ifm_shape(self, function: Function, motion: Window | Resize, result: Shape4D) -> Shape4D:
@@ -220,6 +222,12 @@ class Decoder(ABC):
     def dma_side(self, side: str, repeats: tuple[tuple[int, int], ...]) -> Ranges:
         r, place = self.registers, self.registers[f"DMA0_{side}_REGION"]
         return Ranges(INTERNAL if place.internal else place.region, r[f"DMA0_{side}"], r["DMA0_LEN"], repeats)
+
+
+@lru_cache
+def _shared_slide(taps: int, stride: int, dilation: int, before: int, after: int, upscale: str) -> Slide:
+    """A model has only a few, and finding one is quicker than making it."""
+    return Slide(taps, stride, dilation, before, after, Upscale[upscale])
 
 
 def table_bytes(lookup: Lookup, entry_type: DType) -> int:

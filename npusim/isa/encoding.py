@@ -75,10 +75,7 @@ class Command:
     code: int
     name: str
     fields: tuple[Field, ...]
-
-    @property
-    def is_action(self) -> bool:
-        return self.name.startswith("OP_") and self.name != "OP_SCALAR"
+    is_action: bool
 
     @property
     def mnemonic(self) -> str:
@@ -86,13 +83,17 @@ class Command:
 
     def decode(self, operand: int, offset: int) -> Any:
         """The value of its only field, or else a namespace of its fields."""
-        values: dict[str, int | str] = {}
-        for field in self.fields:
-            number = field.number(operand)
-            if field.modes and number not in field.modes:
-                raise StreamError(f"{self.mnemonic} has the reserved {field.name} {number}", offset)
-            values[field.name] = field.modes[number] if field.modes else number
-        return values[self.fields[0].name] if len(values) == 1 else SimpleNamespace(**values)
+        if len(self.fields) == 1:
+            return self._value(self.fields[0], operand, offset)
+        return SimpleNamespace(**{field.name: self._value(field, operand, offset) for field in self.fields})
+
+    def _value(self, field: Field, operand: int, offset: int) -> int | str:
+        number = field.number(operand)
+        if not field.modes:
+            return number
+        if number not in field.modes:
+            raise StreamError(f"{self.mnemonic} has the reserved {field.name} {number}", offset)
+        return field.modes[number]
 
     def encode(self, *values: int | str, **named: int | str) -> bytes:
         """Fields are given in order or by name. Those left out are 0."""
@@ -107,11 +108,11 @@ class Command:
 
 
 def short(opcode: int, name: str, *fields: Field) -> Command:
-    return Command(opcode, name, fields)
+    return Command(opcode, name, fields, is_action=name.startswith("OP_") and name != "OP_SCALAR")
 
 
 def long(opcode: int, name: str, *fields: Field) -> Command:
-    return Command(LONG | opcode, name, fields)
+    return short(LONG | opcode, name, *fields)
 
 
 class CommandSet:

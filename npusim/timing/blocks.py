@@ -1,7 +1,9 @@
 """A kernel operation as the hardware works through it: blocks, and the jobs of each."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, product
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import accumulate, pairwise, product
 from math import prod
 from typing import NamedTuple
 
@@ -15,7 +17,8 @@ from npusim.timing.constants import BUFFERED_JOBS, OUTPUT_BANKS
 STRIP_ELEMENTS = 4096  # the U85 streams through an elementwise block of any size; we follow it in strips
 
 
-class Job(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Job:
     """One slice of the IFM's depth under one sub-kernel, for one block."""
 
     read: Move | None  # None if the input buffer still holds it
@@ -25,7 +28,8 @@ class Job(NamedTuple):
     weights: float  # its share of the operation's weights
 
 
-class Block(NamedTuple):
+@dataclass(slots=True)
+class Block:
     jobs: tuple[Job, ...]
     streamed: tuple[tuple[int, Move], ...]  # inputs that pass the MAC array by, with their place in the chain
     write: Move | None
@@ -45,6 +49,7 @@ class SubKernel(NamedTuple):
     taps: int
 
 
+Spans = tuple[Interval, Interval, Interval]  # rows, columns and channels
 Placed = tuple[SubKernel, SubKernel, Interval, Interval]  # a sub-kernel, and the rows and columns under it
 
 
@@ -55,6 +60,8 @@ class Cutter:
         self.npu, self.is_u85 = npu, npu.family is Family.U85
         self.kernel = kernel = chain[0]
         self.uses_array = compute.uses_mac_array(kernel)
+        self.group = kernel.microblock.c * npu.cores  # the channels of a microblock on every core
+        self.output_depth = min(self.group, BRICK)  # and those that the output stage takes together
         self.output_rate = sum(compute.output_rate(link, npu) for link in chain)
 
         def in_pieces(feature_map: FeatureMap) -> MapTraffic:
@@ -68,23 +75,25 @@ class Cutter:
         self.reordering = output if output and output.reorders else None
         self.streamed = []
         for place, link in enumerate(chain):
-            for role, feature_map, _ in link.maps():
-                if role == "OFM":
-                    self.ofm = in_pieces(feature_map)
-                    continue
+            if link.output and isinstance(link.output.ofm, FeatureMap):
+                self.ofm = in_pieces(link.output.ofm)
+            for role, feature_map in link.inputs():
                 whole = MapTraffic(feature_map, buses[feature_map.region])
                 if role == "IFM" and place == 0 and self.uses_array:
                     self.ifm = whole
-                else:
-                    part = link.ifm_box if role == "IFM" else link.ifm2_box
-                    elementwise = self.is_u85 and link.function.is_elementwise
-                    self.streamed.append((place, part, in_pieces(feature_map) if elementwise else whole))
+                    continue
+                elementwise = link.function.is_elementwise
+                same_box = elementwise and feature_map.shape == kernel.shape
+                part = None if same_box else partial(link.input_box, role)
+                self.streamed.append(
+                    (place, part, in_pieces(feature_map) if elementwise and self.is_u85 else whole)
+                )
 
         y, x = kernel.window.y, kernel.window.x
         self.decomposed = max(y.extent, x.extent) > SUB_KERNEL
         # The U85's input buffer is a ring of rows, down which the sub-kernels of a column slide.
-        self.sub_rows = [SubKernel(0, y.extent, y.taps)] if self.is_u85 else _sub_kernels(y)
-        self.sub_columns = _sub_kernels(x)
+        self.sub_rows = (SubKernel(0, y.extent, y.taps),) if self.is_u85 else _sub_kernels(y.taps, y.dilation)
+        self.sub_columns = _sub_kernels(x.taps, x.dilation)
         self.costs: dict[object, tuple[float, int]] = {}  # a job's space and cycles, by its size
         self.slices: list[Interval] = []
         if kernel.ifm and kernel.function.reduces_depth:
@@ -110,9 +119,10 @@ class Cutter:
 
     def _classes(self, spans: list[Interval], axis: int) -> list[tuple[Interval, object]]:
         """Spans of rows or of columns, each with what decides its cost: those that agree in it cost alike."""
+        if len(spans) < 4:
+            return [(span, span) for span in spans]
         maps = [each for each in (self.ifm, self.ofm, *(traffic for *_, traffic in self.streamed)) if each]
-        tiled = any(len(each.map.tiles) > 1 for each in maps)
-        if len(spans) < 4 or tiled or self.reordering or self.kernel.resize:
+        if any(len(each.map.tiles) > 1 for each in maps) or self.reordering or self.kernel.resize:
             return [(span, span) for span in spans]
         slide = (self.kernel.window.y, self.kernel.window.x)[axis]
         size = slide.upscaled_size(spans[-1][1])
@@ -139,29 +149,42 @@ class Cutter:
         ]
         size = rows[1] - rows[0], columns[1] - columns[0]
         sweep, kept = self._sweep(size, windows, self.slices), 0
+        alike: dict[object, tuple[Job, ...]] = {}
         for channels in depths:
             sweep = sweep if self.slices else self._sweep(size, windows, [channels])
             depth = channels[1] - channels[0]
-            microblocks = patch * ceil_div(depth, kernel.microblock.c * self.npu.cores)
-            share = depth / kernel.shape.c / sum([job.cycles for job in sweep])
-            jobs = [
-                Job(read if n >= kept else None, unpacking, space, cycles * microblocks, cycles * share)
-                for n, (read, unpacking, space, cycles, _) in enumerate(sweep)
-            ]
-            yield self._block(tuple(jobs), rows, columns, channels)
+            key = sweep[0], kept, depth
+            if key not in alike:
+                alike[key] = self._jobs(sweep, kept, patch, depth)
+            yield self._block(alike[key], rows, columns, channels)
             if self.slices and not self.decomposed and channels is not depths[-1]:
                 kept = self._turn(sweep)
+
+    def _jobs(self, sweep: list[Job], kept: int, patch: int, depth: int) -> tuple[Job, ...]:
+        """A sweep for `patch` microblocks of pixels, `depth` deep. The first `kept` jobs read nothing."""
+        microblocks = patch * ceil_div(depth, self.group)
+        share = depth / self.kernel.shape.c / sum([job.cycles for job in sweep])
+        return tuple(
+            Job(
+                job.read if n >= kept else None,
+                job.unpacking,
+                job.space,
+                job.cycles * microblocks,
+                job.cycles * share,
+            )
+            for n, job in enumerate(sweep)
+        )
 
     def _sweep(self, size: tuple[int, int], windows: list[Placed], slices: list[Interval]) -> list[Job]:
         """The jobs of a block, as if it had one microblock."""
         ifm, jobs = self.ifm, []
         for channels, (y, x, rows, columns) in product(slices, windows):
-            key = *size, channels[1] - channels[0], y, x
-            if key not in self.costs:
-                cycles = compute.microblock_cycles(self.kernel, self.npu, y.taps * x.taps, key[2])
-                self.costs[key] = self._space(*key), cycles
+            depth = channels[1] - channels[0]
+            if (cost := self.costs.get(key := (size, depth, y, x))) is None:
+                cycles = compute.microblock_cycles(self.kernel, self.npu, y.taps * x.taps, depth)
+                cost = self.costs[key] = self._space(*size, depth, y, x), cycles
             read = ifm.move(rows, columns, channels) if ifm else None
-            jobs.append(Job(read, ifm.unpacking(rows, columns, channels) if ifm else 0, *self.costs[key], 0))
+            jobs.append(Job(read, ifm.unpacking(rows, columns, channels) if ifm else 0, cost[0], cost[1], 0))
         return jobs
 
     def _turn(self, sweep: list[Job]) -> int:
@@ -206,25 +229,22 @@ class Cutter:
     ) -> Block:
         spans, streamed = (rows, columns, channels), []
         for place, part, traffic in self.streamed:
-            if begins or traffic.map.shape.h > 1:  # a row that is broadcast is read once for each block
-                box = part(Box.spanning(*spans))
-                if (move := traffic.move(box.h, box.w, box.c)).bursts:
-                    streamed.append((place, move))
+            if not begins and traffic.map.shape.h == 1:
+                continue  # a row that is broadcast is read once for each block
+            if (move := traffic.move(*(_mapped(part, spans) if part else spans))).bursts:
+                streamed.append((place, move))
         if self.reordering:
-            box = self.reordering.ofm_box(Box.spanning(*spans))
-            spans = box.h, box.w, box.c
+            spans = _mapped(self.reordering.ofm_box, spans)
         height, width, depth = rows[1] - rows[0], columns[1] - columns[0], channels[1] - channels[0]
-        micro = self.kernel.microblock
-        group = micro.c * self.npu.cores
-        elements = height * round_up(width, micro.w) * round_up(depth, min(group, BRICK))
+        elements = height * round_up(width, self.kernel.microblock.w) * round_up(depth, self.output_depth)
         return Block(
             jobs,
             tuple(streamed),
             self.ofm.move(*spans) if self.ofm else None,
             elements * self.output_rate,
             depth / self.kernel.shape.c,
-            ceil_div(height, micro.h),
-            ceil_div(depth, group),
+            ceil_div(height, self.kernel.microblock.h),
+            ceil_div(depth, self.group),
             channels[1] == self.kernel.shape.c,
             completes,
         )
@@ -233,13 +253,19 @@ class Cutter:
 _NO_ARRAY = (Job(None, 0, 1 / 2, 0, 0),)
 
 
+def _mapped(mapping: Callable[[Box], Box], spans: Spans) -> Spans:
+    box = mapping(Box.spanning(*spans))
+    return box.h, box.w, box.c
+
+
 def _cut(size: int, step: int) -> list[Interval]:
-    return [(at, min(at + step, size)) for at in range(0, size, step)]
+    return list(pairwise([*range(0, size, step), size]))
 
 
-def _sub_kernels(slide: Slide) -> list[SubKernel]:
-    parts = _cut(slide.taps, SUB_KERNEL // slide.dilation)
-    return [SubKernel(a * slide.dilation, (b - a - 1) * slide.dilation + 1, b - a) for a, b in parts]
+@lru_cache
+def _sub_kernels(taps: int, dilation: int) -> tuple[SubKernel, ...]:
+    parts = _cut(taps, SUB_KERNEL // dilation)
+    return tuple(SubKernel(a * dilation, (b - a - 1) * dilation + 1, b - a) for a, b in parts)
 
 
 def _under(part: SubKernel, slide: Slide, outputs: Interval) -> Interval:

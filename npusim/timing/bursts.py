@@ -1,5 +1,6 @@
 """Bus traffic, counted from addresses."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
@@ -11,7 +12,8 @@ Interval = tuple[int, int]
 Repeats = tuple[tuple[int, int], ...]
 
 
-class Move(NamedTuple):
+@dataclass(slots=True)
+class Move:
     """Traffic to or from one region."""
 
     region: int

@@ -112,8 +112,10 @@ def fit_results() -> dict[str, Any]:
     return tomllib.loads(files(__package__).joinpath("fitted.toml").read_text("utf-8"))
 
 
+@cache
 def fitted_for(npu: Npu) -> Fitted:
-    return Fitted(**fit_results()["constants"][core_name(npu)])
+    values = fit_results()["constants"][core_name(npu)]
+    return Fitted(**{name: float(value) for name, value in values.items()})
 
 
 def buffers(npu: Npu, fitted: Fitted) -> Buffers:

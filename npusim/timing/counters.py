@@ -1,6 +1,7 @@
 """The names of the PMU events that the model can predict."""
 
 from collections import Counter
+from functools import cache
 
 from npusim.hardware.npu import Family, Npu
 from npusim.hardware.system import PORTS, PortName
@@ -9,9 +10,7 @@ from npusim.timing.bursts import Move
 
 class Counters(Counter[str]):
     def __init__(self, npu: Npu) -> None:
-        self._events = {
-            (port, writes): _port_events(npu, port, writes) for port in PORTS for writes in (False, True)
-        }
+        self._events = _port_events(npu.family)
         names = ["NPU_ACTIVE", "MAC_ACTIVE", "AO_ACTIVE", "WD_ACTIVE"]
         super().__init__(
             dict.fromkeys([*names, *(name for pair in self._events.values() for name in pair)], 0)
@@ -23,8 +22,12 @@ class Counters(Counter[str]):
         self[moved] += move.beats
 
 
-def _port_events(npu: Npu, port: PortName, writes: bool) -> tuple[str, str]:
-    name = port.upper() if npu.family is Family.U85 else f"AXI{PORTS.index(port)}"
-    if writes:
-        return f"{name}_WR_TRANS_ACCEPTED", f"{name}_WR_DATA_BEAT_WRITTEN"
-    return f"{name}_RD_TRANS_ACCEPTED", f"{name}_RD_DATA_BEAT_RECEIVED"
+@cache
+def _port_events(family: Family) -> dict[tuple[PortName, bool], tuple[str, str]]:
+    """Those that count bursts and beats, for each port's reads and writes."""
+    events = {}
+    for number, port in enumerate(PORTS):
+        name = port.upper() if family is Family.U85 else f"AXI{number}"
+        events[port, False] = f"{name}_RD_TRANS_ACCEPTED", f"{name}_RD_DATA_BEAT_RECEIVED"
+        events[port, True] = f"{name}_WR_TRANS_ACCEPTED", f"{name}_WR_DATA_BEAT_WRITTEN"
+    return events

@@ -1,6 +1,7 @@
 """Times that remember what they waited for, and the ledger that turns them into causes."""
 
 from collections.abc import Generator
+from itertools import compress
 from typing import Any, TypeVar
 
 import simpy
@@ -13,7 +14,7 @@ Process = Generator[simpy.Event, Any, T]
 # (cycle, account, the moment before): the cycles since the moment before are the account's doing.
 # Plain tuples, so that `max` picks whichever constraint binds, with its whole history.
 Moment = tuple[float, int, Any]
-DAWN: Moment = (0, 0, ())
+DAWN: Moment = (0.0, 0, ())
 Span = tuple[Moment, Moment]  # of the first and the last of something
 
 CAUSES = tuple(Cause)
@@ -37,7 +38,7 @@ def later(moment: Moment, time: float, account: int) -> Moment:
     return (time, account, moment) if time > moment[0] else moment
 
 
-def dependent(done: Moment, account: int, delay: float = 0) -> Moment:
+def dependent(done: Moment, account: int, delay: float = 0.0) -> Moment:
     """The end of a wait for an earlier block.
 
     Its write and its own output cycles count as dependency, since an overlap would hide them. Whatever
@@ -76,11 +77,13 @@ class Ledger:
 
     def causes(self, work: int) -> dict[Cause, int]:
         spent = self.cycles[accounts(work) : accounts(work + 1)]
-        return {cause: cycles for cause, cycles in zip(CAUSES, spent, strict=True) if cycles}
+        return dict(compress(zip(CAUSES, spent, strict=True), spent))
 
 
 class Log(list[T]):
     """What a unit has done or committed itself to, in order, for others to wait on."""
+
+    __slots__ = ("env", "news")
 
     def __init__(self, env: simpy.Environment) -> None:
         self.env = env

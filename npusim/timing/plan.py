@@ -1,6 +1,7 @@
 """A stream as work for the NPU's units. Nothing here depends on how fast the memories are."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from npusim.errors import StreamError
@@ -20,7 +21,8 @@ COMMANDS = -1  # the pseudo-region of the command stream
 MAX_STEPS = 2**25  # jobs, and beats by the bufferful: a hundred MobileNetV2s, and a few minutes' work
 
 
-class Flow(NamedTuple):
+@dataclass(slots=True)
+class Flow:
     """All the traffic of one channel of one operation, to or from one region."""
 
     place: int  # in the chain
@@ -29,7 +31,8 @@ class Flow(NamedTuple):
     move: Move
 
 
-class Form(NamedTuple):
+@dataclass(slots=True)
+class Form:
     """What operations share if they differ only in where their data lies."""
 
     blocks: list[Block]
@@ -46,7 +49,8 @@ class Form(NamedTuple):
     padding_macs: int
 
 
-class KernelWork(NamedTuple):
+@dataclass(slots=True)
+class KernelWork:
     """A kernel operation, or a chain of them, which the queue takes as one."""
 
     offset: int  # of the last command
@@ -55,18 +59,7 @@ class KernelWork(NamedTuple):
     weights: Move | None  # for one pass
     scales: Move | None
     scale_filler: int  # beats, in whole bursts, for channels that only fill out the last microblock
-
-    @property
-    def flows(self) -> list[Flow]:
-        passes, parameters = (
-            self.form.passes,
-            ((Channel.WEIGHTS, self.weights), (Channel.SCALES, self.scales)),
-        )
-        return self.form.flows + [
-            Flow(0, channel, False, Move(move.region, move.beats * passes, move.bursts * passes))
-            for channel, move in parameters
-            if move
-        ]
+    flows: list[Flow]
 
     def decode_cycles(self, npu: Npu, fitted: Fitted) -> float:
         """For one pass over the weights."""
@@ -144,15 +137,18 @@ class _Planner:
         key = tuple(map(self._likeness, chain))
         if (form := self.forms.get(key)) is None:
             form = self.forms[key] = self._form(chain)
-        weights, output = chain[0].weights, chain[0].output
-        scales = _move(self.short, output.records.streams if output and output.records else ())
-        needed = round_up(chain[0].shape.c * RECORD_BYTES, SHORT_BURST_BYTES) // self.npu.beat_bytes
+        kernel, output = chain[0], chain[0].output
+        weights = _move(self.buses, kernel.weights.streams) if kernel.weights else None
+        scales = _move(self.short, output.records.streams) if output and output.records else None
+        needed = round_up(kernel.shape.c * RECORD_BYTES, SHORT_BURST_BYTES) // self.npu.beat_bytes
         filler = max(scales.beats - needed, 0) if scales else 0
-        work = KernelWork(
-            offset, chain, form, _move(self.buses, weights.streams if weights else ()), scales, filler
-        )
-        self._spend(form.jobs + _steps(work.flows), offset)
-        return work
+        flows = form.flows + [
+            Flow(0, channel, False, Move(move.region, move.beats * form.passes, move.bursts * form.passes))
+            for channel, move in ((Channel.WEIGHTS, weights), (Channel.SCALES, scales))
+            if move
+        ]
+        self._spend(form.jobs + _steps(flows), offset)
+        return KernelWork(offset, chain, form, weights, scales, filler, flows)
 
     def _likeness(self, kernel: Kernel) -> object:
         """All that a Form depends on. A cascade repeats a few forms thousands of times."""
@@ -217,8 +213,7 @@ def _steps(flows: list[Flow]) -> int:
 
 
 def _total(moves: list[Move]) -> Move:
-    regions, beats, bursts = zip(*moves, strict=True)
-    return Move(regions[0], sum(beats), sum(bursts))
+    return Move(moves[0].region, sum([move.beats for move in moves]), sum([move.bursts for move in moves]))
 
 
 def _accumulator_blocks(kernel: Kernel, npu: Npu) -> float:

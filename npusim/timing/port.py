@@ -7,6 +7,7 @@ from math import ceil, inf
 from npusim.hardware.npu import Family, Npu
 from npusim.hardware.system import Memory, PortName
 from npusim.timing.constants import Fitted, burst_bytes, outstanding_limits
+from npusim.timing.moments import PORT_CAUSES
 
 NEGLIGIBLE_PAUSE = 1e-3  # as a share of the period
 
@@ -15,12 +16,12 @@ class Port:
     """All the AXI ports that lead to one memory. Reads and writes take turns at it."""
 
     def __init__(self, name: PortName, memory: Memory, npu: Npu, fitted: Fitted) -> None:
-        self.name = name
+        self.name, self.causes = name, PORT_CAUSES[name]
         self.burst_beats = burst_bytes(npu, memory) // npu.beat_bytes
         ports = memory.wired_ports(npu, name)
         rate = memory.bandwidth / npu.beat_bytes * ports or inf  # beats per cycle
 
-        self.on, self.period = memory.pulse_on, memory.pulse_on + memory.pulse_off
+        self.on, self.period = float(memory.pulse_on), float(memory.pulse_on + memory.pulse_off)
         self.phase = fitted.phase * self.on
         self.used: defaultdict[int, float] = defaultdict(float)  # beats, by period
         # The allowance is checked before each burst, so it can be overdrawn; one below a burst means little.
@@ -52,13 +53,14 @@ class Port:
     ) -> tuple[int, float, float, bool]:
         """How many bursts the next open stretch takes, its start and end, and whether the gate binds."""
         first, close, period = self.opening(time)
-        left = self.allowance - self.used[period]
-        starved = first > time or bursts * size >= left or self.used[period - 1] >= self.allowance
-        if bursts * size > left:
+        used, wanted = self.used[period], bursts * size
+        left = self.allowance - used
+        starved = first > time or wanted >= left or self.used[period - 1] >= self.allowance
+        if wanted > left:
             bursts = ceil(left / size)
-        if bursts > window:
-            bursts = min(bursts, ceil((close - first) / round_cycles) * window)
-        self.used[period] += bursts * size
+        if bursts > window and (in_time := ceil((close - first) / round_cycles) * window) < bursts:
+            bursts = in_time
+        self.used[period] = used + bursts * size
         return bursts, first, close, starved
 
 
@@ -69,8 +71,12 @@ class Lane:
         self.port, self.latency, self.slots, self.beat_cycles = port, latency, slots, beat_cycles
         self.answers = deque([0.0] * slots, slots)  # when the latest bursts stop being outstanding
 
+    def window(self, room: float, size: float) -> int:
+        """The bursts of `size` beats that a channel with `room` for so many beats can have outstanding."""
+        return self.slots if room / size >= self.slots else int(room / size) or 1
+
     def book(
-        self, now: float, time: float, bursts: int, size: float, window: int, after: float, tail: float = 0
+        self, now: float, time: float, bursts: int, size: float, window: int, after: float, tail: float = 0.0
     ) -> tuple[int, float, float, float, float, bool]:
         """Request bursts of `size` beats, `window` at once, from `time` on; as many as the gate lets through.
 
@@ -82,31 +88,32 @@ class Lane:
         spacing = size * self.beat_cycles
         hold = latency + (spacing if spacing > size else size)
         # A request that is booked late waits for the slots that are taken now, unless it fills them itself.
-        late = now - time if now > time and window < self.slots else 0
+        late = now - time if now > time and window < self.slots else 0.0
         first, starved = answers[0] - late, False
-        if first < time:  # comparisons, since `max` costs more than all the arithmetic
+        if first < time:
             first = time
         if port.gated:
-            bursts, first, close, starved = port.admit(
-                first, bursts, size, window, max(hold, window * spacing)
-            )
-        rounds, rest = divmod(bursts - 1, window)
+            round_cycles = hold if hold > window * spacing else window * spacing
+            bursts, first, close, starved = port.admit(first, bursts, size, window, round_cycles)
+        rest, waiting, busy = bursts - 1, 0.0, bursts * spacing
+        if bursts > window:  # the last round waits for those before it
+            rest, waiting = rest % window, rest // window * hold
         last = answers[rest] - late
-        last = (last if last > first else first) + rounds * hold
-        if tail:
-            last = max(last, tail + rounds * hold)
+        last = (last if last > first else first) + waiting
+        if tail and tail + waiting > last:
+            last = tail + waiting
         if port.gated and last >= close:
             last = port.opening(last)[0]
 
-        done = first + rounds * hold + rest * spacing  # if only latency counted
+        done = first + waiting + rest * spacing  # if only latency counted
         done = (done if done > last else last) + hold
-        backlog = port.clock - now if port.clock > now else 0
-        port.clock = now + backlog + bursts * spacing
+        backlog = port.clock - now if port.clock > now else 0.0
+        port.clock = now + backlog + busy
         queued = (first if first < now else now) + backlog  # a late request came before part of the queue
         queued = (queued if queued > first else first) + latency
-        flowed = (queued if queued > after else after) + bursts * spacing
+        flowed = (queued if queued > after else after) + busy
         if flowed > done:
-            done, starved = flowed, starved or flowed - first > 2 * latency
+            done, starved = flowed, starved or flowed - first > 2.0 * latency
         if bursts == 1:
             answers.append(done)
             return 1, first, last, done, done, starved
@@ -121,8 +128,9 @@ def note_answers(
 ) -> None:
     """Append when the last window of some bursts is answered, given the first answer and the last."""
     if bursts > window:  # the last round may be short, and then the end of the round before still counts
-        rounds, rest = divmod(bursts - 1, window)
-        bursts, first = rest + 1, min(first + rounds * hold, last)
-        answers.extend(repeat(min(max(last - hold, answers[-1] + rounds * hold), last), window - bursts))
-    step = (last - first) / (bursts - 1) if bursts > 1 else 0
+        waiting, bursts = (bursts - 1) // window * hold, (bursts - 1) % window + 1
+        first = first + waiting if first + waiting < last else last
+        before = answers[-1] + waiting if answers[-1] + waiting > last - hold else last - hold
+        answers.extend(repeat(before if before < last else last, window - bursts))
+    step = (last - first) / (bursts - 1) if bursts > 1 else 0.0
     answers.extend(islice(count(last - step * (bursts - 1), step), bursts))

@@ -6,11 +6,11 @@ from math import inf
 
 from npusim.timing.bursts import Move
 from npusim.timing.channels import HORIZON, Wiring
-from npusim.timing.moments import PORT_CAUSES, Moment, Process
+from npusim.timing.moments import Moment, Process
 from npusim.timing.port import Port
 from npusim.timing.result import Channel
 
-LEAST_REACH = 64  # beats that are read ahead from a quick memory, so that small blocks share a booking
+LEAST_REACH = 64.0  # beats that are read ahead from a quick memory, so that small blocks share a booking
 SLIVER = 1e-3  # beats are shared out in fractions, and less than this is rounding
 
 
@@ -23,7 +23,7 @@ class _Order:
     size: float  # of a burst, in beats
     reach: float  # beats that it is read ahead
     window: int  # bursts outstanding
-    batch: int  # bursts that are booked together
+    batch: int  # bursts that are booked together, and no more than are left
     account: int
     issued: float
 
@@ -37,7 +37,7 @@ class Prefetcher:
 
     def __init__(self, wiring: Wiring, channel: Channel, room: float) -> None:
         self.env, self.ports, self.delay, self.recorder = wiring
-        self.channel, self.room = channel, room
+        self.channel, self.room = channel, float(room)
         self.orders: deque[_Order] = deque()
         self.vacancies = deque([(0.0, 0.0)])  # at this time, the buffer is empty up to this position
         # For each batch: where it ends, its cycles per beat, when it is all there, and whom to blame.
@@ -60,36 +60,40 @@ class Prefetcher:
     def order(self, move: Move, passes: int, account: int, time: float) -> None:
         """Have a stream read so many times over, from this time on."""
         port, size, bursts = self.ports[move.region], move.beats / move.bursts, move.bursts * passes
-        window = min(int(self.room / size) or 1, port.reads.slots)
+        window = port.reads.window(self.room, size)
         reach = self.room if self.batches[port] < inf else max(self.room, LEAST_REACH)
         batch = int(min(self.batches[port] / size + 0.25, bursts)) or 1
         self.orders.append(_Order(port, bursts, size, reach, window, batch, account, time))
         while len(self.vacancies) > 1 and self.vacancies[1][0] <= time:
             self.vacancies.popleft()
-        self._request()
+        self._request(self.env.now)
 
-    def _request(self) -> None:
+    def _request(self, now: float) -> None:
+        """Book every batch for which there is a vacancy."""
         orders, vacancies = self.orders, self.vacancies
         while orders and vacancies:
             order, (time, emptied) = orders[0], vacancies[0]
-            space = emptied + order.reach - self.requested
-            bursts = min(int((space + SLIVER) / order.size), order.bursts, order.batch)
-            if bursts < 1:
+            fitting = (emptied + order.reach - self.requested + SLIVER) / order.size
+            if fitting < 1.0:
                 vacancies.popleft()
                 continue
-            port = order.port
+            port, bursts = order.port, order.batch if order.batch < fitting else int(fitting)
+            if time < order.issued:
+                time = order.issued
             bursts, first, _, arrival, done, starved = port.reads.book(
-                self.env.now, max(time, order.issued), bursts, order.size, order.window, self.done
+                now, time, bursts, order.size, order.window, self.done
             )
-            beats, blame = bursts * order.size, order.account + PORT_CAUSES[port.name][starved]
+            beats, blame = bursts * order.size, order.account + port.causes[starved]
             self.requested += beats
             self.done = done
             self.arrivals.append((self.requested, (done - arrival) / beats, done + self.delay, blame))
             if self.recorder:
                 self.recorder.transfer(port.name, self.channel, False, first, done, beats, order.account)
             order.bursts -= bursts
-            if not order.bursts:
-                orders.popleft()
+            if order.bursts < order.batch:
+                order.batch = order.bursts
+                if not order.bursts:
+                    orders.popleft()
 
     def consume(
         self,
@@ -97,34 +101,39 @@ class Prefetcher:
         beats: float,
         cycles: float,
         start: Moment,
-        until: float = 0,
-        decoding: float = 0,
-        lead: float = 0,
+        until: float = 0.0,
+        decoding: float = 0.0,
+        lead: float = 0.0,
     ) -> Process[tuple[Moment, float, int]]:
         """Use beats evenly over some cycles, not finishing before `until`, and more slowly if they come late.
 
         A decoder that needs only `decoding` cycles for them runs ahead by up to `lead` cycles of its own.
         Gives the true start, the end, and the account to blame for any delay.
         """
-        env, arrivals, port = self.env, self.arrivals, self.ports[move.region]
-        followed = self.batches[port] < inf
-        burst, rate, time = move.beats / move.bursts, cycles / beats, start[0]
-        slowest, quickest = (until - time) / beats, decoding / beats or rate
-        opening = self.consumed
-        if not followed and opening + beats + self.room / 2 <= self.requested and self.done <= time:
+        arrivals, port = self.arrivals, self.ports[move.region]
+        followed = self.batches[port] < inf  # batch by batch
+        opening, time = self.consumed, start[0]
+        if not followed and self.done <= time and opening + beats + self.room / 2 <= self.requested:
             self.consumed += beats
-            return start, max(time + cycles, until), 0
+            return start, time + cycles if time + cycles > until else until, 0
+        now, burst, rate = self.env.now, move.beats / move.bursts, cycles / beats
+        slowest, quickest = (until - time) / beats, decoding / beats or rate  # like `rate`, in cycles a beat
+        head_start = lead * rate / quickest
         while True:
-            if time > env.now + HORIZON:
-                yield env.timeout(time - env.now)
+            if time > now + HORIZON:
+                yield self.env.timeout(time - now)
+                now = self.env.now
             position = self.consumed
-            take = beats if followed or beats < 3 * HORIZON else 2 * HORIZON
+            take = beats if followed or beats < 3.0 * HORIZON else 2.0 * HORIZON
             if not followed or self.requested < position + SLIVER:
                 self.vacancies.append((time, position if followed else position + take))
-                self._request()
-            while arrivals[0][0] < position + SLIVER < self.requested:
-                arrivals.popleft()
+                self._request(now)
+
+            # It begins when its first beat is there.
             end, pace, last, blame = arrivals[0]
+            while end < position + SLIVER < self.requested:
+                arrivals.popleft()
+                end, pace, last, blame = arrivals[0]
             begun = ready = last - (end - position) * pace
             if ready < time:
                 begun = time
@@ -134,18 +143,23 @@ class Prefetcher:
                 take = end - position
             self.consumed = goal = position + take
             beats -= take
+
+            # It ends at its own rate, a burst after its last beat is there, or on course for `until`.
             while end < goal - SLIVER < self.requested:
                 arrivals.popleft()
                 end, pace, last, blame = arrivals[0]
             step = take if take < burst else burst
-            time = max(begun + take * rate, last - (end - goal) * pace + step * rate, until - beats * slowest)
+            time = begun + take * rate
+            if (supplied := last - (end - goal) * pace + step * rate) > time:
+                time = supplied
+            if (due := until - beats * slowest) > time:
+                time = due
+
             if followed and goal > end - SLIVER:
                 # A batch's requests go out together, as early as lets the last of them keep its true time.
-                vacant = (
-                    max(begun + step * rate, time - (take - step) * port.reads.beat_cycles)
-                    - lead * rate / quickest
-                )
-                self.vacancies.append((max(vacant, ready + step * quickest), goal))
-                self._request()
+                vacant, used = time - (take - step) * port.reads.beat_cycles, begun + step * rate
+                vacant, decoded = (vacant if vacant > used else used) - head_start, ready + step * quickest
+                self.vacancies.append((vacant if vacant > decoded else decoded, goal))
+                self._request(now)
             if beats < SLIVER:
                 return start, time, blame

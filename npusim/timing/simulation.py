@@ -1,12 +1,13 @@
 """Timing a Program: each stream goes through the pipeline, and the results are gathered by layer."""
 
 from collections import Counter
-from functools import partial
+from functools import lru_cache, partial
 from weakref import WeakKeyDictionary
 
 from npusim.garbage import collector_paused
 from npusim.geometry import ceil_div
-from npusim.hardware.system import PORTS, MemoryMode, PortName, System, resolve_system
+from npusim.hardware.npu import Npu
+from npusim.hardware.system import PORTS, Memory, MemoryMode, PortName, System, resolve_system
 from npusim.memory.bounds import require_in_bounds
 from npusim.operations import Wait
 from npusim.program import CpuOperator, Program, Purpose, Stream
@@ -37,10 +38,9 @@ def simulate(program: Program, system: System | None = None, fitted: Fitted | No
     beats: Counter[tuple[PortName, bool, Channel]] = Counter()
     for tally in layers.tallies.values():
         beats.update(tally.beats)
-    limits = (Port(name, system.memory(name), npu, fitted).peak * npu.beat_bytes for name in PORTS)
     traffic = (
-        PortTiming(npu.beat_bytes, *by_channel(beats, name), limit)
-        for name, limit in zip(PORTS, limits, strict=True)
+        PortTiming(npu.beat_bytes, *by_channel(beats, name), _limit(name, system.memory(name), npu, fitted))
+        for name in PORTS
     )
     return Timing(
         program=program,
@@ -53,6 +53,12 @@ def simulate(program: Program, system: System | None = None, fitted: Fitted | No
         untimed=tuple(node for node in program.nodes if isinstance(node, CpuOperator)),
         tracer=partial(_trace, program, system, fitted),
     )
+
+
+@lru_cache
+def _limit(name: PortName, memory: Memory, npu: Npu, fitted: Fitted) -> float:
+    """In bytes per cycle."""
+    return Port(name, memory, npu, fitted).peak * npu.beat_bytes
 
 
 @collector_paused()
@@ -106,9 +112,10 @@ class StreamRun:
                 continue
             for tally in tallies[1:]:
                 tally.charge({}, cycle)
-            for place, channel, writes, move in work.flows:
-                tallies[place].beats[placement[move.region], writes, channel] += move.beats
-                counters.add(placement[move.region], writes, move)
+            for flow in work.flows:
+                port = placement[flow.move.region]
+                tallies[flow.place].beats[port, flow.writes, flow.channel] += flow.move.beats
+                counters.add(port, flow.writes, flow.move)
             if isinstance(work, KernelWork):
                 form = work.form
                 tallies[0].macs += form.macs

@@ -9,9 +9,8 @@ from npusim.timing.moments import DAWN, Moment, Process, dependent, later
 from npusim.timing.result import Channel
 from npusim.timing.units.shared import Shared
 
-WORTH_SPLITTING = (
-    0.2  # the least part of a large or distant IFM that is read before there is room for the rest
-)
+# The least part of a large or distant IFM that is read before there is room for the rest.
+WORTH_SPLITTING = 0.2
 
 
 class InputReader:
@@ -21,6 +20,7 @@ class InputReader:
         self.shared = shared
         self.ifm = Mover(shared.wiring, Channel.IFM, shared.buffers.ifm)
         self.bypass = Mover(shared.wiring, Channel.IFM, shared.buffers.bypass) if shared.streams else self.ifm
+        self.distant = {n for n, port in shared.wiring.ports.items() if port.reads.latency > HORIZON / 2}
         self.held: deque[float] = deque()  # the share of each job that has not left the buffer
         self.free = 1.0
         self.unpacked = 0.0
@@ -48,15 +48,15 @@ class InputReader:
             whole_blocks += work.form.whole_blocks
 
     def _load(self, job: Job, block: Block, account: int, moment: Moment) -> Process[Moment]:
-        read, unpacking, space, cycles, _ = job
+        read, space = job.read, job.space
         streamed = block.streamed if job is block.jobs[-1] else ()
         bursts, first = read.bursts if read else 0, None
-        splits = read and (space > 1 / 2 or self.ifm.ports[read.region].reads.latency > HORIZON / 2)
         while self.free < space - 1e-9 and (bursts or streamed):
-            early = int(bursts * self.free / space)
-            if read and splits and not first and early > bursts * WORTH_SPLITTING:
-                first, _ = yield from self.ifm.move(read, early, account, moment)
-                bursts -= early
+            if read and not first and (space > 1 / 2 or read.region in self.distant):
+                early = int(bursts * self.free / space)
+                if early > bursts * WORTH_SPLITTING:
+                    first, _ = yield from self.ifm.move(read, early, account, moment)
+                    bursts -= early
             left = yield from self.shared.unloaded.entry(len(self.shared.loaded) - len(self.held))
             moment = left if left > moment else moment
             self.free += self.held.popleft()
@@ -66,12 +66,12 @@ class InputReader:
         opened = last = rest = moment
         if read and bursts:
             opened, last = yield from self.ifm.move(read, bursts, account, moment)
-            if unpacking:
-                self.unpacked = max(self.unpacked, (first or opened)[0]) + unpacking
+            if job.unpacking:
+                self.unpacked = max(self.unpacked, (first or opened)[0]) + job.unpacking
                 last = later(last, self.unpacked, last[1])
         for _, move in streamed:
             arrival, rest = yield from self.bypass.move(move, move.bursts, account, moment)
-            opened = opened if cycles else arrival
+            opened = opened if job.cycles else arrival
         self.shared.loaded.post((first or opened, last, rest))
         return moment
 

@@ -45,13 +45,14 @@ class MacArray:
         shared, weights = self.shared, work.weights
         fitted, streams, recorder = shared.fitted, shared.streams, shared.wiring.recorder
         decoder, decode_cycles = self._decoder(work), work.decode_cycles(shared.npu, fitted)
-        held, spare = divmod(work.form.accumulator_blocks, 1)
+        held, spare = int(work.form.accumulator_blocks), work.form.accumulator_blocks % 1
         for index, block in enumerate(work.form.blocks):
             # This block takes over the accumulators of that one: all at once, or on a U85 as they come free.
-            donor = len(shared.accumulated) - int(held)
+            donor = len(shared.accumulated) - held
             if donor >= streams:
                 _, drained = yield from shared.drained.entry(donor - streams)
                 moment = drained if drained > moment else moment
+            closing = _after_last_row(block) if streams else 0.0
             for job in block.jobs:
                 first, last, rest = yield from shared.loaded.entry(len(shared.unloaded))
                 ready = (first[0] + (last[0] - first[0]) / block.rows, last[1], first) if streams else last
@@ -61,16 +62,18 @@ class MacArray:
                     start, end, blame = yield from decoder.consume(
                         weights,
                         weights.beats * job.weights,
-                        max(cycles, decoding),
+                        cycles if cycles > decoding else decoding,
                         start,
-                        0,
+                        0.0,
                         decoding,
                         fitted.lead,
                     )
                 moment = (start[0] + cycles, account + MAC, start)
-                moment = later(later(moment, start[0] + decoding, account + WEIGHT_DECODE), end, blame)
+                if decoding > cycles:
+                    moment = later(moment, start[0] + decoding, account + WEIGHT_DECODE)
+                moment = later(moment, end, blame)
                 if streams:
-                    moment = later(moment, last[0] + cycles * _after_last_row(block), last[1])
+                    moment = later(moment, last[0] + cycles * closing, last[1])
                     if donor >= 0 and job is block.jobs[0]:
                         begun, ended = yield from shared.drained.entry(donor)
                         moment = later(moment, ended[0] - (ended[0] - begun[0]) * spare, ended[1])

@@ -63,6 +63,6 @@ class OutputUnit:
         if work.scales:
             beats = (work.scales.beats - work.scale_filler) * block.scales
             start, end, blame = yield from self.scales.consume(
-                work.scales, beats, cycles, start, due, min(beats, cycles), self.held_beats
+                work.scales, beats, cycles, start, due, beats if beats < cycles else cycles, self.held_beats
             )
         return start, later(later((start[0] + cycles, account + OUTPUT, start), due, last[1]), end, blame)

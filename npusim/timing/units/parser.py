@@ -18,7 +18,7 @@ class Parser:
     def __init__(self, shared: Shared, prefetch: Callable[[KernelWork | DmaWork, int, float], None]) -> None:
         self.shared, self.prefetch = shared, prefetch
         self.commands = Prefetcher(shared.wiring, Channel.COMMANDS, shared.fitted.command_buffer)
-        self.offset = 0
+        self.beat_bytes, self.offset = shared.npu.beat_bytes, 0
 
     def run(self) -> Process[None]:
         shared, env = self.shared, self.shared.wiring.env
@@ -43,7 +43,7 @@ class Parser:
             self.prefetch(work, account, time)
             queue.issued.post((time, account + COMMAND_ISSUE, moment))
 
-        moment = yield from self._read_to(shared.plan.commands.beats * shared.npu.beat_bytes, account, moment)
+        moment = yield from self._read_to(shared.plan.commands.beats * self.beat_bytes, account, moment)
         for queue in shared.dma_queue, shared.kernel_queue:
             if queue.issued:
                 moment = max(moment, (yield from queue.finished.entry(len(queue.issued) - 1)))
@@ -54,7 +54,7 @@ class Parser:
         if size <= 0:
             return moment
         self.offset = offset
-        beats = size / self.shared.npu.beat_bytes
+        beats = size / self.beat_bytes
         _, end, _ = yield from self.commands.consume(
             self.shared.plan.commands, beats, size / WORD_BYTES, moment
         )
