@@ -12,7 +12,7 @@ from npusim.hardware.npu import KIB, SUB_KERNEL, TABLE_MEMORY, Family, Npu
 from npusim.operations import BRICK, FeatureMap, Function, Kernel, Ranges, Shram
 
 MAX_U55_BLOCK = Shape4D(1, 32, 64, 128)
-_OUTPUT_BANKS = 2
+OUTPUT_BANKS = 2
 
 
 class _Granules(NamedTuple):
@@ -43,7 +43,7 @@ def block_fault(kernel: Kernel, npu: Npu) -> str | None:
 
 def shram_layout(kernel: Kernel, npu: Npu) -> Shram:
     """The layout that Vela would give. Its parts overlap if the block does not fit."""
-    ifm_end, top = _OUTPUT_BANKS + _ifm_banks(kernel, npu), _usable_banks(kernel, npu)
+    ifm_end, top = OUTPUT_BANKS + _ifm_banks(kernel, npu), _usable_banks(kernel, npu)
     if kernel.function.is_elementwise:
         return Shram(top, ifm2_start=ifm_end if _has_two_maps(kernel) else None)
     return Shram(ifm_end, accumulator_start=top - _accumulator_banks(kernel, npu))
@@ -59,23 +59,23 @@ def _u55_fault(kernel: Kernel, npu: Npu) -> str | None:
         second, name = ifm * _buffers_ifm2(kernel), "IFM2"
     else:
         second, name = _accumulator_banks(kernel, npu), "accumulators"
-    if _OUTPUT_BANKS + ifm + second > top:
+    if OUTPUT_BANKS + ifm + second > top:
         return (
             f"needs {ifm} KiB of shared buffer for the IFM and {second} for the {name}, "
-            f"and the {npu} has {top - _OUTPUT_BANKS} for both"
+            f"and the {npu} has {top - OUTPUT_BANKS} for both"
         )
     if kernel.shram is None:
         return None
     ifm_end, ifm2_start, accumulator_start = kernel.shram
     if accumulator_start is not None:
         parts = {
-            "IFM": (ifm, min(ifm_end, accumulator_start) - _OUTPUT_BANKS),
+            "IFM": (ifm, min(ifm_end, accumulator_start) - OUTPUT_BANKS),
             name: (second, top - accumulator_start),
         }
     elif ifm2_start is not None:
-        parts = {"IFM": (ifm, ifm2_start - _OUTPUT_BANKS), name: (second, min(ifm_end, top) - ifm2_start)}
+        parts = {"IFM": (ifm, ifm2_start - OUTPUT_BANKS), name: (second, min(ifm_end, top) - ifm2_start)}
     else:
-        parts = {"IFM": (ifm, min(ifm_end, top) - _OUTPUT_BANKS)}
+        parts = {"IFM": (ifm, min(ifm_end, top) - OUTPUT_BANKS)}
     return _shortfall(
         {part: (need * KIB, given * KIB) for part, (need, given) in parts.items()}, "its registers give"
     )

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from npusim.geometry import Box, Slide, ceil_div, round_up
 from npusim.hardware.npu import KIB, SUB_KERNEL, Family, Npu
+from npusim.isa.buffers import OUTPUT_BANKS
 from npusim.operations import BRICK, FeatureMap, Kernel, Layout
 from npusim.timing import compute
 from npusim.timing.bursts import Bus, Interval, MapTraffic, Move
-from npusim.timing.constants import BUFFERED_JOBS, OUTPUT_BANKS
+from npusim.timing.constants import BUFFERED_JOBS
 
 STRIP_ELEMENTS = 4096  # the U85 streams through an elementwise block of any size; we follow it in strips
 

@@ -49,7 +49,7 @@ class Mover:
             if bursts > window:  # book as many windows as reach the horizon
                 batch = window * ceil(HORIZON / (hold if hold > busy else busy))
                 count = bursts if bursts < batch else batch
-            if limited:
+            if limited:  # a burst goes when the one a window before it is answered
                 time = answers[-window] if answers[-window] > time else time
                 tail = answers[(count - 1) % window - window]
             if (now := env.now) < time - 2.0 * HORIZON:

@@ -14,11 +14,9 @@ from npusim.hardware.npu import Family, Npu
 from npusim.hardware.system import Memory, PortName
 
 # Documented.
-WORD_BYTES = 4  # of commands, which the parser is assumed to take each cycle
 STEP = 4  # cycles that the MAC array spends on a microblock, at the least
 DOT = 8  # 8-bit products that each element of a microblock sums in a cycle
 DIVIDE_CYCLES = 33  # per element
-OUTPUT_BANKS = 2  # of a U55's or U65's SHRAM, below the input buffer
 SCALE_BUFFER_BEATS = 16  # documented for the U85, and assumed for each core of the others
 PLAIN_WEIGHTS = 8  # per cycle, from a standard decoder
 ZERO_WEIGHTS = 32  # per cycle, from a standard decoder in long runs of zeros

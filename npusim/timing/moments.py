@@ -17,11 +17,14 @@ Moment = tuple[float, int, Any]
 DAWN: Moment = (0.0, 0, ())
 Span = tuple[Moment, Moment]  # of the first and the last of something
 
+# An account is one cause of one piece of work. A unit charges `accounts(work) + MAC`, and so on.
 CAUSES = tuple(Cause)
-MAC, OUTPUT, WEIGHT_DECODE, DMA_WAIT, DEPENDENCY, COMMAND_ISSUE = map(
-    CAUSES.index,
-    (Cause.MAC, Cause.OUTPUT, Cause.WEIGHT_DECODE, Cause.DMA_WAIT, Cause.DEPENDENCY, Cause.COMMAND_ISSUE),
-)
+MAC = CAUSES.index(Cause.MAC)
+OUTPUT = CAUSES.index(Cause.OUTPUT)
+WEIGHT_DECODE = CAUSES.index(Cause.WEIGHT_DECODE)
+DMA_WAIT = CAUSES.index(Cause.DMA_WAIT)
+DEPENDENCY = CAUSES.index(Cause.DEPENDENCY)
+COMMAND_ISSUE = CAUSES.index(Cause.COMMAND_ISSUE)
 PORT_CAUSES = {  # for latency, and for bandwidth
     "sram": (CAUSES.index(Cause.SRAM_LATENCY), CAUSES.index(Cause.SRAM_BANDWIDTH)),
     "ext": (CAUSES.index(Cause.EXT_LATENCY), CAUSES.index(Cause.EXT_BANDWIDTH)),

@@ -6,8 +6,9 @@ import simpy
 
 from npusim.errors import StreamError
 from npusim.hardware.npu import Npu
+from npusim.isa.encoding import WORD
 from npusim.timing.channels import Wiring
-from npusim.timing.constants import WORD_BYTES, Fitted
+from npusim.timing.constants import Fitted
 from npusim.timing.moments import Ledger
 from npusim.timing.plan import DmaWork, KernelWork, Plan
 from npusim.timing.port import Port
@@ -39,7 +40,5 @@ def run_pipeline(
     processes = [env.process(unit.run()) for unit in (parser, dma, InputReader(shared), array, output)]
     env.run()
     if any(process.is_alive for process in processes):  # to SimPy, running out of events looks like finishing
-        raise StreamError(
-            "deadlock: every unit of the NPU waits for another", max(parser.offset - WORD_BYTES, 0)
-        )
+        raise StreamError("deadlock: every unit of the NPU waits for another", max(parser.offset - WORD, 0))
     return shared.ledger

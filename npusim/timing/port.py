@@ -95,18 +95,20 @@ class Lane:
         if port.gated:
             round_cycles = hold if hold > window * spacing else window * spacing
             bursts, first, close, starved = port.admit(first, bursts, size, window, round_cycles)
-        rest, waiting, busy = bursts - 1, 0.0, bursts * spacing
-        if bursts > window:  # the last round waits for those before it
-            rest, waiting = rest % window, rest // window * hold
-        last = answers[rest] - late
-        last = (last if last > first else first) + waiting
-        if tail and tail + waiting > last:
-            last = tail + waiting
-        if port.gated and last >= close:
-            last = port.opening(last)[0]
+        last = done = first  # when the last is sent, and when it would start to move if only latency counted
+        if bursts > 1 or tail:
+            rest, waiting = (bursts - 1) % window, (bursts - 1) // window * hold  # for earlier rounds
+            last = answers[rest] - late
+            last = (last if last > first else first) + waiting
+            if tail and tail + waiting > last:
+                last = tail + waiting
+            if port.gated and last >= close:
+                last = port.opening(last)[0]
+            done = first + waiting + rest * spacing
+            done = done if done > last else last
+        done += hold
 
-        done = first + waiting + rest * spacing  # if only latency counted
-        done = (done if done > last else last) + hold
+        busy = bursts * spacing
         backlog = port.clock - now if port.clock > now else 0.0
         port.clock = now + backlog + busy
         queued = (first if first < now else now) + backlog  # a late request came before part of the queue

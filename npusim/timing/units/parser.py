@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from npusim.isa.encoding import WORD
 from npusim.operations import Queue, Wait
 from npusim.timing.channels import HORIZON
-from npusim.timing.constants import WORD_BYTES
 from npusim.timing.moments import COMMAND_ISSUE, Moment, Process, accounts, dependent
 from npusim.timing.plan import DmaWork, KernelWork
 from npusim.timing.prefetch import Prefetcher
@@ -28,12 +28,12 @@ class Parser:
         for index, work in enumerate(shared.plan.work[:-1]):
             if isinstance(work, Wait):
                 queue = shared.dma_queue if work.queue is Queue.DMA else shared.kernel_queue
-                moment = yield from self._read_to(work.offset + WORD_BYTES, account, moment)
+                moment = yield from self._read_to(work.offset + WORD, account, moment)
                 moment = yield from self._hold(queue, work.outstanding, account, moment)
                 continue
             account = accounts(index)
             queue = shared.dma_queue if isinstance(work, DmaWork) else shared.kernel_queue
-            moment = yield from self._read_to(work.offset + WORD_BYTES, account, moment)
+            moment = yield from self._read_to(work.offset + WORD, account, moment)
             moment = yield from self._hold(queue, queue.depth - 1, account, moment)
             if queue is shared.kernel_queue and queue.issued:  # one operation at a time is cut into jobs
                 moment = max(moment, (yield from shared.dispatched.entry(len(queue.issued) - 1)))
@@ -55,9 +55,7 @@ class Parser:
             return moment
         self.offset = offset
         beats = size / self.beat_bytes
-        _, end, _ = yield from self.commands.consume(
-            self.shared.plan.commands, beats, size / WORD_BYTES, moment
-        )
+        _, end, _ = yield from self.commands.consume(self.shared.plan.commands, beats, size / WORD, moment)
         return end, account + COMMAND_ISSUE, moment
 
     def _hold(self, queue: Progress, outstanding: int, account: int, moment: Moment) -> Process[Moment]:
