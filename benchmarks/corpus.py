@@ -3,6 +3,7 @@
 import argparse
 import csv
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -33,17 +34,20 @@ TIMING = {
 }
 
 
-def api_seconds(builds, with_timing):
-    """For each (file, NPU): a loaded model's first `time`, and a warm `run`."""
+def time_seconds(path, npu):
+    """A loaded model's first `time`, decoding included. Imports belong to the CLI's figure."""
+    npusim.Simulator(npusim.load(SOURCES / "hello_world_int8.tflite", npu)).time()
+    program = npusim.load(path, npu)
+    return {"first time": seconds(npusim.Simulator(program).time)} if program.streams else {}
+
+
+def run_seconds(builds):
+    """For each (file, NPU): the first `run`, and a warm one."""
     rows = []
     for path, npu in builds:
-        sim = npusim.Simulator(program := npusim.load(path, npu))
-        if with_timing and not rows:
-            npusim.Simulator(npusim.load(path, npu)).time()  # imports belong to the CLI's figure
-        row = {"first time": seconds(sim.time)} if with_timing else {}
-        inputs = npusim.random_inputs(program)
-        row["first run"] = seconds(lambda: sim.run(inputs))  # noqa: B023
-        row["run"] = seconds(lambda: sim.run(inputs), times=3, at_least=0.1)  # noqa: B023
+        program = npusim.load(path, npu)
+        run = partial(npusim.Simulator(program).run, npusim.random_inputs(program))
+        row = {"first run": seconds(run), "run": seconds(run, times=3, at_least=0.1)}
         kernels = (op for stream in program.streams for op in stream.operations if isinstance(op, Kernel))
         rows.append(row | {"MACs": sum(kernel.macs for kernel in kernels)})
     return rows
@@ -60,16 +64,13 @@ def measure(source, folder):
             builds.append((build := output / f"{source.stem}_vela.tflite", npu))
             for command in "time", "run":
                 row[f"CLI {command}"] = process_seconds(SCRIPTS / "npusim", command, build, "--npu", npu)
-            rows.append(row)
-    native, portable = (
-        in_child(api_seconds, builds, True),
-        in_child(api_seconds, builds, False, NPUSIM_PORTABLE="1"),
-    )
+            rows.append(row | in_child(time_seconds, build, npu))
+    native, portable = in_child(run_seconds, builds), in_child(run_seconds, builds, NPUSIM_PORTABLE="1")
     return [row | a | {"portable run": b["run"]} for row, a, b in zip(rows, native, portable, strict=True)]
 
 
 def ratios(rows, over, under):
-    return [(row[over] / row[under], row) for row in rows if over in row]
+    return [(row[over] / row[under], row) for row in rows if over in row and under in row]
 
 
 def summary(title, rows, measures):
@@ -89,6 +90,8 @@ def summary(title, rows, measures):
 
 def main(pattern="*"):
     rows = []
+    # The first run ever compiles the kernels, which `startup` measures.
+    process_seconds(SCRIPTS / "npusim", "run", SOURCES / "hello_world_int8.tflite", "--npu", NPUS[0])
     with tempfile.TemporaryDirectory() as folder:
         for source in track(
             sorted(SOURCES.glob(f"{pattern}.tflite")), "Timing", console=Console(stderr=True)
