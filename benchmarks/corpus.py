@@ -108,7 +108,7 @@ def main(pattern="*"):
     summary("Beside a Vela run, all models", rows, TIMING)
     columns = "run", *PEERS, "first time", "Vela"
     lines = [
-        [row["model"], *(f"{1e3 * row[name]:.3g}" if name in row else "" for name in columns)]
+        [row["model"], *(f"{float(f'{1e3 * row[name]:.3g}'):g}" if name in row else "" for name in columns)]
         for row in rows
         if (row["npu"], row["mode"]) == (NPUS[0], MODES[0])
     ]
