@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from npusim.core.address_space import AddressSpace, aligned_zeros
 from npusim.core.batch import Batch, BatchBuilder
-from npusim.core.jobs import CALL, JOB, SLACK, Bytes
+from npusim.core.jobs import CALL, JOB, SLACK
 from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.jit import Native
 from npusim.operations import ChainBuffer, Dma, FeatureMap, Kernel
-from npusim.program import Buffer, Program, Stream, Tensor
+from npusim.program import Program, Stream, Tensor
 
 _run_calls = Native("npusim.core.kernels.walk", "run_calls", CALL, JOB, np.uint8, np.uint8, np.uint8)
 
@@ -25,9 +25,6 @@ class Machine:
 
     def reset(self) -> None:
         self.memory[: self.space.size] = self.space.initial()[: self.space.size]
-
-    def buffer(self, buffer: Buffer) -> Bytes:
-        return self.memory[self.space.buffers[buffer] :][: buffer.size]
 
     def view(self, tensor: Tensor) -> NDArray[np.generic]:
         return self.memory[self.space.tensor(tensor)].view(tensor.dtype).reshape(tensor.shape)
