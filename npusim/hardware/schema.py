@@ -106,6 +106,12 @@ def _first_problem(error: ValidationError) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "value_error":
         return f"{key}: {problem['ctx']['error']}"
+    return refused_setting("system", key, error)
+
+
+def refused_setting(kind: str, key: str, error: ValidationError) -> str:
+    """Why a key of one of npusim's own kinds of file cannot have the value that `error` first objects to."""
+    problem = error.errors()[0]
     if key == "version":
-        return f"system format version {problem['input']!r} is not known; upgrade npusim"
+        return f"{kind} format version {problem['input']!r} is not known; upgrade npusim"
     return f"{key} cannot be {problem['input']!r}: {problem['msg'].replace('Input', 'it', 1)}"

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from npusim.errors import FormatError, UsageError
 from npusim.formats.limits import read_file
 from npusim.hardware.npu import Npu
-from npusim.hardware.schema import flattened
+from npusim.hardware.schema import flattened, refused_setting
 from npusim.hardware.system import System, presets
 from npusim.program import Program
 from npusim.storage import StrPath
@@ -106,6 +106,4 @@ def _first_problem(error: ValidationError) -> str:
     if problem["type"] == "extra_forbidden":
         nearest = get_close_matches(key, _StudyFile.model_fields, n=1, cutoff=0)[0]
         return f"unknown key {key!r}; did you mean {nearest!r}?"
-    if key == "version":
-        return f"study format version {problem['input']!r} is not known; upgrade npusim"
-    return f"{key} cannot be {problem['input']!r}: {problem['msg'].replace('Input', 'it', 1)}"
+    return refused_setting("study", key, error)
