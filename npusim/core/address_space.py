@@ -83,10 +83,8 @@ class AddressSpace:
 def _held_sizes(streams: tuple[Stream, ...]) -> dict[int, int]:
     sizes: dict[int, int] = {}
     for kernel in (op for stream in streams for op in stream.operations if isinstance(op, Kernel)):
-        places = [operand.source for operand in (kernel.ifm, kernel.ifm2) if operand]
-        places += [kernel.output.ofm] if kernel.output else []
-        places += [accumulators(kernel)] if kernel.start is Start.KEEP or not kernel.output else []
-        for place in places:
+        lasting = kernel.start is Start.KEEP or not kernel.output
+        for place in *kernel.places, accumulators(kernel) if lasting else None:
             if isinstance(place, ChainBuffer):
                 sizes[place.index] = max(
                     sizes.get(place.index, 0), math.prod(place.shape) * place.dtype.itemsize

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from npusim.core.address_space import AddressSpace
 from npusim.core.folding import folded
 from npusim.core.jobs import CALL, JOB, Bytes, Call, Job
-from npusim.core.likeness import likeness, places
+from npusim.core.likeness import likeness
 from npusim.core.lowering import Lowering
 from npusim.errors import StreamError
 from npusim.geometry import Box
@@ -71,7 +71,7 @@ class BatchBuilder:
             self._space.base(self._stream, place.region) + place.tiles[0].base
             if isinstance(place, FeatureMap)
             else 0
-            for place in places(kernel)
+            for place in kernel.places
         ]
         key = like, box, in_place
         if like is None or (known := self._alike.get(key)) is None:
@@ -85,7 +85,7 @@ class BatchBuilder:
 
     def _in_place(self, kernel: Kernel) -> bool:
         """Whether some of the output could land on input that is read later."""
-        *sources, ofm = places(kernel)
+        *sources, ofm = kernel.places
         if isinstance(ofm, ChainBuffer):
             return any(isinstance(source, ChainBuffer) and source.index == ofm.index for source in sources)
         if not isinstance(ofm, FeatureMap):

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from npusim.core.likeness import Place, places
 from npusim.geometry import Shape4D, round_up
-from npusim.operations import BRICK, ChainBuffer, FeatureMap, Kernel, Layout, Operand, Start, Tile
+from npusim.operations import BRICK, ChainBuffer, FeatureMap, Kernel, Layout, Operand, Place, Start, Tile
 
 MOST_LANES = 1.125  # for each channel of a merged pixel, counting those left idle in its last brick
 
@@ -15,7 +14,7 @@ def folded(kernel: Kernel) -> Kernel:
     output = kernel.output
     if not (output and depth % BRICK and kernel.is_pointwise and kernel.start is Start.ZERO):
         return kernel
-    if output.records or not all(_can_fold(place, kernel.shape) for place in places(kernel)):
+    if output.records or not all(_can_fold(place, kernel.shape) for place in kernel.places):
         return kernel
     divisors = (n for n in range(1, width) if width % n == 0)
     merged = next((n for n in divisors if round_up(n * depth, BRICK) <= MOST_LANES * n * depth), width)

@@ -2,18 +2,7 @@
 
 from collections.abc import Hashable
 
-from npusim.operations import ChainBuffer, FeatureMap, Kernel, Scalar
-
-Place = FeatureMap | ChainBuffer | Scalar
-
-
-def places(kernel: Kernel) -> tuple[Place | None, Place | None, Place | None]:
-    """The IFM, IFM2 and OFM."""
-    return (
-        kernel.ifm.source if kernel.ifm else None,
-        kernel.ifm2.source if kernel.ifm2 else None,
-        kernel.output.ofm if kernel.output else None,
-    )
+from npusim.operations import FeatureMap, Kernel, Place
 
 
 def likeness(kernel: Kernel) -> Hashable | None:
@@ -25,7 +14,7 @@ def likeness(kernel: Kernel) -> Hashable | None:
         (operand.zero_point, operand.scaler) if operand else None for operand in (kernel.ifm, kernel.ifm2)
     )
     stage = output.scaler, output.zero_point, output.clamp, output.table, output.axes, output.reverse
-    geometry = kernel.shape, kernel.window, kernel.resize, *map(_unplaced, places(kernel))
+    geometry = kernel.shape, kernel.window, kernel.resize, *map(_unplaced, kernel.places)
     return kernel.function, kernel.start, kernel.accumulator_bits, operands, stage, geometry
 
 

@@ -1,6 +1,6 @@
 """What a command stream means, as frozen data. Nothing past this package reads a register."""
 
-from npusim.operations.feature_map import BRICK, ChainBuffer, DType, FeatureMap, Layout, Scalar, Tile
+from npusim.operations.feature_map import BRICK, ChainBuffer, DType, FeatureMap, Layout, Place, Scalar, Tile
 from npusim.operations.operation import (
     Access,
     Dma,
@@ -35,6 +35,7 @@ __all__ = [
     "Operand",
     "Operation",
     "OutputStage",
+    "Place",
     "Queue",
     "Ranges",
     "Rounding",

@@ -107,3 +107,6 @@ class Scalar:
     @property
     def shape(self) -> Shape4D:
         return Shape4D(1, 1, 1, 1)
+
+
+Place = FeatureMap | ChainBuffer | Scalar

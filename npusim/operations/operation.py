@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from npusim.geometry import Box, Resize, Shape4D, Window, input_box
-from npusim.operations.feature_map import ChainBuffer, FeatureMap, Scalar
+from npusim.operations.feature_map import ChainBuffer, FeatureMap, Place
 from npusim.operations.output import OutputStage, Scaler
 from npusim.operations.ranges import Ranges
 
@@ -66,7 +66,7 @@ class Function(Enum):
 class Operand:
     """An input, less its zero point, then scaled. An elementwise one broadcasts along its axes of size 1."""
 
-    source: FeatureMap | ChainBuffer | Scalar
+    source: Place
     zero_point: int = 0
     scaler: Scaler | None = None
 
@@ -134,6 +134,15 @@ class Kernel:
     @property
     def box(self) -> Box:
         return Box.of(self.shape)
+
+    @property
+    def places(self) -> tuple[Place | None, Place | None, Place | None]:
+        """Where the IFM, IFM2 and OFM are."""
+        return (
+            self.ifm.source if self.ifm else None,
+            self.ifm2.source if self.ifm2 else None,
+            self.output.ofm if self.output else None,
+        )
 
     @property
     def macs(self) -> int:

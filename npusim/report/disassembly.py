@@ -10,12 +10,12 @@ from npusim.operations import (
     INTERNAL,
     ChainBuffer,
     Dma,
-    FeatureMap,
     Function,
     Kernel,
     Layout,
     Operation,
     OutputStage,
+    Place,
     Ranges,
     Scalar,
     Start,
@@ -113,7 +113,7 @@ def _output_stage(output: OutputStage) -> Iterator[str]:
         yield f"reversed in {'HWC'[output.reverse]}"
 
 
-def _place(source: FeatureMap | ChainBuffer | Scalar) -> str:
+def _place(source: Place) -> str:
     if isinstance(source, Scalar):
         return f"scalar {source.value}"
     tensor = f"{dimensions(source.shape[1:])} {source.dtype}"

@@ -157,11 +157,7 @@ class _Planner:
         key += kernel.ifm_block_depth, kernel.accumulator_bits, kernel.shram
         key.append(weights and (weights.traversal, weights.fast, weights.sparse))
         key.append(output and (output.axes, output.reverse, compute.output_rate(kernel, self.npu)))
-        for data in (
-            kernel.ifm and kernel.ifm.source,
-            kernel.ifm2 and kernel.ifm2.source,
-            output and output.ofm,
-        ):
+        for data in kernel.places:
             key.append(data and (data.shape, data.dtype.itemsize))
             if isinstance(data, FeatureMap):
                 burst = self.buses[data.region].burst_bytes
