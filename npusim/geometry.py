@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def round_up(a: int, b: int) -> int:
-    return ceil_div(a, b) * b
+    return a + -a % b
 
 
 class Shape4D(NamedTuple):
@@ -89,7 +90,7 @@ class Upscale(Enum):
     ZEROS = "zeros"  # pixels sit at even coordinates, with zeros between them
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Slide:
     """How a kernel moves along one axis."""
 
@@ -100,12 +101,12 @@ class Slide:
     pad_after: int = 0
     upscale: Upscale = Upscale.NONE
 
-    @property
+    @cached_property
     def extent(self) -> int:
         """The kernel's size with its dilation."""
         return (self.taps - 1) * self.dilation + 1
 
-    @property
+    @cached_property
     def factor(self) -> int:
         return 1 if self.upscale is Upscale.NONE else 2
 
@@ -114,7 +115,7 @@ class Slide:
         return start * self.stride - self.pad_before, (end - 1) * self.stride + self.extent - self.pad_before
 
     def upscaled_size(self, outputs: int) -> int:
-        return self.covered(0, outputs)[1] - self.pad_after
+        return (outputs - 1) * self.stride + self.extent - self.pad_before - self.pad_after
 
     def input_size(self, outputs: int) -> int:
         """The stored IFM's size, which no register holds."""
@@ -143,23 +144,23 @@ class Resample:
         return min(max(first, 0), self.size - 1), min(max(last + 2, 1), self.size)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Window:
     """The neighbourhood of the IFM that one output pixel reads."""
 
     y: Slide = Slide()
     x: Slide = Slide()
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return self.y.taps * self.x.taps
 
-    @property
+    @cached_property
     def is_unit(self) -> bool:
         """Whether it is just the pixel at the output's own coordinates."""
         return self == _UNIT_WINDOW
 
-    @property
+    @cached_property
     def is_padded(self) -> bool:
         return any((self.y.pad_before, self.y.pad_after, self.x.pad_before, self.x.pad_after))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 
 from npusim.errors import UsageError
 from npusim.geometry import Shape4D
@@ -21,7 +22,7 @@ class Family(Enum):
     U85 = 2
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Npu:
     family: Family
     macs: int  # 8-bit multiply-accumulates per cycle
@@ -32,11 +33,15 @@ class Npu:
     ifm_buffer_bytes: int = 0  # U85 only: the others cut both of these out of their SHRAM
     accumulator_bytes: int = 0
 
-    @property
+    @cached_property
     def name(self) -> str:
         return f"ethos-{self.family.name.lower()}-{self.macs}"
 
-    @property
+    @cached_property
+    def is_u85(self) -> bool:
+        return self.family is Family.U85
+
+    @cached_property
     def beat_bytes(self) -> int:
         return 8 if self.family is Family.U55 else 16
 
@@ -58,7 +63,7 @@ class Npu:
         """Where the table memory begins in the internal region."""
         return self.internal_bytes - TABLE_MEMORY
 
-    @property
+    @cached_property
     def lends_table_memory(self) -> bool:
         """Whether an operation that uses no table may overwrite the table memory."""
         return self.family is Family.U55 and self.macs <= 64

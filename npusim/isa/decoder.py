@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from npusim.errors import StreamError, UnsetRegisterError
-from npusim.geometry import Resize, Shape4D, Slide, Upscale, Window
+from npusim.geometry import Resize, Shape4D, Slide, Upscale, Window, ceil_div
 from npusim.hardware.npu import TABLE_MEMORY, Npu
-from npusim.isa.encoding import CommandSet, sign_extend
+from npusim.isa.encoding import Command, CommandSet, sign_extend
 from npusim.isa.registers import Registers
 from npusim.operations import (
     BRICK,
@@ -57,6 +57,7 @@ ELEMENTWISE = {function.name: function for function in Function if function.is_e
 UNARY = (Function.ABS, Function.CLZ, Function.NOT)
 WAITS = {"OP_KERNEL_WAIT": Queue.KERNEL, "OP_DMA_WAIT": Queue.DMA}
 WEIGHT_STREAMS = ("WEIGHT", "WEIGHT1", "WEIGHT2", "WEIGHT3")
+_Axis = tuple[int, int, int, int, int]  # extent, stride, dilation, and the padding before and after
 _NO_EFFECT = ("OP_STOP", "OP_IRQ", "OP_PMU_MASK")
 
 
@@ -71,12 +72,13 @@ class Decoder(ABC):
         self.offset = 0  # of the action being decoded
 
     def operations(self, stream: bytes) -> Iterator[Operation]:
-        seen: dict[int, Any] = {}  # most commands repeat an earlier one
+        seen: dict[int, tuple[Command, Any]] = {}  # most commands repeat an earlier one
         registers = self.registers
-        for offset, command, operand in self.commands.parse(stream):
-            key = operand << 16 | command.code
-            if (value := seen.get(key)) is None:
-                value = seen[key] = command.decode(operand, offset)
+        for offset, bits in self.commands.split(stream):
+            if (known := seen.get(bits)) is None:
+                command, operand = self.commands.identify(bits, offset)
+                known = seen[bits] = command, command.decode(operand, offset)
+            command, value = known
             if not command.is_action:
                 registers[command.name] = value
             elif command.name not in _NO_EFFECT:
@@ -112,12 +114,13 @@ class Decoder(ABC):
     def unknown(self, what: str) -> StreamError:
         return self.error(f"{what} is not supported: what the {self.npu} does with it is not known")
 
-    def extent(self, prefix: str) -> Shape4D:
-        """The shape in the OFM or OFM_BLK registers."""
+    def ofm_shape(self) -> Shape4D:
         r = self.registers
-        return Shape4D(
-            1, r[prefix + "_HEIGHT_M1"] + 1, r[prefix + "_WIDTH_M1"] + 1, r[prefix + "_DEPTH_M1"] + 1
-        )
+        return Shape4D(1, r["OFM_HEIGHT_M1"] + 1, r["OFM_WIDTH_M1"] + 1, r["OFM_DEPTH_M1"] + 1)
+
+    def block(self) -> Shape4D:
+        r = self.registers
+        return Shape4D(1, r["OFM_BLK_HEIGHT_M1"] + 1, r["OFM_BLK_WIDTH_M1"] + 1, r["OFM_BLK_DEPTH_M1"] + 1)
 
     def dtype(self, name: str) -> DType:
         precision = self.registers[name + "_PRECISION"]
@@ -164,21 +167,14 @@ class Decoder(ABC):
         r, k = self.registers, self.registers["KERNEL_STRIDE"]
         if k.decomposition != "8X8":
             raise self.unknown("4x4 kernel decomposition")
-        return Window(
-            self._slide(
-                "HEIGHT", 1 + k.y_low + 2 * k.y_high, 1 + k.y_dilated, r["IFM_PAD_TOP"], r["IFM_PAD_BOTTOM"]
-            ),
-            self._slide(
-                "WIDTH", 1 + k.x_low + 2 * k.x_high, 1 + k.x_dilated, r["IFM_PAD_LEFT"], r["IFM_PAD_RIGHT"]
-            ),
-        )
-
-    def _slide(self, axis: str, stride: int, dilation: int, before: int, after: int) -> Slide:
-        span = self.registers[f"KERNEL_{axis}_M1"]  # already dilated
-        if span % dilation:
-            raise self.error(f"a dilated kernel cannot have the even {axis.lower()} {span + 1}")
-        return _shared_slide(
-            span // dilation + 1, stride, dilation, before, after, self.registers["IFM_UPSCALE"]
+        height, width = r["KERNEL_HEIGHT_M1"] + 1, r["KERNEL_WIDTH_M1"] + 1  # already dilated
+        for side, size, dilated in ("height", height, k.y_dilated), ("width", width, k.x_dilated):
+            if dilated and size % 2 == 0:
+                raise self.error(f"a dilated kernel cannot have the even {side} {size}")
+        return _shared_window(
+            (height, 1 + k.y_low + 2 * k.y_high, 1 + k.y_dilated, r["IFM_PAD_TOP"], r["IFM_PAD_BOTTOM"]),
+            (width, 1 + k.x_low + 2 * k.x_high, 1 + k.x_dilated, r["IFM_PAD_LEFT"], r["IFM_PAD_RIGHT"]),
+            r["IFM_UPSCALE"],
         )
 
     def ifm_shape(self, function: Function, motion: Window | Resize, result: Shape4D) -> Shape4D:
@@ -197,10 +193,8 @@ class Decoder(ABC):
 
     def streams(self, *names: str) -> tuple[Ranges, ...]:
         """Weight or scale streams, which all lie in the region of the first."""
-        r = self.registers
-        return tuple(
-            Ranges(r[names[0] + "_REGION"], r[name + "_BASE"], r[name + "_LENGTH"]) for name in names
-        )
+        r, region = self.registers, self.registers[names[0] + "_REGION"]
+        return tuple([Ranges(region, r[name + "_BASE"], r[name + "_LENGTH"]) for name in names])
 
     def table(self, lookup: Lookup, start: int, index_type: DType, entry_type: DType) -> Table:
         """The table that begins `start` bytes into the table memory."""
@@ -225,9 +219,13 @@ class Decoder(ABC):
 
 
 @lru_cache
-def _shared_slide(taps: int, stride: int, dilation: int, before: int, after: int, upscale: str) -> Slide:
+def _shared_window(y: _Axis, x: _Axis, upscale: str) -> Window:
     """A model has only a few, and finding one is quicker than making it."""
-    return Slide(taps, stride, dilation, before, after, Upscale[upscale])
+    slides = (
+        Slide(ceil_div(extent, dilation), stride, dilation, before, after, Upscale[upscale])
+        for extent, stride, dilation, before, after in (y, x)
+    )
+    return Window(*slides)
 
 
 def table_bytes(lookup: Lookup, entry_type: DType) -> int:

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from npusim.errors import StreamError, UsageError
 
@@ -17,7 +17,8 @@ LONG = 0x4000  # in a code: a payload word follows
 WORD = 4  # bytes
 
 
-class Field(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Field:
     """Some bits of an operand. With `modes`, its values are their names."""
 
     name: str
@@ -128,23 +129,32 @@ class CommandSet:
 
     def parse(self, stream: bytes) -> Iterator[tuple[int, Command, int]]:
         """Each command with its offset and operand, up to and including the stop."""
-        words = struct.unpack_from(f"<{len(stream) // WORD}I", stream)
-        by_code, stop, index = self.by_code, self["OP_STOP"], 0
-        while index < len(words):
-            offset, word = index * WORD, words[index]
-            command, operand = by_code.get(word & 0xFFFF), word >> 16 << 32
-            if command is None:
-                raise StreamError(
-                    f"unknown opcode {word & 0xFFFF:#06x}; the stream is damaged or not for an {self.title}",
-                    offset,
-                )
-            index += 1
+        for offset, bits in self.split(stream):
+            yield offset, *self.identify(bits, offset)
+
+    def split(self, stream: bytes) -> Iterator[tuple[int, int]]:
+        """Each command's offset, and its words as one little-endian integer, up to and including the stop."""
+        words = iter(struct.unpack_from(f"<{len(stream) // WORD}I", stream))
+        stop, offset = self["OP_STOP"].code, 0
+        for word in words:
             if word & LONG:
-                if index == len(words):
+                if (payload := next(words, None)) is None:
+                    command, _ = self.identify(word, offset)
                     raise StreamError(f"the stream is cut in the middle of {command.mnemonic}", offset)
-                operand |= words[index]
-                index += 1
-            yield offset, command, operand
-            if command is stop:
-                return
-        raise StreamError("the stream ends without NPU_OP_STOP; it may have been cut", index * WORD)
+                yield offset, payload << 32 | word
+                offset += 2 * WORD
+            else:
+                yield offset, word
+                if word & 0xFFFF == stop:
+                    return
+                offset += WORD
+        raise StreamError("the stream ends without NPU_OP_STOP; it may have been cut", offset)
+
+    def identify(self, bits: int, offset: int) -> tuple[Command, int]:
+        """The command that has these bits, and its operand."""
+        if (command := self.by_code.get(bits & 0xFFFF)) is None:
+            raise StreamError(
+                f"unknown opcode {bits & 0xFFFF:#06x}; the stream is damaged or not for an {self.title}",
+                offset,
+            )
+        return command, (bits & 0xFFFF_0000) << 16 | bits >> 32

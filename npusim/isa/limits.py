@@ -7,19 +7,19 @@ from typing import NamedTuple
 from npusim.errors import StreamError
 from npusim.geometry import ceil_div, round_up
 from npusim.hardware.npu import SUB_KERNEL
-from npusim.operations import BRICK, Dma, Kernel, Operation
+from npusim.operations import BRICK, Dma, Operation, Wait
 
 
 class Demand(NamedTuple):
     """The first three are of one operation, and the rest of a whole stream."""
 
-    elements: int = 0
-    weights: int = 0
-    area: int = 0
-    operations: int = 0
-    jobs: int = 0  # passes of a block through the MAC array, and DMA ranges
-    pixels: int = 0  # the core keeps an address for each
-    work: int = 0  # products, pooled elements and bytes copied
+    elements: int
+    weights: int
+    area: int
+    operations: int
+    jobs: int  # passes of a block through the MAC array, and DMA ranges
+    pixels: int  # the core keeps an address for each
+    work: int  # products, pooled elements and bytes copied
 
 
 LIMITS = Demand(
@@ -39,9 +39,9 @@ _UNITS = (
 def limited(operations: Iterable[Operation]) -> Iterator[Operation]:
     jobs = pixels = work = 0
     for count, operation in enumerate(operations, 1):
-        own = demand(operation)
-        jobs, pixels, work = jobs + own.jobs, pixels + own.pixels, work + own.work
-        amounts = *own[:3], count, jobs, pixels, work
+        elements, weights, area, own_jobs, own_work = _demand(operation)
+        jobs, pixels, work = jobs + own_jobs, pixels + area, work + own_work
+        amounts = elements, weights, area, count, jobs, pixels, work
         if any(map(gt, amounts, LIMITS)):
             amount, limit, unit = next(
                 row for row in zip(amounts, LIMITS, _UNITS, strict=True) if row[0] > row[1]
@@ -54,22 +54,28 @@ def limited(operations: Iterable[Operation]) -> Iterator[Operation]:
         yield operation
 
 
-def demand(operation: Operation) -> Demand:
+def _demand(operation: Operation) -> tuple[int, int, int, int, int]:
+    """An operation's elements, weights, area, jobs and work."""
+    if isinstance(operation, Wait):
+        return 0, 0, 0, 0, 0
     if isinstance(operation, Dma):
-        reach = max(access.ranges.size for access in operation.accesses())  # an index can select any range
-        return Demand(reach, jobs=operation.source.size // operation.source.length, work=reach)
-    if not isinstance(operation, Kernel):
-        return Demand()
-    shape, block, (y, x) = operation.shape, operation.block, (operation.window.y, operation.window.x)
-    inputs = [operand.source.shape for operand in (operation.ifm, operation.ifm2) if operand]
-    jobs = ceil_div(shape.h, block.h) * ceil_div(shape.w, block.w) * ceil_div(shape.c, block.c)
+        reach = moved = operation.source.size
+        if operation.indices:  # an index can select any range
+            reach = max(access.ranges.size for access in operation.accesses())
+        return reach, 0, 0, moved // operation.source.length, reach
+    (_, height, width, depth), block, window = operation.shape, operation.block, operation.window
+    y, x = window.y, window.x
+    jobs = ceil_div(height, block.h) * ceil_div(width, block.w) * ceil_div(depth, block.c)
     jobs *= ceil_div(y.extent, SUB_KERNEL) * ceil_div(x.extent, SUB_KERNEL)
-    reads = y.taps * x.taps  # for each element of the result
-    if operation.function.reduces_depth:
-        jobs *= ceil_div(inputs[0].c, operation.ifm_block_depth)
-        reads *= inputs[0].c
-    elements = max([shape.size, *[each.size for each in inputs]])
-    padded = ((shape.h - 1) * y.stride + y.extent) * ((shape.w - 1) * x.stride + x.extent)
-    area = max([padded, *[each.h * each.w for each in inputs]])
-    work = shape.h * shape.w * round_up(shape.c, BRICK) * reads  # a brick costs the same however full it is
-    return Demand(elements, shape.c * reads, area, jobs=jobs, pixels=area, work=max(work, elements))
+    reads = window.taps  # for each element of the result
+    if operation.ifm and operation.function.reduces_depth:
+        jobs *= ceil_div(operation.ifm.source.shape.c, operation.ifm_block_depth)
+        reads *= operation.ifm.source.shape.c
+    elements = height * width * depth
+    area = ((height - 1) * y.stride + y.extent) * ((width - 1) * x.stride + x.extent)  # with its padding
+    for operand in operation.ifm, operation.ifm2:
+        if operand:
+            _, h, w, c = operand.source.shape
+            area, elements = h * w if h * w > area else area, h * w * c if h * w * c > elements else elements
+    work = height * width * round_up(depth, BRICK) * reads  # a brick costs the same however full it is
+    return elements, depth * reads, area, jobs, max(work, elements)

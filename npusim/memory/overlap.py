@@ -97,9 +97,12 @@ def select(cells: NDArray[Any], ranges: Ranges, origin: int = 0) -> NDArray[Any]
     return np.ndarray(shape, cells.dtype, cells, start * width, [stride * width for stride in strides])
 
 
-def hull(parts: Iterable[Ranges]) -> tuple[int, int]:
-    lows, highs = zip(*(ranges.hull for ranges in parts), strict=True)
-    return min(lows), max(highs)
+def hull(parts: Sequence[Ranges]) -> tuple[int, int]:
+    low, high = parts[0].hull
+    for ranges in parts[1:]:
+        first, end = ranges.hull
+        low, high = first if first < low else low, end if end > high else high
+    return low, high
 
 
 def overlaps_itself(parts: Sequence[Ranges]) -> bool:

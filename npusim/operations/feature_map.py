@@ -21,6 +21,9 @@ class Layout(Enum):
     NHCWB16 = "NHCWB16"
 
 
+_BRICKED = Layout.NHCWB16
+
+
 @dataclass(frozen=True, slots=True)
 class Tile:
     """A rectangle of pixels with its own base address, at which coordinates restart from 0."""
@@ -47,6 +50,10 @@ class FeatureMap:
     stride_x: int
     stride_c: int  # from one brick of 16 channels to the next
 
+    @property
+    def is_bricked(self) -> bool:
+        return self.layout is _BRICKED
+
     def pixel_address(self, y: Coordinate, x: Coordinate) -> Coordinate:
         """The address of channel 0. Coordinates may be arrays, which broadcast."""
         origin: Any = 0
@@ -65,25 +72,27 @@ class FeatureMap:
 
     def ranges(self, box: Box | None = None) -> list[Ranges]:
         """Exactly the bytes of a box, or of the whole map: channels innermost, then x, bricks and y."""
-        start, end = box or Box.of(self.shape)
-        found, runs = [], self._channel_runs(start.c, end.c)
+        (_, first_y, first_x, first_c), (_, end_y, end_x, end_c) = box or ((0, 0, 0, 0), self.shape)
+        found, runs = [], self._channel_runs(first_c, end_c)
         for tile in self.tiles:
-            (first_row, end_row), (first_column, end_column) = tile.rows, tile.columns
-            top, left = max(start.h, first_row), max(start.w, first_column)
-            height, width = min(end.h, end_row) - top, min(end.w, end_column) - left
+            (top, bottom), (left, right) = tile.rows, tile.columns
+            y, x = first_y if first_y > top else top, first_x if first_x > left else left
+            height, width = (end_y if end_y < bottom else bottom) - y, (end_x if end_x < right else right) - x
             if height <= 0 or width <= 0:
                 continue
-            corner = tile.base + (top - first_row) * self.stride_y + (left - first_column) * self.stride_x
+            corner = tile.base + (y - top) * self.stride_y + (x - left) * self.stride_x
             for first, channels, bricks in runs:
                 repeats = (width, self.stride_x), (bricks, self.stride_c), (height, self.stride_y)
-                address = corner + self.channel_offset(first)
+                address = corner + self.channel_offset(first) if first else corner
                 found.append(Ranges(self.region, address, channels * self.dtype.itemsize, repeats))
         return found
 
     def _channel_runs(self, start: int, end: int) -> list[tuple[int, int, int]]:
         """Contiguous channels, as (first, count, how many bricks alike)."""
-        if self.layout is Layout.NHWC:
+        if start >= end or not self.is_bricked:
             return [(start, end - start, 1)] if start < end else []
+        if start % BRICK == end % BRICK == 0:
+            return [(start, BRICK, (end - start) // BRICK)]
         head = min(-start % BRICK, end - start)
         whole, tail = divmod(end - start - head, BRICK)
         runs = (start, head, 1), (start + head, BRICK, whole), (end - tail, tail, 1)

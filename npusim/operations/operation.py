@@ -198,13 +198,16 @@ class Kernel:
     def input_box(self, role: str, box: Box) -> Box:
         return self.ifm_box(box) if role == "IFM" else self.ifm2_box(box)
 
-    def maps(self, box: Box | None = None) -> Iterator[tuple[str, FeatureMap, Box]]:
-        """Each feature map in memory that a box of the result touches, with its role and the part touched."""
-        box = box or self.box
+    def maps(self, box: Box | None = None) -> Iterator[tuple[str, FeatureMap, Box | None]]:
+        """Each feature map in memory that a box of the result touches, with its role and the part touched.
+
+        None stands for the whole. The whole result touches the whole of each map, except in a resize.
+        """
+        box = box or (self.box if self.resize else None)
         for role, source in self.inputs():
-            yield role, source, self.input_box(role, box)
+            yield role, source, box and self.input_box(role, box)
         if self.output and isinstance(self.output.ofm, FeatureMap):
-            yield "OFM", self.output.ofm, self.output.ofm_box(box)
+            yield "OFM", self.output.ofm, box and self.output.ofm_box(box)
 
     def parameters(self) -> Iterator[Access]:
         """The weights, scales and table that the operation reads."""

@@ -27,8 +27,9 @@ class Ranges(NamedTuple):
     @property
     def hull(self) -> tuple[int, int]:
         """The lowest address, and one past the highest."""
-        low, high = self.address, self.address + self.length
-        for count, stride in self.repeats:
+        _, low, length, repeats = self
+        high = low + length
+        for count, stride in repeats:
             if stride < 0:
                 low += (count - 1) * stride
             else:

@@ -1,16 +1,16 @@
 """A kernel operation as the hardware works through it: blocks, and the jobs of each."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import accumulate, pairwise, product
-from math import prod
+from itertools import accumulate, pairwise
+from math import gcd, lcm, prod
 from typing import NamedTuple
 
 from npusim.geometry import Box, Slide, ceil_div, round_up
-from npusim.hardware.npu import KIB, SUB_KERNEL, Family, Npu
+from npusim.hardware.npu import KIB, SUB_KERNEL, Npu
 from npusim.isa.buffers import OUTPUT_BANKS
-from npusim.operations import BRICK, FeatureMap, Kernel, Layout
+from npusim.operations import BRICK, FeatureMap, Kernel
 from npusim.timing import compute
 from npusim.timing.bursts import Bus, Interval, MapTraffic, Move
 from npusim.timing.constants import BUFFERED_JOBS
@@ -51,6 +51,7 @@ class SubKernel(NamedTuple):
 
 
 Spans = tuple[Interval, Interval, Interval]  # rows, columns and channels
+Classified = list[tuple[Interval, object]]
 Placed = tuple[SubKernel, SubKernel, Interval, Interval]  # a sub-kernel, and the rows and columns under it
 
 
@@ -58,139 +59,145 @@ class Cutter:
     """Cuts up one operation, together with the elementwise operations that are chained to it."""
 
     def __init__(self, chain: Sequence[Kernel], npu: Npu, buses: Mapping[int, Bus]) -> None:
-        self.npu, self.is_u85 = npu, npu.family is Family.U85
+        self.npu, self.buses = npu, buses
         self.kernel = kernel = chain[0]
         self.uses_array = compute.uses_mac_array(kernel)
-        self.group = kernel.microblock.c * npu.cores  # the channels of a microblock on every core
+        self.depth = kernel.shape.c
+        _, self.micro_height, self.micro_width, micro_depth = kernel.microblock
+        self.group = micro_depth * npu.cores  # the channels of a microblock on every core
         self.output_depth = min(self.group, BRICK)  # and those that the output stage takes together
-        self.output_rate = sum(compute.output_rate(link, npu) for link in chain)
-
-        def in_pieces(feature_map: FeatureMap) -> MapTraffic:
-            """The output stage takes and gives a brick's depth from each core, or a microblock's."""
-            bricked = feature_map.layout is Layout.NHCWB16
-            channels = max(BRICK * npu.cores, kernel.microblock.c if bricked else 0)
-            return MapTraffic(feature_map, buses[feature_map.region], channels)
+        self.output_rate: float = 0
 
         self.ifm = self.ofm = None
         output = chain[-1].output
         self.reordering = output if output and output.reorders else None
         self.streamed = []
         for place, link in enumerate(chain):
+            self.output_rate += compute.output_rate(link, npu)
             if link.output and isinstance(link.output.ofm, FeatureMap):
-                self.ofm = in_pieces(link.output.ofm)
+                self.ofm = self._traffic(link.output.ofm, in_pieces=True)
             for role, feature_map in link.inputs():
-                whole = MapTraffic(feature_map, buses[feature_map.region])
-                if role == "IFM" and place == 0 and self.uses_array:
-                    self.ifm = whole
-                    continue
                 elementwise = link.function.is_elementwise
-                same_box = elementwise and feature_map.shape == kernel.shape
-                part = None if same_box else partial(link.input_box, role)
-                self.streamed.append(
-                    (place, part, in_pieces(feature_map) if elementwise and self.is_u85 else whole)
-                )
+                traffic = self._traffic(feature_map, in_pieces=elementwise and npu.is_u85)
+                if role == "IFM" and place == 0 and self.uses_array:
+                    self.ifm = traffic
+                else:
+                    same_box = elementwise and feature_map.shape == kernel.shape
+                    self.streamed.append(
+                        (place, None if same_box else partial(link.input_box, role), traffic)
+                    )
 
         y, x = kernel.window.y, kernel.window.x
-        self.decomposed = max(y.extent, x.extent) > SUB_KERNEL
+        self.decomposed = y.extent > SUB_KERNEL or x.extent > SUB_KERNEL
         # The U85's input buffer is a ring of rows, down which the sub-kernels of a column slide.
-        self.sub_rows = (SubKernel(0, y.extent, y.taps),) if self.is_u85 else _sub_kernels(y.taps, y.dilation)
+        self.sub_rows = (SubKernel(0, y.extent, y.taps),) if npu.is_u85 else _sub_kernels(y.taps, y.dilation)
         self.sub_columns = _sub_kernels(x.taps, x.dilation)
         self.costs: dict[object, tuple[float, int]] = {}  # a job's space and cycles, by its size
-        self.slices: list[Interval] = []
+        self.slices: Sequence[Interval] = ()
         if kernel.ifm and kernel.function.reduces_depth:
             self.slices = _cut(kernel.ifm.source.shape.c, kernel.ifm_block_depth)
+
+    def _traffic(self, feature_map: FeatureMap, in_pieces: bool) -> MapTraffic:
+        """The output stage's pieces are a brick's depth from each core, or a microblock's."""
+        channels = None
+        if in_pieces:
+            channels = max(BRICK * self.npu.cores, self.kernel.microblock.c if feature_map.is_bricked else 0)
+        return MapTraffic(feature_map, self.buses[feature_map.region], channels)
 
     @property
     def job_count(self) -> int:
         blocks = prod(map(ceil_div, self.kernel.shape, self.kernel.block))
-        return blocks * max(len(self.slices), 1) * len(self.sub_rows) * len(self.sub_columns)
+        return blocks * (len(self.slices) or 1) * len(self.sub_rows) * len(self.sub_columns)
 
     def blocks(self) -> list[Block]:
         shape, block = self.kernel.shape, self.kernel.block
-        depths = _cut(shape.c, block.c)
-        down, across = self._classes(_cut(shape.h, block.h), 0), self._classes(_cut(shape.w, block.w), 1)
+        depths, across = _cut(shape.c, block.c), self._classes(_cut(shape.w, block.w), 1)
         alike: dict[object, list[Block]] = {}
         blocks = []
-        for (rows, row_class), (columns, column_class) in product(down, across):
-            key = row_class, column_class
-            if key not in alike:
-                alike[key] = list(self._patch(rows, columns, depths))
-            blocks += alike[key]
+        for rows, row_class in self._classes(_cut(shape.h, block.h), 0):
+            if (row := alike.get(row_class)) is None:
+                row = alike[row_class] = self._row(rows, across, depths)
+            blocks += row
         return blocks
 
-    def _classes(self, spans: list[Interval], axis: int) -> list[tuple[Interval, object]]:
+    def _row(self, rows: Interval, across: Classified, depths: Sequence[Interval]) -> list[Block]:
+        alike: dict[object, list[Block]] = {}
+        blocks = []
+        for columns, column_class in across:
+            if (patch := alike.get(column_class)) is None:
+                cut = self._patch if self.uses_array else self._strips
+                patch = alike[column_class] = cut(rows, columns, depths)
+            blocks += patch
+        return blocks
+
+    def _classes(self, spans: Sequence[Interval], axis: int) -> Classified:
         """Spans of rows or of columns, each with what decides its cost: those that agree in it cost alike."""
         if len(spans) < 4:
-            return [(span, span) for span in spans]
+            return list(zip(spans, spans, strict=True))
         maps = [each for each in (self.ifm, self.ofm, *(traffic for *_, traffic in self.streamed)) if each]
         if any(len(each.map.tiles) > 1 for each in maps) or self.reordering or self.kernel.resize:
-            return [(span, span) for span in spans]
+            return list(zip(spans, spans, strict=True))
         slide = (self.kernel.window.y, self.kernel.window.x)[axis]
         size = slide.upscaled_size(spans[-1][1])
-        steps = [((m.map.stride_y, m.map.stride_x)[axis], m.burst_bytes * slide.factor) for m in maps]
-        classes: list[tuple[Interval, object]] = []
+        period = slide.factor  # after which the upscaling and every map's alignment repeat
+        for each in maps:
+            cycle = each.burst_bytes * slide.factor
+            period = lcm(period, cycle // gcd(each.map.stride_x if axis else each.map.stride_y, cycle))
+        classes: Classified = []
         for span in spans:
             first, end = slide.covered(*span)
-            alignments = tuple(span[0] * stride % period for stride, period in steps)
-            padding = min(first, 0), max(end, size)
-            classes.append((span, (span[1] - span[0], padding, first % slide.factor, alignments)))
+            padding = first if first < 0 else 0, end if end > size else size
+            classes.append((span, (span[1] - span[0], padding, span[0] % period)))
         return classes
 
-    def _patch(self, rows: Interval, columns: Interval, depths: list[Interval]) -> Iterator[Block]:
+    def _patch(self, rows: Interval, columns: Interval, depths: Sequence[Interval]) -> list[Block]:
         """The blocks of one patch of pixels, in order of depth."""
-        if not self.uses_array:
-            for channels in depths:
-                yield from self._strips(rows, columns, channels)
-            return
-        kernel = self.kernel
-        patch = compute.microblocks(kernel, self.npu, rows[1] - rows[0], columns[1] - columns[0])
+        kernel, size = self.kernel, (rows[1] - rows[0], columns[1] - columns[0])
+        patch = compute.microblocks(kernel, self.npu, *size)
         windows = [
             (y, x, _under(y, kernel.window.y, rows), _under(x, kernel.window.x, columns))
-            for y, x in product(self.sub_rows, self.sub_columns)
+            for y in self.sub_rows
+            for x in self.sub_columns
         ]
-        size = rows[1] - rows[0], columns[1] - columns[0]
-        sweep, kept = self._sweep(size, windows, self.slices), 0
+        blocks, kept = [], 0
+        sweep = self._sweep(size, windows, self.slices)
         alike: dict[object, tuple[Job, ...]] = {}
         for channels in depths:
-            sweep = sweep if self.slices else self._sweep(size, windows, [channels])
+            sweep = sweep if self.slices else self._sweep(size, windows, (channels,))
             depth = channels[1] - channels[0]
-            key = sweep[0], kept, depth
-            if key not in alike:
-                alike[key] = self._jobs(sweep, kept, patch, depth)
-            yield self._block(alike[key], rows, columns, channels)
+            if (jobs := alike.get(key := (sweep[0], kept, depth))) is None:
+                jobs = alike[key] = self._jobs(sweep, kept, patch, depth)
+            blocks.append(self._block(jobs, rows, columns, channels))
             if self.slices and not self.decomposed and channels is not depths[-1]:
                 kept = self._turn(sweep)
+        return blocks
 
     def _jobs(self, sweep: list[Job], kept: int, patch: int, depth: int) -> tuple[Job, ...]:
         """A sweep for `patch` microblocks of pixels, `depth` deep. The first `kept` jobs read nothing."""
-        microblocks = patch * ceil_div(depth, self.group)
-        share = depth / self.kernel.shape.c / sum([job.cycles for job in sweep])
-        return tuple(
-            Job(
-                job.read if n >= kept else None,
-                job.unpacking,
-                job.space,
-                job.cycles * microblocks,
-                job.cycles * share,
-            )
-            for n, job in enumerate(sweep)
-        )
+        microblocks, jobs = patch * ceil_div(depth, self.group), []
+        share = depth / self.depth / sum([job.cycles for job in sweep])
+        for n, job in enumerate(sweep):
+            read = job.read if n >= kept else None
+            jobs.append(Job(read, job.unpacking, job.space, job.cycles * microblocks, job.cycles * share))
+        return tuple(jobs)
 
-    def _sweep(self, size: tuple[int, int], windows: list[Placed], slices: list[Interval]) -> list[Job]:
+    def _sweep(self, size: tuple[int, int], windows: list[Placed], slices: Sequence[Interval]) -> list[Job]:
         """The jobs of a block, as if it had one microblock."""
         ifm, jobs = self.ifm, []
-        for channels, (y, x, rows, columns) in product(slices, windows):
+        for channels in slices:
             depth = channels[1] - channels[0]
-            if (cost := self.costs.get(key := (size, depth, y, x))) is None:
-                cycles = compute.microblock_cycles(self.kernel, self.npu, y.taps * x.taps, depth)
-                cost = self.costs[key] = self._space(*size, depth, y, x), cycles
-            read = ifm.move(rows, columns, channels) if ifm else None
-            jobs.append(Job(read, ifm.unpacking(rows, columns, channels) if ifm else 0, cost[0], cost[1], 0))
+            for y, x, rows, columns in windows:
+                if (cost := self.costs.get(key := (size, depth, y, x))) is None:
+                    cycles = compute.microblock_cycles(self.kernel, self.npu, y.taps * x.taps, depth)
+                    cost = self.costs[key] = self._space(*size, depth, y, x), cycles
+                read = ifm.move(rows, columns, channels) if ifm else None
+                unpacking = ifm.unpacking(rows, columns, channels) if ifm and not ifm.bricked else 0
+                jobs.append(Job(read, unpacking, cost[0], cost[1], 0))
         return jobs
 
     def _turn(self, sweep: list[Job]) -> int:
         """Go on to the next block in depth, and tell how many of its jobs need not be read again."""
-        if not self.is_u85:
+        if not self.npu.is_u85:
             return len(sweep) if len(sweep) <= 2 else 0
         sweep.reverse()
         return sum(space <= 1 for space in accumulate(job.space for job in sweep[:BUFFERED_JOBS]))
@@ -212,12 +219,16 @@ class Cutter:
             share = min(height * width * round_up(depth, BRICK) / self.npu.ifm_buffer_bytes, 1)
         return max(share, 1 / BUFFERED_JOBS)
 
-    def _strips(self, rows: Interval, columns: Interval, channels: Interval) -> Iterator[Block]:
-        row = (columns[1] - columns[0]) * (channels[1] - channels[0])
-        height = max(STRIP_ELEMENTS // row, 1) if self.is_u85 else rows[1] - rows[0]
-        for top in range(*rows, height):
-            bottom = min(top + height, rows[1])
-            yield self._block(_NO_ARRAY, (top, bottom), columns, channels, top == rows[0], bottom == rows[1])
+    def _strips(self, rows: Interval, columns: Interval, depths: Sequence[Interval]) -> list[Block]:
+        """The same, for an operation that passes the MAC array by."""
+        blocks, (first, end) = [], rows
+        for channels in depths:
+            row = (columns[1] - columns[0]) * (channels[1] - channels[0])
+            height = (STRIP_ELEMENTS // row or 1) if self.npu.is_u85 else end - first
+            for top in range(first, end, height):
+                strip = top, min(top + height, end)
+                blocks.append(self._block(_NO_ARRAY, strip, columns, channels, top == first, strip[1] == end))
+        return blocks
 
     def _block(
         self,
@@ -237,16 +248,16 @@ class Cutter:
         if self.reordering:
             spans = _mapped(self.reordering.ofm_box, spans)
         height, width, depth = rows[1] - rows[0], columns[1] - columns[0], channels[1] - channels[0]
-        elements = height * round_up(width, self.kernel.microblock.w) * round_up(depth, self.output_depth)
+        elements = height * round_up(width, self.micro_width) * round_up(depth, self.output_depth)
         return Block(
             jobs,
             tuple(streamed),
             self.ofm.move(*spans) if self.ofm else None,
             elements * self.output_rate,
-            depth / self.kernel.shape.c,
-            ceil_div(height, self.kernel.microblock.h),
+            depth / self.depth,
+            ceil_div(height, self.micro_height),
             ceil_div(depth, self.group),
-            channels[1] == self.kernel.shape.c,
+            channels[1] == self.depth,
             completes,
         )
 
@@ -259,8 +270,9 @@ def _mapped(mapping: Callable[[Box], Box], spans: Spans) -> Spans:
     return box.h, box.w, box.c
 
 
-def _cut(size: int, step: int) -> list[Interval]:
-    return list(pairwise([*range(0, size, step), size]))
+@lru_cache
+def _cut(size: int, step: int) -> tuple[Interval, ...]:
+    return tuple(pairwise([*range(0, size, step), size]))
 
 
 @lru_cache

@@ -5,20 +5,26 @@ from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
-from npusim.geometry import ceil_div, round_up
-from npusim.operations import BRICK, FeatureMap, Layout, Ranges
+from npusim.geometry import ceil_div
+from npusim.operations import BRICK, FeatureMap, Ranges
 
 Interval = tuple[int, int]
 Repeats = tuple[tuple[int, int], ...]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Move:
     """Traffic to or from one region."""
 
     region: int
     beats: int
     bursts: int
+
+    def __add__(self, other: "Move") -> "Move":
+        return _shared_move(self.region, self.beats + other.beats, self.bursts + other.bursts)
+
+
+_shared_move = lru_cache(maxsize=1 << 12)(Move)  # so that a channel can know one by its identity
 
 
 class Bus(NamedTuple):
@@ -27,14 +33,27 @@ class Bus(NamedTuple):
     beat_bytes: int
     burst_bytes: int  # no burst crosses a multiple of this
 
-    def move(self, *sets: Ranges) -> Move:
+    def move(self, ranges: Ranges) -> Move:
         """Each range travels on its own: it shares no beat with its neighbour."""
-        beats = bursts = 0
-        for _, address, length, repeats in sets:
-            more_beats, more_bursts = _count(self, address % self.burst_bytes, length, repeats)
-            beats += more_beats
-            bursts += more_bursts
-        return Move(sets[0].region, beats, bursts)
+        region, address, length, repeats = ranges
+        return _count(region, self, address, length, repeats)
+
+
+@dataclass(slots=True, eq=False)
+class _Pattern:
+    """How a feature map lies in memory and travels."""
+
+    region: int
+    bus: Bus
+    bricked: bool
+    size: int  # of an element
+    stride_y: int
+    stride_x: int
+    stride_c: int
+    channels: int | None
+
+
+_shared_pattern = lru_cache(maxsize=1 << 10)(_Pattern)
 
 
 class MapTraffic:
@@ -45,84 +64,75 @@ class MapTraffic:
 
     def __init__(self, feature_map: FeatureMap, bus: Bus, channels: int | None = None) -> None:
         self.map, self.burst_bytes = feature_map, bus.burst_bytes
-        self.bricked = feature_map.layout is Layout.NHCWB16
+        self.bricked = feature_map.is_bricked
         strides = feature_map.stride_y, feature_map.stride_x, feature_map.stride_c
-        self.pattern = bus, self.bricked, feature_map.dtype.itemsize, strides, channels
+        self.pattern = _shared_pattern(
+            feature_map.region, bus, self.bricked, feature_map.dtype.itemsize, *strides, channels
+        )
 
     def move(self, rows: Interval, columns: Interval, channels: Interval) -> Move:
         first, end = channels
         if self.bricked:  # bricks always travel whole
-            first, end = first - first % BRICK, round_up(end, BRICK)
-        beats = bursts = 0
-        channel = self.map.channel_offset(first)
-        for tile in self.map.tiles:
+            first, end = first - first % BRICK, end + -end % BRICK
+        feature_map, move = self.map, None
+        channel = feature_map.channel_offset(first) if first else 0
+        for tile in feature_map.tiles:
             (top, bottom), (left, right) = tile.rows, tile.columns
-            y = rows[0] - top if rows[0] > top else 0
-            x = columns[0] - left if columns[0] > left else 0
-            height = (rows[1] if rows[1] < bottom else bottom) - top - y
-            width = (columns[1] if columns[1] < right else right) - left - x
+            y = rows[0] if rows[0] > top else top
+            x = columns[0] if columns[0] > left else left
+            height = (rows[1] if rows[1] < bottom else bottom) - y
+            width = (columns[1] if columns[1] < right else right) - x
             if height > 0 and width > 0:
-                address = (
-                    tile.base + y * self.map.stride_y + x * self.map.stride_x + channel
-                ) % self.burst_bytes
-                more_beats, more_bursts = _count_box(self.pattern, address, height, width, end - first)
-                beats += more_beats
-                bursts += more_bursts
-        return Move(self.map.region, beats, bursts)
+                corner = tile.base + (y - top) * feature_map.stride_y + (x - left) * feature_map.stride_x
+                part = _box(self.pattern, (corner + channel) % self.burst_bytes, height, width, end - first)
+                move = move + part if move else part
+        return move or Move(feature_map.region, 0, 0)
 
     def unpacking(self, rows: Interval, columns: Interval, channels: Interval) -> int:
         """Cycles to turn NHWC into bricks, one a cycle. It binds where a beat holds several pixels."""
-        if self.bricked:
-            return 0
         _, height, width, _ = self.map.shape
         height, width = min(rows[1], height) - max(rows[0], 0), min(columns[1], width) - max(columns[0], 0)
         return max(height, 0) * max(width, 0) * ceil_div(channels[1] - channels[0], BRICK)
 
 
 @lru_cache(maxsize=1 << 14)
-def _count_box(
-    pattern: tuple[Bus, bool, int, tuple[int, int, int], int | None],
-    address: int,
-    height: int,
-    width: int,
-    depth: int,
-) -> tuple[int, int]:
-    bus, bricked, size, (stride_y, stride_x, stride_c), channels = pattern
-    rows = (height, stride_y)
-    if bricked:
-        brick = width * BRICK * size
-        if brick != stride_c:
-            return _count(bus, address, brick, ((depth // BRICK, stride_c), rows))
-        size, repeats = width * size, (rows,)
-    elif depth * size == stride_x and depth <= (channels or depth):
-        return _count(bus, address, width * stride_x, (rows,))
+def _box(pattern: _Pattern, address: int, height: int, width: int, depth: int) -> Move:
+    region, bus, size, channels = pattern.region, pattern.bus, pattern.size, pattern.channels or depth
+    repeats: Repeats = ((height, pattern.stride_y),)
+    if pattern.bricked:
+        size *= width
+        if size * BRICK != pattern.stride_c:
+            return _count(region, bus, address, size * BRICK, ((depth // BRICK, pattern.stride_c), *repeats))
+    elif depth * size == pattern.stride_x and depth <= channels:
+        return _count(region, bus, address, width * pattern.stride_x, repeats)
     else:
-        repeats = (width, stride_x), rows  # type: ignore[assignment]
-    piece = min(channels or depth, depth) * size
+        repeats = (width, pattern.stride_x), *repeats
+    if depth <= channels:
+        return _count(region, bus, address, depth * size, repeats)
+    piece = channels * size
     whole, rest = divmod(depth * size, piece)
-    beats, bursts = _count(bus, address, piece, ((whole, piece), *repeats))
-    more = _count(bus, (address + whole * piece) % bus.burst_bytes, rest, repeats) if rest else (0, 0)
-    return beats + more[0], bursts + more[1]
+    move = _count(region, bus, address, piece, ((whole, piece), *repeats))
+    return move + _count(region, bus, address + whole * piece, rest, repeats) if rest else move
 
 
-def _count(bus: Bus, address: int, length: int, repeats: Repeats) -> tuple[int, int]:
-    """Beats and bursts. Only an address's remainder matters, so the work is bounded however many ranges."""
+def _count(region: int, bus: Bus, address: int, length: int, repeats: Repeats) -> Move:
+    """Only an address's remainder matters, so the work is bounded however many ranges there are."""
     beat, burst = bus
-    starts, alike = {address: 1}, 1
+    starts, alike = {address % burst: 1}, 1
     for count, stride in repeats:
-        period = burst // gcd(stride, burst)
-        if period == 1 or count == 1:
+        if count == 1 or stride % burst == 0:
             alike *= count
             continue
+        period = burst // gcd(stride, burst)
+        laps, rest = divmod(count, period)
         spread: dict[int, int] = {}
-        for i in range(min(count, period)):
-            repeated = ceil_div(count - i, period)
-            for start, times in starts.items():
-                start = (start + i * stride) % burst
-                spread[start] = spread.get(start, 0) + times * repeated
+        for start, times in starts.items():
+            for i in range(period if laps else rest):
+                spread[start] = spread.get(start, 0) + times * (laps + (i < rest))
+                start = (start + stride) % burst
         starts = spread
     beats = bursts = 0
     for start, times in starts.items():
         beats += times * ((start % beat + length - 1) // beat + 1)
         bursts += times * ((start + length - 1) // burst + 1)
-    return beats * alike, bursts * alike
+    return _shared_move(region, beats * alike, bursts * alike)

@@ -2,14 +2,14 @@
 
 from collections import deque
 from collections.abc import Mapping
-from math import ceil
+from math import ceil, inf
 from typing import NamedTuple
 
 import simpy
 
 from npusim.timing.bursts import Move
 from npusim.timing.moments import Moment, Process, Span
-from npusim.timing.port import Port, note_answers
+from npusim.timing.port import Port, Route, note_answers
 from npusim.timing.recorder import Recorder
 from npusim.timing.result import Channel
 
@@ -33,45 +33,48 @@ class Mover:
         self.channel, self.room = channel, room
         self.answers = deque([0.0] * room, room)  # to its own latest bursts
         self.sent = self.done = 0.0  # of the very latest
+        self.paces: dict[Move, tuple[Route, int, float, bool]] = {}
+
+    def _pace(self, move: Move) -> tuple[Route, int, float, bool]:
+        """A move's route, the bursts to book together, the cycles of each, and whether `room` limits it."""
+        port, size = self.ports[move.region], move.beats / move.bursts
+        lane = port.reads if self.room else port.writes
+        route = Route(port, lane, size, self.room or inf)
+        hold, busy = lane.latency + size, route.window * size * lane.beat_cycles  # the cycles of one window
+        batch = route.window * ceil(HORIZON / (hold if hold > busy else busy))
+        pace = self.paces[move] = route, batch, hold, route.narrow and busy < hold
+        return pace
 
     def move(self, move: Move, bursts: int, account: int, start: Moment, end: float = 0.0) -> Process[Span]:
         """Move some of the bursts, evenly from `start` to `end` at the soonest, and tell when they arrive."""
-        env, port, answers = self.env, self.ports[move.region], self.answers
-        lane = port.reads if self.room else port.writes
-        size = move.beats / move.bursts
-        window = lane.window(self.room, size) if self.room else lane.slots
-        hold, busy = lane.latency + size, window * size * lane.beat_cycles  # the cycles of one window
-        limited = window < lane.slots and busy < hold  # by its own room
-        pace = (end - start[0]) / bursts
-        time, opened, tail = start[0] if start[0] > self.sent else self.sent, None, 0.0
+        route, batch, hold, limited = self.paces.get(move) or self._pace(move)
+        time, left, opened, tail = start[0] if start[0] > self.sent else self.sent, bursts, None, 0.0
         while True:
-            count = bursts
-            if bursts > window:  # book as many windows as reach the horizon
-                batch = window * ceil(HORIZON / (hold if hold > busy else busy))
-                count = bursts if bursts < batch else batch
+            count = left if left < batch else batch
             if limited:  # a burst goes when the one a window before it is answered
+                answers, window = self.answers, route.window
                 time = answers[-window] if answers[-window] > time else time
                 tail = answers[(count - 1) % window - window]
-            if (now := env.now) < time - 2.0 * HORIZON:
-                yield env.timeout(time - now)
+            if (now := self.env.now) < time - 2.0 * HORIZON:
+                yield self.env.timeout(time - now)
                 now = time
-            count, first, last, arrival, self.done, starved = lane.book(
-                now, time, count, size, window, self.done, tail
-            )
+            count, first, last, arrival, done, cause = route.book(now, time, count, self.done, tail)
+            self.done = done
             if limited:
-                note_answers(answers, count, window, arrival, self.done, hold)
+                note_answers(answers, count, window, arrival, done, hold)
             if self.recorder:
                 self.recorder.transfer(
-                    port.name, self.channel, not self.room, first, self.done, count * size, account
+                    route.port.name, self.channel, not self.room, first, done, count * route.size, account
                 )
-            opened = opened or (arrival + self.delay, account + port.causes[starved], start)
-            bursts -= count
-            if not bursts:
+            opened = opened or (arrival + self.delay, account + cause, start)
+            if count == left:
                 break
-            time = last if last > end - bursts * pace else end - bursts * pace
+            left -= count
+            due = end - left * ((end - start[0]) / bursts)
+            time = last if last > due else due
         if end > last:
-            last = port.opening(end)[0] if port.gated else end
-            if last + hold > self.done:
-                self.done = last + hold
+            last = route.gate.opening(end) if route.gate else end
+            if last + hold > done:
+                self.done = done = last + hold
         self.sent = last
-        return opened, (self.done + self.delay, account + port.causes[starved], start)
+        return opened, (done + self.delay, account + cause, start)

@@ -1,7 +1,7 @@
 """How long the MAC array and the output stage take over a block, when nothing holds them up."""
 
 from npusim.geometry import ceil_div, round_up
-from npusim.hardware.npu import Family, Npu
+from npusim.hardware.npu import Npu
 from npusim.operations import ChainBuffer, Function, Kernel, Traversal, Weights
 from npusim.timing.constants import (
     DIVIDE_CYCLES,
@@ -24,7 +24,7 @@ def microblocks(kernel: Kernel, npu: Npu, height: int, width: int) -> int:
     """How many it takes to cover a patch of pixels."""
     _, rows, columns, _ = kernel.microblock
     flat = kernel.shape.h == 1 and kernel.shape.w % 2 == 0 and kernel.window.y.taps == 1
-    if flat and rows == 2 and kernel.weights and npu.family is not Family.U85:
+    if flat and rows == 2 and kernel.weights and not npu.is_u85:
         rows, columns = 1, 4  # one-dimensional convolutions unfold the 2x2 microblock
     return ceil_div(height, rows) * ceil_div(width, columns)
 
@@ -34,15 +34,14 @@ def microblock_cycles(kernel: Kernel, npu: Npu, taps: int, ifm_depth: int) -> in
     assert kernel.ifm
     size = kernel.ifm.source.dtype.itemsize
     traversal = kernel.weights and kernel.weights.traversal
-    is_u85 = npu.family is Family.U85
     if not kernel.function.reduces_depth:
         if kernel.weights:
-            return (taps if is_u85 else round_up(taps, STEP)) * size
+            return (taps if npu.is_u85 else round_up(taps, STEP)) * size
         return max(taps, STEP) * size
     dot = DOT * 2 if kernel.weights and kernel.weights.sparse else DOT
     if traversal is not Traversal.PART_KERNEL:
         return taps * round_up(ceil_div(ifm_depth * size, dot), STEP)
-    return max((taps * size if is_u85 else round_up(taps * size, STEP)) * ceil_div(ifm_depth, dot), STEP)
+    return max((taps * size if npu.is_u85 else round_up(taps * size, STEP)) * ceil_div(ifm_depth, dot), STEP)
 
 
 def peak_macs(kernel: Kernel, npu: Npu) -> float:
@@ -61,7 +60,7 @@ def output_rate(kernel: Kernel, npu: Npu) -> float:
     if kernel.output is None:
         return 0
     rates = OUTPUT_CYCLES[npu.name]
-    return _u85_rate(kernel, rates) if npu.family is Family.U85 else _u55_rate(kernel, rates)
+    return _u85_rate(kernel, rates) if npu.is_u85 else _u55_rate(kernel, rates)
 
 
 def _u55_rate(kernel: Kernel, rates: tuple[float, ...]) -> float:

@@ -1,33 +1,30 @@
-"""The names of the PMU events that the model can predict."""
+"""The PMU events that the model can predict."""
 
-from collections import Counter
-from functools import cache
+from collections import defaultdict
 
-from npusim.hardware.npu import Family, Npu
-from npusim.hardware.system import PORTS, PortName
-from npusim.timing.bursts import Move
-
-
-class Counters(Counter[str]):
-    def __init__(self, npu: Npu) -> None:
-        self._events = _port_events(npu.family)
-        names = ["NPU_ACTIVE", "MAC_ACTIVE", "AO_ACTIVE", "WD_ACTIVE"]
-        super().__init__(
-            dict.fromkeys([*names, *(name for pair in self._events.values() for name in pair)], 0)
-        )
-
-    def add(self, port: PortName, writes: bool, move: Move) -> None:
-        accepted, moved = self._events[port, writes]
-        self[accepted] += move.bursts
-        self[moved] += move.beats
+from npusim.hardware.npu import Npu
+from npusim.hardware.system import PortName
+from npusim.timing.result import Ports, PortTiming
 
 
-@cache
-def _port_events(family: Family) -> dict[tuple[PortName, bool], tuple[str, str]]:
-    """Those that count bursts and beats, for each port's reads and writes."""
-    events = {}
-    for number, port in enumerate(PORTS):
-        name = port.upper() if family is Family.U85 else f"AXI{number}"
-        events[port, False] = f"{name}_RD_TRANS_ACCEPTED", f"{name}_RD_DATA_BEAT_RECEIVED"
-        events[port, True] = f"{name}_WR_TRANS_ACCEPTED", f"{name}_WR_DATA_BEAT_WRITTEN"
-    return events
+class Counters:
+    """A run's counts while they are being added up. Beats are added up by layer."""
+
+    def __init__(self) -> None:
+        self.npu_active = self.mac_active = self.output_active = self.decoder_active = 0
+        self.bursts: defaultdict[tuple[PortName, bool], int] = defaultdict(int)  # of reads and of writes
+
+    def by_event(self, npu: Npu, ports: Ports[PortTiming]) -> dict[str, int]:
+        events = {
+            "NPU_ACTIVE": self.npu_active,
+            "MAC_ACTIVE": self.mac_active,
+            "AO_ACTIVE": self.output_active,
+            "WD_ACTIVE": self.decoder_active,
+        }
+        for number, (port, traffic) in enumerate(ports.items()):
+            name = port.upper() if npu.is_u85 else f"AXI{number}"
+            events[f"{name}_RD_TRANS_ACCEPTED"] = self.bursts[port, False]
+            events[f"{name}_RD_DATA_BEAT_RECEIVED"] = traffic.read_beats
+            events[f"{name}_WR_TRANS_ACCEPTED"] = self.bursts[port, True]
+            events[f"{name}_WR_DATA_BEAT_WRITTEN"] = traffic.write_beats
+        return events

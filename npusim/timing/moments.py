@@ -1,7 +1,8 @@
 """Times that remember what they waited for, and the ledger that turns them into causes."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from itertools import compress
+from math import floor
 from typing import Any, TypeVar
 
 import simpy
@@ -66,40 +67,46 @@ class Ledger:
 
     def settle(self, moment: Moment) -> None:
         """Charge the cycles up to this moment that nobody has answered for yet."""
-        settled, end = self.settled, int(moment[0])
+        settled, end = self.settled, floor(moment[0])
         if end > settled:
             self.settled = end
         while end > settled:
             _, account, moment = moment
-            start = int(moment[0]) if moment else 0
+            start = floor(moment[0]) if moment else 0
             if start < settled:
                 start = settled
             if start < end:
                 self.cycles[account] += end - start
                 end = start
 
-    def causes(self, work: int) -> dict[Cause, int]:
-        spent = self.cycles[accounts(work) : accounts(work + 1)]
-        return dict(compress(zip(CAUSES, spent, strict=True), spent))
+    def causes(self, work: int) -> Iterator[tuple[Cause, int]]:
+        """Those that took any cycles."""
+        first = accounts(work)
+        spent = self.cycles[first : first + len(CAUSES)]
+        return compress(zip(CAUSES, spent), spent)  # noqa: B905
 
 
 class Log(list[T]):
     """What a unit has done or committed itself to, in order, for others to wait on."""
 
-    __slots__ = ("env", "news")
+    __slots__ = ("_news", "env")
 
     def __init__(self, env: simpy.Environment) -> None:
         self.env = env
-        self.news: simpy.Event | None = None
+        self._news: simpy.Event | None = None
 
     def post(self, entry: T) -> None:
         self.append(entry)
-        if self.news:
-            self.news.succeed()
-            self.news = None
+        if self._news:
+            self._news.succeed()
+            self._news = None
+
+    def news(self) -> simpy.Event:
+        """The next post."""
+        self._news = self._news or simpy.Event(self.env)
+        return self._news
 
     def entry(self, index: int) -> Process[T]:
         while len(self) <= index:
-            self.news = self.news or self.env.event()
-            yield self.news
+            yield self.news()
         return self[index]

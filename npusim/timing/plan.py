@@ -21,14 +21,9 @@ COMMANDS = -1  # the pseudo-region of the command stream
 MAX_STEPS = 2**25  # jobs, and beats by the bufferful: a hundred MobileNetV2s, and a few minutes' work
 
 
-@dataclass(slots=True)
-class Flow:
-    """All the traffic of one channel of one operation, to or from one region."""
-
-    place: int  # in the chain
-    channel: Channel
-    writes: bool
-    move: Move
+# All the traffic of one channel of one operation, to or from one region:
+# its place in the chain, the channel, the region, whether it writes, the beats and the bursts.
+Flow = tuple[int, Channel, int, bool, int, int]
 
 
 @dataclass(slots=True)
@@ -70,16 +65,13 @@ class KernelWork:
         )
 
 
-class DmaWork(NamedTuple):
+@dataclass(slots=True)
+class DmaWork:
     offset: int
     read: Move | None  # None inside the NPU
     write: Move | None
     indices: Move | None
-
-    @property
-    def flows(self) -> list[Flow]:
-        sides = (self.read, False), (self.write, True), (self.indices, False)
-        return [Flow(0, Channel.DMA, writes, move) for move, writes in sides if move]
+    flows: list[Flow]
 
 
 Work = KernelWork | DmaWork | Wait
@@ -128,25 +120,27 @@ class _Planner:
             )
 
     def dma(self, dma: Dma) -> DmaWork:
-        sides = dma.source, dma.destination, dma.indices.ranges.merged() if dma.indices else None
-        work = DmaWork(dma.offset, *(_move(self.buses, [side] if side else []) for side in sides))
-        self._spend(_steps(work.flows), dma.offset)
-        return work
+        read, write = _move(self.buses, (dma.source,)), _move(self.buses, (dma.destination,))
+        indices = _move(self.buses, (dma.indices.ranges.merged(),)) if dma.indices else None
+        sides = (read, False), (write, True), (indices, False)
+        flows = [_flow(0, Channel.DMA, writes, (move,)) for move, writes in sides if move]
+        self._spend(_steps(flows), dma.offset)
+        return DmaWork(dma.offset, read, write, indices, flows)
 
     def kernel(self, chain: tuple[Kernel, ...], offset: int) -> KernelWork:
         key = tuple(map(self._likeness, chain))
         if (form := self.forms.get(key)) is None:
             form = self.forms[key] = self._form(chain)
-        kernel, output = chain[0], chain[0].output
+        kernel, output, flows = chain[0], chain[0].output, form.flows.copy()
         weights = _move(self.buses, kernel.weights.streams) if kernel.weights else None
         scales = _move(self.short, output.records.streams) if output and output.records else None
-        needed = round_up(kernel.shape.c * RECORD_BYTES, SHORT_BURST_BYTES) // self.npu.beat_bytes
-        filler = max(scales.beats - needed, 0) if scales else 0
-        flows = form.flows + [
-            Flow(0, channel, False, Move(move.region, move.beats * form.passes, move.bursts * form.passes))
-            for channel, move in ((Channel.WEIGHTS, weights), (Channel.SCALES, scales))
-            if move
-        ]
+        filler = 0
+        if weights:
+            flows.append(_flow(0, Channel.WEIGHTS, False, (weights,), form.passes))
+        if scales:
+            flows.append(_flow(0, Channel.SCALES, False, (scales,), form.passes))
+            needed = round_up(kernel.shape.c * RECORD_BYTES, SHORT_BURST_BYTES) // self.npu.beat_bytes
+            filler = max(scales.beats - needed, 0)
         self._spend(form.jobs + _steps(flows), offset)
         return KernelWork(offset, chain, form, weights, scales, filler, flows)
 
@@ -161,8 +155,9 @@ class _Planner:
             key.append(data and (data.shape, data.dtype.itemsize))
             if isinstance(data, FeatureMap):
                 burst = self.buses[data.region].burst_bytes
-                key += data.region, data.layout, data.stride_y, data.stride_x, data.stride_c
-                key += [(tile.rows, tile.columns, tile.base % burst) for tile in data.tiles]
+                key += data.region, data.is_bricked, data.stride_y, data.stride_x, data.stride_c
+                for tile in data.tiles:
+                    key.append((tile.rows, tile.columns, tile.base % burst))
         return tuple(key)
 
     def _form(self, chain: Sequence[Kernel]) -> Form:
@@ -170,46 +165,61 @@ class _Planner:
         cutter = Cutter(chain, npu, self.buses)
         self._spend(cutter.job_count, kernel.offset)  # before making any
         blocks = cutter.blocks()
-        jobs = [job for block in blocks for job in block.jobs]
+        jobs = whole_blocks = mac_cycles = 0
+        output_cycles, reads, writes = 0.0, [], []
         streamed: dict[tuple[int, int], list[Move]] = {}
         for block in blocks:
+            jobs += len(block.jobs)
+            whole_blocks += block.completes
+            output_cycles += block.output_cycles
+            for job in block.jobs:
+                mac_cycles += job.cycles
+                if job.read:
+                    reads.append(job.read)
             for place, move in block.streamed:
                 streamed.setdefault((place, move.region), []).append(move)
-        moves = [
-            (0, Channel.IFM, False, [job.read for job in jobs if job.read]),
-            *((place, Channel.IFM, False, each) for (place, _), each in streamed.items()),
-            (len(chain) - 1, Channel.OFM, True, [block.write for block in blocks if block.write]),
-        ]
-        mac_cycles, macs = sum([job.cycles for job in jobs]), kernel.macs
+            if block.write:
+                writes.append(block.write)
+        flows = [_flow(0, Channel.IFM, False, reads)] if reads else []
+        flows += [_flow(place, Channel.IFM, False, moves) for (place, _), moves in streamed.items()]
+        if writes:
+            flows.append(_flow(len(chain) - 1, Channel.OFM, True, writes))
+        macs = kernel.macs
         return Form(
             blocks=blocks,
-            jobs=len(jobs),
-            whole_blocks=sum([block.completes for block in blocks]),
-            flows=[
-                Flow(place, channel, writes, _total(each)) for place, channel, writes, each in moves if each
-            ],
+            jobs=jobs,
+            whole_blocks=whole_blocks,
+            flows=flows,
             uses_array=cutter.uses_array,
             accumulator_blocks=_accumulator_blocks(kernel, npu),
             passes=ceil_div(kernel.shape.h, kernel.block.h) * ceil_div(kernel.shape.w, kernel.block.w),
-            weight_count=weight_order(kernel, npu).stream_sizes()[0] if kernel.weights else 0,
+            weight_count=weight_order(kernel, npu).stream_size(0) if kernel.weights else 0,
             mac_cycles=mac_cycles,
-            output_cycles=sum([block.output_cycles for block in blocks]),
+            output_cycles=output_cycles,
             macs=macs,
             padding_macs=macs and max(round(mac_cycles * compute.peak_macs(kernel, npu)) - macs, 0),
         )
 
 
 def _move(buses: Mapping[int, Bus], sets: Sequence[Ranges]) -> Move | None:
-    sets = [ranges for ranges in sets if ranges.region != INTERNAL and ranges.length]
-    return buses[sets[0].region].move(*sets) if sets else None
+    move = None
+    for ranges in sets:
+        if ranges.region != INTERNAL and ranges.length:
+            part = buses[ranges.region].move(ranges)
+            move = move + part if move else part
+    return move
+
+
+def _flow(place: int, channel: Channel, writes: bool, moves: Sequence[Move], times: int = 1) -> Flow:
+    beats = bursts = 0
+    for move in moves:
+        beats += move.beats
+        bursts += move.bursts
+    return place, channel, move.region, writes, beats * times, bursts * times
 
 
 def _steps(flows: list[Flow]) -> int:
-    return sum([flow.move.beats for flow in flows]) // SCALE_BUFFER_BEATS
-
-
-def _total(moves: list[Move]) -> Move:
-    return Move(moves[0].region, sum([move.beats for move in moves]), sum([move.bursts for move in moves]))
+    return sum([beats for _, _, _, _, beats, _ in flows]) // SCALE_BUFFER_BEATS
 
 
 def _accumulator_blocks(kernel: Kernel, npu: Npu) -> float:

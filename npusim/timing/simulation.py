@@ -1,6 +1,5 @@
 """Timing a Program: each stream goes through the pipeline, and the results are gathered by layer."""
 
-from collections import Counter
 from functools import lru_cache, partial
 from weakref import WeakKeyDictionary
 
@@ -30,26 +29,26 @@ def simulate(program: Program, system: System | None = None, fitted: Fitted | No
     npu = program.npu
     system = resolve_system(npu, system, compiled_for=program.memory_mode)
     fitted = fitted or fitted_for(npu)
-    layers, counters = Layers(), Counters(npu)
+    layers, counters = Layers(), Counters()
     for number, stream in enumerate(program.streams):
         run = StreamRun(stream, system, fitted)
         run.tally(layers.assign(number, stream), counters)
 
-    beats: Counter[tuple[PortName, bool, Channel]] = Counter()
-    for tally in layers.tallies.values():
-        beats.update(tally.beats)
-    traffic = (
-        PortTiming(npu.beat_bytes, *by_channel(beats, name), _limit(name, system.memory(name), npu, fitted))
-        for name in PORTS
+    beats = by_channel(layers.beats())
+    ports = Ports(
+        *(
+            PortTiming(npu.beat_bytes, *beats[name], _limit(name, system.memory(name), npu, fitted))
+            for name in PORTS
+        )
     )
     return Timing(
         program=program,
         npu=npu,
         system=system,
-        cycles=counters["NPU_ACTIVE"],
-        layers=tuple(tally.result(npu) for tally in layers.tallies.values()),
-        ports=Ports(*traffic),
-        counters=dict(counters),
+        cycles=counters.npu_active,
+        layers=tuple([tally.result(npu) for tally in layers.tallies.values()]),
+        ports=ports,
+        counters=counters.by_event(npu, ports),
         untimed=tuple(node for node in program.nodes if isinstance(node, CpuOperator)),
         tracer=partial(_trace, program, system, fitted),
     )
@@ -104,30 +103,28 @@ class StreamRun:
 
     def tally(self, owners: dict[int, Tally], counters: Counters) -> None:
         """Add the run to its layers, given by stream offset. A chain's cycles go to its first operation."""
-        npu, placement, cycle = self.stream.npu, self.placement, counters["NPU_ACTIVE"]
+        npu, placement, bursts = self.stream.npu, self.placement, counters.bursts
         for index, work in enumerate(self.plan.work):
             tallies = [owners[offset] for offset in offsets(work)]
-            cycle = tallies[0].charge(self.ledger.causes(index), cycle)
+            counters.npu_active = tallies[0].charge(self.ledger.causes(index), counters.npu_active)
             if isinstance(work, Wait):
                 continue
             for tally in tallies[1:]:
-                tally.charge({}, cycle)
-            for flow in work.flows:
-                port = placement[flow.move.region]
-                tallies[flow.place].beats[port, flow.writes, flow.channel] += flow.move.beats
-                counters.add(port, flow.writes, flow.move)
+                tally.charge((), counters.npu_active)
+            for place, channel, region, writes, flow_beats, flow_bursts in work.flows:
+                tallies[place].beats[placement[region], writes, channel] += flow_beats
+                bursts[placement[region], writes] += flow_bursts
             if isinstance(work, KernelWork):
                 form = work.form
                 tallies[0].macs += form.macs
                 tallies[0].padding_macs += form.padding_macs
-                counters["MAC_ACTIVE"] += form.mac_cycles
-                counters["AO_ACTIVE"] += round(form.output_cycles)
-                counters["WD_ACTIVE"] += round(work.decode_cycles(npu, self.fitted) * form.passes)
-        counters["NPU_ACTIVE"] = cycle
+                counters.mac_active += form.mac_cycles
+                counters.output_active += round(form.output_cycles)
+                counters.decoder_active += round(work.decode_cycles(npu, self.fitted) * form.passes)
 
-        fetched = 0
+        fetched, commands = 0, (placement[COMMANDS], False, Channel.COMMANDS)
         for offset, tally in owners.items():
             beats = ceil_div(offset, npu.beat_bytes)
-            tally.beats[placement[COMMANDS], False, Channel.COMMANDS] += beats - fetched
+            tally.beats[commands] += beats - fetched
             fetched = beats
-        counters.add(placement[COMMANDS], False, self.plan.commands)
+        bursts[placement[COMMANDS], False] += self.plan.commands.bursts

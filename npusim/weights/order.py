@@ -6,7 +6,7 @@ the taps are walked differ. A loop always runs whole, and zeros fill the places 
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import TypeVar
 
@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.geometry import ceil_div, round_up
-from npusim.hardware.npu import SUB_KERNEL, Family, Npu
+from npusim.hardware.npu import SUB_KERNEL, Npu
 from npusim.operations import Kernel, Traversal
 
 Index = NDArray[np.intp]
 Count = TypeVar("Count", int, Index)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Taps:
     """How one kernel's taps are walked. Pairs are (y, x)."""
 
@@ -35,7 +35,7 @@ class Taps:
         """The places that a sub-kernel of this many taps takes."""
         return ceil_div(taps, self.group) * (self.group + self.gap)
 
-    @property
+    @cached_property
     def total_slots(self) -> int:
         rows, columns = (
             ((size // step, step), (1, size % step))
@@ -54,6 +54,9 @@ class Taps:
             for line, y in enumerate(rows[phase_y::step_y])
             for x in columns[phase_x::step_x][:: -1 if line % 2 else 1]
         ]
+
+
+_shared_taps = lru_cache(Taps)  # a model has only a few
 
 
 @lru_cache(maxsize=64)
@@ -100,14 +103,14 @@ class WeightOrder:
         size = self.microblocks(depth, stream) * self._microblock_size
         return size * self.streams if self.merged else size
 
-    def stream_sizes(self) -> list[int]:
-        """The weights, filler included, of each stream that has any."""
+    def stream_size(self, stream: int) -> int:
+        """The weights, filler included, that a stream holds in all."""
         blocks, rest = divmod(self.ofm_depth, self.ofm_block)
-        sizes = (
-            blocks * self.block_size(self.ofm_block, stream) + self.block_size(rest, stream)
-            for stream in range(1 if self.merged else self.streams)
-        )
-        return [size for size in sizes if size]
+        return blocks * self.block_size(self.ofm_block, stream) + self.block_size(rest, stream)
+
+    def stream_sizes(self) -> list[int]:
+        """Of each stream that has any weights."""
+        return list(filter(None, map(self.stream_size, range(1 if self.merged else self.streams))))
 
     def gather(self, ordered: NDArray[np.int16]) -> NDArray[np.int16]:
         """The OHWI weights that these streams, joined end to end, hold."""
@@ -171,7 +174,7 @@ def weight_order(kernel: Kernel, npu: Npu) -> WeightOrder:
     """The order of a convolution's or a depthwise convolution's weights."""
     assert kernel.weights and kernel.ifm
     traversal, sparse = kernel.weights.traversal, kernel.weights.sparse
-    wide, u85 = kernel.ifm.source.dtype.itemsize > 1, npu.family is Family.U85
+    wide, u85 = kernel.ifm.source.dtype.itemsize > 1, npu.is_u85
     gap, run = 0, 16 if sparse else 8
     match traversal:
         case Traversal.DEPTHWISE:
@@ -188,7 +191,7 @@ def weight_order(kernel: Kernel, npu: Npu) -> WeightOrder:
             ifm_slice, group = kernel.ifm_block_depth, 1
     y, x = kernel.window.y, kernel.window.x
     phases = (1, 1) if traversal is Traversal.DEPTH_FIRST else (y.stride, x.stride)
-    taps = Taps(
+    taps = _shared_taps(
         (y.taps, x.taps),
         (SUB_KERNEL // y.dilation, SUB_KERNEL // x.dilation),
         group,

@@ -1,18 +1,20 @@
 """The closed forms for traffic, against counting every byte."""
 
+from dataclasses import astuple
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from npusim.geometry import Shape4D, ceil_div
 from npusim.operations import BRICK, FeatureMap, Layout, Ranges, Tile
-from npusim.timing.bursts import Bus, MapTraffic, Move
+from npusim.timing.bursts import Bus, MapTraffic
 
 buses = st.builds(Bus, st.sampled_from([8, 16]), st.sampled_from([64, 128, 256]))
 
 
 def touched(runs, bus):
-    return Move(1, *(sum(len({address // unit for address in run}) for run in runs) for unit in bus))
+    return 1, *(sum(len({address // unit for address in run}) for run in runs) for unit in bus)
 
 
 @given(
@@ -24,7 +26,7 @@ def touched(runs, bus):
 def test_strided_ranges(bus, address, length, repeats):
     ranges = Ranges(1, 20_000 + address, length, tuple(repeats))
     runs = [range(start, start + length) for start in ranges.starts().tolist()]
-    assert bus.move(ranges) == touched(runs, bus)
+    assert astuple(bus.move(ranges)) == touched(runs, bus)
 
 
 def feature_map(height, width, depth, size, layout, base):
@@ -51,7 +53,8 @@ def test_a_whole_map_travels_row_by_row(source, bus):
     _, height, width, depth = source.shape
     rows = (source.address(y, 0, 0) for y in range(height))
     runs = [range(start, start + source.stride_y) for start in rows]
-    assert MapTraffic(source, bus).move((-1, height + 1), (-2, width), (0, depth)) == touched(runs, bus)
+    move = MapTraffic(source, bus).move((-1, height + 1), (-2, width), (0, depth))
+    assert astuple(move) == touched(runs, bus)
 
 
 def test_nhwc_outputs_of_odd_depth_take_about_twice_the_beats():
@@ -63,4 +66,4 @@ def test_nhwc_outputs_of_odd_depth_take_about_twice_the_beats():
         range(pixel * 95 + c, pixel * 95 + min(c + 16, 95)) for pixel in range(576) for c in range(0, 95, 16)
     ]
     assert beats(96) == 24 * 24 * 6
-    assert beats(95) == touched(pieces, Bus(16, 256)).beats > 1.9 * beats(96)
+    assert beats(95) == touched(pieces, Bus(16, 256))[1] > 1.9 * beats(96)

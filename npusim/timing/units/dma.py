@@ -41,7 +41,7 @@ class DmaUnit:
 
     def _copy(self, work: DmaWork, account: int, moment: Moment) -> Process[tuple[Moment, float]]:
         """Gives when the last write is sent, and when it is answered."""
-        _, read, write, indices = work
+        read, write, indices = work.read, work.write, work.indices
         if indices:  # no address is known until the first index is
             moment, _ = yield from self.indexed.move(indices, indices.bursts, account, moment)
         pieces = ceil_div(max(side.beats if side else 1 for side in (read, write)), PIECE_BEATS)
