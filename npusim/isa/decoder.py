@@ -13,7 +13,7 @@ import numpy as np
 from npusim.errors import StreamError, UnsetRegisterError
 from npusim.geometry import Resize, Shape4D, Slide, Upscale, Window, ceil_div
 from npusim.hardware.npu import TABLE_MEMORY, Npu
-from npusim.isa.encoding import Command, CommandSet, sign_extend
+from npusim.isa.encoding import CommandSet, sign_extend
 from npusim.isa.registers import Registers
 from npusim.operations import (
     BRICK,
@@ -72,13 +72,14 @@ class Decoder(ABC):
         self.offset = 0  # of the action being decoded
 
     def operations(self, stream: bytes) -> Iterator[Operation]:
-        seen: dict[int, tuple[Command, Any]] = {}  # most commands repeat an earlier one
+        seen: dict[int, Any] = {}  # most modes repeat earlier ones
         registers = self.registers
-        for offset, bits in self.commands.split(stream):
-            if (known := seen.get(bits)) is None:
-                command, operand = self.commands.identify(bits, offset)
-                known = seen[bits] = command, command.decode(operand, offset)
-            command, value = known
+        for offset, command, operand in self.commands.parse(stream):
+            if command.lone_number:
+                registers[command.name] = command.lone_number.number(operand)
+                continue
+            if (value := seen.get(key := operand << 16 | command.code)) is None:
+                value = seen[key] = command.decode(operand, offset)
             if not command.is_action:
                 registers[command.name] = value
             elif command.name not in _NO_EFFECT:
@@ -152,9 +153,10 @@ class Decoder(ABC):
     def _tiles(self, name: str, shape: Shape4D) -> tuple[Tile, ...]:
         """Tiles 0 and 2 make up the left column, and 1 and 3 the right. Those with no pixels are left out."""
         r, tiles = self.registers, []
-        middle = min(r[name + "_WIDTH0_M1"] + 1, shape.w)
-        if middle == shape.w and r[name + "_HEIGHT0_M1"] + 1 >= shape.h:
-            return (Tile((0, shape.h), (0, middle), r[name + "_BASE0"]),)
+        middle = r[name + "_WIDTH0_M1"] + 1
+        if middle >= shape.w and r[name + "_HEIGHT0_M1"] + 1 >= shape.h:
+            return (Tile((0, shape.h), (0, shape.w), r[name + "_BASE0"]),)
+        middle = min(middle, shape.w)
         for side, columns in enumerate(((0, middle), (middle, shape.w))):
             if columns[0] < columns[1]:
                 split = min(r[f"{name}_HEIGHT{side}_M1"] + 1, shape.h)

@@ -17,12 +17,12 @@ class Line(NamedTuple):
 
 def lines(stream: bytes, commands: CommandSet) -> Iterator[Line]:
     """A reserved mode is shown and passed over, but an unknown opcode raises StreamError when reached."""
-    seen: dict[int, tuple[str, str, str]] = {}
-    for offset, bits in commands.split(stream):
-        if bits not in seen:
-            command, operand = commands.identify(bits, offset)
-            seen[bits] = _words(command, operand), command.mnemonic, _fields(command, operand)
-        yield Line(offset, *seen[bits])
+    seen: dict[tuple[int, int], tuple[str, str, str]] = {}
+    for offset, command, operand in commands.parse(stream):
+        key = command.code, operand
+        if key not in seen:
+            seen[key] = _words(command, operand), command.mnemonic, _fields(command, operand)
+        yield Line(offset, *seen[key])
 
 
 def _words(command: Command, operand: int) -> str:

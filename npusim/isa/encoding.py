@@ -17,19 +17,23 @@ LONG = 0x4000  # in a code: a payload word follows
 WORD = 4  # bytes
 
 
-@dataclass(frozen=True, slots=True)
 class Field:
     """Some bits of an operand. With `modes`, its values are their names."""
 
-    name: str
-    low: int
-    width: int
-    modes: Mapping[int, str] | None = None
-    signed: bool = False
-    is_flag: bool = False
+    def __init__(
+        self,
+        name: str,
+        low: int,
+        width: int,
+        modes: Mapping[int, str] | None = None,
+        signed: bool = False,
+        is_flag: bool = False,
+    ) -> None:
+        self.name, self.low, self.width, self.mask = name, low, width, (1 << width) - 1
+        self.modes, self.signed, self.is_flag = modes, signed, is_flag
 
     def number(self, operand: int) -> int:
-        bits = operand >> self.low & (1 << self.width) - 1
+        bits = operand >> self.low & self.mask
         return sign_extend(bits, self.width) if self.signed else bits
 
     def encode(self, value: int | str) -> int:
@@ -39,10 +43,10 @@ class Field:
                 raise UsageError(f"{self.name} is {value!r}, and must be one of {', '.join(numbers)}")
             return numbers[str(value)] << self.low
         lowest = -(1 << self.width - 1) if self.signed else 0
-        highest = lowest + (1 << self.width) - 1
+        highest = lowest + self.mask
         if not lowest <= int(value) <= highest:
             raise UsageError(f"{self.name} is {value}, and must be from {lowest} to {highest}")
-        return (int(value) & (1 << self.width) - 1) << self.low
+        return (int(value) & self.mask) << self.low
 
 
 def sign_extend(bits: int, width: int) -> int:
@@ -77,6 +81,7 @@ class Command:
     name: str
     fields: tuple[Field, ...]
     is_action: bool
+    lone_number: Field | None  # its field, if it only writes one number to a register, as most do
 
     @property
     def mnemonic(self) -> str:
@@ -84,17 +89,13 @@ class Command:
 
     def decode(self, operand: int, offset: int) -> Any:
         """The value of its only field, or else a namespace of its fields."""
-        if len(self.fields) == 1:
-            return self._value(self.fields[0], operand, offset)
-        return SimpleNamespace(**{field.name: self._value(field, operand, offset) for field in self.fields})
-
-    def _value(self, field: Field, operand: int, offset: int) -> int | str:
-        number = field.number(operand)
-        if not field.modes:
-            return number
-        if number not in field.modes:
-            raise StreamError(f"{self.mnemonic} has the reserved {field.name} {number}", offset)
-        return field.modes[number]
+        values: dict[str, int | str] = {}
+        for field in self.fields:
+            number = field.number(operand)
+            if field.modes and number not in field.modes:
+                raise StreamError(f"{self.mnemonic} has the reserved {field.name} {number}", offset)
+            values[field.name] = field.modes[number] if field.modes else number
+        return values[field.name] if len(values) == 1 else SimpleNamespace(**values)
 
     def encode(self, *values: int | str, **named: int | str) -> bytes:
         """Fields are given in order or by name. Those left out are 0."""
@@ -109,7 +110,9 @@ class Command:
 
 
 def short(opcode: int, name: str, *fields: Field) -> Command:
-    return Command(opcode, name, fields, is_action=name.startswith("OP_") and name != "OP_SCALAR")
+    is_action = name.startswith("OP_") and name != "OP_SCALAR"
+    is_number = len(fields) == 1 and not (is_action or fields[0].modes)
+    return Command(opcode, name, fields, is_action, fields[0] if is_number else None)
 
 
 def long(opcode: int, name: str, *fields: Field) -> Command:
@@ -129,32 +132,22 @@ class CommandSet:
 
     def parse(self, stream: bytes) -> Iterator[tuple[int, Command, int]]:
         """Each command with its offset and operand, up to and including the stop."""
-        for offset, bits in self.split(stream):
-            yield offset, *self.identify(bits, offset)
-
-    def split(self, stream: bytes) -> Iterator[tuple[int, int]]:
-        """Each command's offset, and its words as one little-endian integer, up to and including the stop."""
         words = iter(struct.unpack_from(f"<{len(stream) // WORD}I", stream))
-        stop, offset = self["OP_STOP"].code, 0
+        by_code, stop, offset = self.by_code, self["OP_STOP"], 0
         for word in words:
-            if word & LONG:
-                if (payload := next(words, None)) is None:
-                    command, _ = self.identify(word, offset)
-                    raise StreamError(f"the stream is cut in the middle of {command.mnemonic}", offset)
-                yield offset, payload << 32 | word
-                offset += 2 * WORD
-            else:
-                yield offset, word
-                if word & 0xFFFF == stop:
+            if (code := word & 0xFFFF) not in by_code:
+                raise StreamError(
+                    f"unknown opcode {code:#06x}; the stream is damaged or not for an {self.title}", offset
+                )
+            command, operand = by_code[code], word >> 16 << 32
+            if code < LONG:
+                yield offset, command, operand
+                if command is stop:
                     return
                 offset += WORD
+            elif (payload := next(words, None)) is not None:
+                yield offset, command, operand | payload
+                offset += 2 * WORD
+            else:
+                raise StreamError(f"the stream is cut in the middle of {command.mnemonic}", offset)
         raise StreamError("the stream ends without NPU_OP_STOP; it may have been cut", offset)
-
-    def identify(self, bits: int, offset: int) -> tuple[Command, int]:
-        """The command that has these bits, and its operand."""
-        if (command := self.by_code.get(bits & 0xFFFF)) is None:
-            raise StreamError(
-                f"unknown opcode {bits & 0xFFFF:#06x}; the stream is damaged or not for an {self.title}",
-                offset,
-            )
-        return command, (bits & 0xFFFF_0000) << 16 | bits >> 32

@@ -18,5 +18,7 @@ class Registers(dict[str, Any]):
 
     def take_unset(self) -> tuple[str, ...]:
         """The registers that were read without having been written, since the last call."""
+        if not self._unset:
+            return ()
         unset, self._unset = self._unset, []
         return tuple(dict.fromkeys(unset))

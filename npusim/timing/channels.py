@@ -8,10 +8,11 @@ from typing import NamedTuple
 import simpy
 
 from npusim.timing.bursts import Move
-from npusim.timing.moments import Moment, Process, Span
+from npusim.timing.moments import Moment, Span
 from npusim.timing.port import Port, Route, note_answers
 from npusim.timing.recorder import Recorder
 from npusim.timing.result import Channel
+from npusim.timing.waiting import Alarm, Process
 
 HORIZON = 200.0  # cycles: about how far ahead a memory is booked, which bounds the events
 
@@ -30,6 +31,7 @@ class Mover:
 
     def __init__(self, wiring: Wiring, channel: Channel, room: int = 0) -> None:
         self.env, self.ports, self.delay, self.recorder = wiring
+        self.alarm = Alarm(self.env)
         self.channel, self.room = channel, room
         self.answers = deque([0.0] * room, room)  # to its own latest bursts
         self.sent = self.done = 0.0  # of the very latest
@@ -56,7 +58,7 @@ class Mover:
                 time = answers[-window] if answers[-window] > time else time
                 tail = answers[(count - 1) % window - window]
             if (now := self.env.now) < time - 2.0 * HORIZON:
-                yield self.env.timeout(time - now)
+                yield self.alarm.after(time - now)
                 now = time
             count, first, last, arrival, done, cause = route.book(now, time, count, self.done, tail)
             self.done = done

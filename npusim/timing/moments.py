@@ -1,16 +1,11 @@
 """Times that remember what they waited for, and the ledger that turns them into causes."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from itertools import compress
 from math import floor
-from typing import Any, TypeVar
-
-import simpy
+from typing import Any
 
 from npusim.timing.result import Cause
-
-T = TypeVar("T")
-Process = Generator[simpy.Event, Any, T]
 
 # (cycle, account, the moment before): the cycles since the moment before are the account's doing.
 # Plain tuples, so that `max` picks whichever constraint binds, with its whole history.
@@ -84,29 +79,3 @@ class Ledger:
         first = accounts(work)
         spent = self.cycles[first : first + len(CAUSES)]
         return compress(zip(CAUSES, spent), spent)  # noqa: B905
-
-
-class Log(list[T]):
-    """What a unit has done or committed itself to, in order, for others to wait on."""
-
-    __slots__ = ("_news", "env")
-
-    def __init__(self, env: simpy.Environment) -> None:
-        self.env = env
-        self._news: simpy.Event | None = None
-
-    def post(self, entry: T) -> None:
-        self.append(entry)
-        if self._news:
-            self._news.succeed()
-            self._news = None
-
-    def news(self) -> simpy.Event:
-        """The next post."""
-        self._news = self._news or simpy.Event(self.env)
-        return self._news
-
-    def entry(self, index: int) -> Process[T]:
-        while len(self) <= index:
-            yield self.news()
-        return self[index]

@@ -6,9 +6,10 @@ from math import floor, inf
 
 from npusim.timing.bursts import Move
 from npusim.timing.channels import HORIZON, Wiring
-from npusim.timing.moments import Moment, Process
+from npusim.timing.moments import Moment
 from npusim.timing.port import Port, Route
 from npusim.timing.result import Channel
+from npusim.timing.waiting import Alarm, Process
 
 LEAST_REACH = 64.0  # beats that are read ahead from a quick memory, so that small blocks share a booking
 SLIVER = 1e-3  # beats are shared out in fractions, and less than this is rounding
@@ -38,6 +39,7 @@ class Prefetcher:
 
     def __init__(self, wiring: Wiring, channel: Channel, room: float) -> None:
         self.env, self.ports, self.delay, self.recorder = wiring
+        self.alarm = Alarm(self.env)
         self.channel, self.room = channel, float(room)
         self.orders: deque[_Order] = deque()
         # Room that no order has taken yet: at this time, the buffer is empty up to this position.
@@ -133,7 +135,7 @@ class Prefetcher:
         end, pace, last, blame = self.in_use
         while True:
             if time > now + HORIZON:
-                yield self.env.timeout(time - now)
+                yield self.alarm.after(time - now)
                 now = self.env.now
             take, beyond = beats, position + SLIVER
             if not followed:

@@ -3,11 +3,12 @@
 from npusim.geometry import ceil_div
 from npusim.timing.bursts import Move
 from npusim.timing.channels import Mover
-from npusim.timing.moments import DAWN, DMA_WAIT, Moment, Process, accounts
+from npusim.timing.moments import DAWN, DMA_WAIT, Moment, accounts
 from npusim.timing.plan import DmaWork
 from npusim.timing.prefetch import Prefetcher
 from npusim.timing.result import Channel, Unit
 from npusim.timing.units.shared import Shared
+from npusim.timing.waiting import Process
 
 PIECE_BEATS = 256  # handed from the reads to the writes at once
 

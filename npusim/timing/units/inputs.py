@@ -5,9 +5,10 @@ from collections import deque
 from npusim.operations import Shram
 from npusim.timing.blocks import Block, Job
 from npusim.timing.channels import HORIZON, Mover
-from npusim.timing.moments import DAWN, Moment, Process, dependent, later
+from npusim.timing.moments import DAWN, Moment, dependent, later
 from npusim.timing.result import Channel
 from npusim.timing.units.shared import Shared
+from npusim.timing.waiting import Process
 
 # The least part of a large or distant IFM that is read before there is room for the rest.
 WORTH_SPLITTING = 0.2
@@ -22,6 +23,7 @@ class InputReader:
         self.bypass = Mover(shared.wiring, Channel.IFM, shared.buffers.bypass) if shared.streams else self.ifm
         self.distant = {n for n, port in shared.wiring.ports.items() if port.reads.latency > HORIZON / 2}
         self.held: deque[float] = deque()  # the share of each job that has not left the buffer
+        self.released = 0  # the jobs that have
         self.free = 1.0
         self.unpacked = 0.0
 
@@ -48,8 +50,8 @@ class InputReader:
             whole_blocks += work.form.whole_blocks
 
     def _load(self, job: Job, block: Block, account: int, moment: Moment) -> Process[Moment]:
-        read, space = job.read, job.space
-        streamed = block.streamed if job is block.jobs[-1] else ()
+        read, space, unloaded = job.read, job.space, self.shared.unloaded
+        streamed = block.streamed if block.streamed and job is block.jobs[-1] else ()
         bursts, first = read.bursts if read else 0, None
         while self.free < space - 1e-9 and (bursts or streamed):
             if read and not first and (space > 1 / 2 or read.region in self.distant):
@@ -57,9 +59,12 @@ class InputReader:
                 if early > bursts * WORTH_SPLITTING:
                     first, _ = yield from self.ifm.move(read, early, account, moment)
                     bursts -= early
-            left = yield from self.shared.unloaded.entry(len(self.shared.loaded) - len(self.held))
+            while len(unloaded) <= self.released:
+                yield unloaded.news()
+            left = unloaded[self.released]
             moment = left if left > moment else moment
             self.free += self.held.popleft()
+            self.released += 1
         self.free -= space
         self.held.append(space)
 

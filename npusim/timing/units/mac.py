@@ -1,11 +1,12 @@
 """The weight decoders and the MAC array."""
 
 from npusim.timing.blocks import Block
-from npusim.timing.moments import DAWN, MAC, OUTPUT, WEIGHT_DECODE, Moment, Process, later
+from npusim.timing.moments import DAWN, MAC, OUTPUT, WEIGHT_DECODE, Moment, later
 from npusim.timing.plan import KernelWork
 from npusim.timing.prefetch import Prefetcher
 from npusim.timing.result import Channel, Unit
 from npusim.timing.units.shared import Shared
+from npusim.timing.waiting import Process
 
 
 class MacArray:
@@ -44,17 +45,21 @@ class MacArray:
     def _accumulate(self, work: KernelWork, account: int, moment: Moment) -> Process[Moment]:
         shared, weights = self.shared, work.weights
         fitted, streams, recorder = shared.fitted, shared.streams, shared.wiring.recorder
+        loaded, unloaded, drained = shared.loaded, shared.unloaded, shared.drained
         decoder, decode_cycles = self._decoder(work), work.decode_cycles(shared.npu, fitted)
         held, spare = int(work.form.accumulator_blocks), work.form.accumulator_blocks % 1
         for index, block in enumerate(work.form.blocks):
             # This block takes over the accumulators of that one: all at once, or on a U85 as they come free.
             donor = len(shared.accumulated) - held
-            if donor >= streams:
-                _, drained = yield from shared.drained.entry(donor - streams)
-                moment = drained if drained > moment else moment
-            closing = _after_last_row(block) if streams else 0.0
+            if (emptied := donor - 1 if streams else donor) >= 0:
+                while len(drained) <= emptied:
+                    yield drained.news()
+                _, free = drained[emptied]
+                moment = free if free > moment else moment
             for job in block.jobs:
-                first, last, rest = yield from shared.loaded.entry(len(shared.unloaded))
+                while len(loaded) <= (number := len(unloaded)):
+                    yield loaded.news()
+                first, last, rest = loaded[number]
                 ready = (first[0] + (last[0] - first[0]) / block.rows, last[1], first) if streams else last
                 start, end, blame = ready if ready > moment else moment, 0.0, 0
                 cycles, decoding = job.cycles + fitted.job, decode_cycles * job.weights
@@ -73,12 +78,12 @@ class MacArray:
                     moment = later(moment, start[0] + decoding, account + WEIGHT_DECODE)
                 moment = later(moment, end, blame)
                 if streams:
-                    moment = later(moment, last[0] + cycles * closing, last[1])
+                    moment = later(moment, last[0] + cycles * _after_last_row(block), last[1])
                     if donor >= 0 and job is block.jobs[0]:
-                        begun, ended = yield from shared.drained.entry(donor)
+                        begun, ended = yield from drained.entry(donor)
                         moment = later(moment, ended[0] - (ended[0] - begun[0]) * spare, ended[1])
                 shared.ledger.settle(moment)
-                shared.unloaded.post(moment)
+                unloaded.post(moment)
                 if recorder:
                     recorder.activity(Unit.MAC, start[0], moment[0], cycles, account, index)
                     if weights:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from npusim.isa.encoding import WORD
 from npusim.operations import Queue, Wait
 from npusim.timing.channels import HORIZON
-from npusim.timing.moments import COMMAND_ISSUE, Moment, Process, accounts, dependent
+from npusim.timing.moments import COMMAND_ISSUE, Moment, accounts, dependent
 from npusim.timing.plan import DmaWork, KernelWork
 from npusim.timing.prefetch import Prefetcher
 from npusim.timing.result import Channel
 from npusim.timing.units.shared import Progress, Shared
+from npusim.timing.waiting import Process
 
 
 class Parser:

@@ -3,8 +3,9 @@
 from npusim.hardware.npu import Family, Npu
 from npusim.timing.channels import Wiring
 from npusim.timing.constants import Fitted, buffers
-from npusim.timing.moments import Ledger, Log, Moment, Span, accounts
+from npusim.timing.moments import Ledger, Moment, Span, accounts
 from npusim.timing.plan import KernelWork, Plan
+from npusim.timing.waiting import Log
 
 
 class Progress:
