@@ -58,6 +58,10 @@ class Function(Enum):
         return self.value >= Function.ADD.value
 
     @cached_property
+    def multiplies(self) -> bool:
+        return self in (Function.CONV, Function.MATMUL, Function.DEPTHWISE)
+
+    @cached_property
     def reduces_depth(self) -> bool:
         return self in (Function.CONV, Function.MATMUL, Function.REDUCE_SUM)
 
@@ -147,7 +151,7 @@ class Kernel:
     @property
     def macs(self) -> int:
         """Useful multiply-accumulates."""
-        if self.ifm is None or self.function not in (Function.CONV, Function.MATMUL, Function.DEPTHWISE):
+        if self.ifm is None or not self.function.multiplies:
             return 0
         depth = self.ifm.source.shape.c if self.function.reduces_depth else 1
         return self.shape.size * self.window.taps * depth

@@ -133,10 +133,10 @@ class Cutter:
     def _classes(self, spans: Sequence[Interval], axis: int) -> Classified:
         """Spans of rows or of columns, each with what decides its cost: those that agree in it cost alike."""
         if len(spans) < 4:
-            return list(zip(spans, spans, strict=True))
+            return [(span, span) for span in spans]
         maps = [each for each in (self.ifm, self.ofm, *(traffic for *_, traffic in self.streamed)) if each]
         if any(len(each.map.tiles) > 1 for each in maps) or self.reordering or self.kernel.resize:
-            return list(zip(spans, spans, strict=True))
+            return [(span, span) for span in spans]
         slide = (self.kernel.window.y, self.kernel.window.x)[axis]
         size = slide.upscaled_size(spans[-1][1])
         period = slide.factor  # after which the upscaling and every map's alignment repeat

@@ -112,8 +112,10 @@ class _Planner:
         self.forms: dict[object, Form] = {}
         self.steps = 0
 
-    def _spend(self, steps: int, offset: int) -> None:
-        self.steps += steps
+    def _spend(self, jobs: int, flows: Sequence[Flow], offset: int) -> None:
+        self.steps += jobs
+        for _, _, _, _, beats, _ in flows:
+            self.steps += beats // SCALE_BUFFER_BEATS
         if self.steps > MAX_STEPS:
             raise StreamError(
                 f"timing it takes more than {MAX_STEPS:,} steps; it is probably damaged", offset
@@ -124,11 +126,11 @@ class _Planner:
         indices = _move(self.buses, (dma.indices.ranges.merged(),)) if dma.indices else None
         sides = (read, False), (write, True), (indices, False)
         flows = [_flow(0, Channel.DMA, writes, (move,)) for move, writes in sides if move]
-        self._spend(_steps(flows), dma.offset)
+        self._spend(0, flows, dma.offset)
         return DmaWork(dma.offset, read, write, indices, flows)
 
     def kernel(self, chain: tuple[Kernel, ...], offset: int) -> KernelWork:
-        key = tuple(map(self._likeness, chain))
+        key = tuple([self._likeness(link) for link in chain])
         if (form := self.forms.get(key)) is None:
             form = self.forms[key] = self._form(chain)
         kernel, output, flows = chain[0], chain[0].output, form.flows.copy()
@@ -141,15 +143,16 @@ class _Planner:
             flows.append(_flow(0, Channel.SCALES, False, (scales,), form.passes))
             needed = round_up(kernel.shape.c * RECORD_BYTES, SHORT_BURST_BYTES) // self.npu.beat_bytes
             filler = max(scales.beats - needed, 0)
-        self._spend(form.jobs + _steps(flows), offset)
+        self._spend(form.jobs, flows, offset)
         return KernelWork(offset, chain, form, weights, scales, filler, flows)
 
     def _likeness(self, kernel: Kernel) -> object:
         """All that a Form depends on. A cascade repeats a few forms thousands of times."""
         weights, output = kernel.weights, kernel.output
-        key = [kernel.function, kernel.shape, kernel.block, kernel.microblock, kernel.window, kernel.resize]
+        key: list[object] = [id(kernel.function), id(kernel.window)]  # both are shared, and slow to hash
+        key += kernel.shape, kernel.block, kernel.microblock, kernel.resize
         key += kernel.ifm_block_depth, kernel.accumulator_bits, kernel.shram
-        key.append(weights and (weights.traversal, weights.fast, weights.sparse))
+        key.append(weights and (id(weights.traversal), weights.fast, weights.sparse))
         key.append(output and (output.axes, output.reverse, compute.output_rate(kernel, self.npu)))
         for data in kernel.places:
             key.append(data and (data.shape, data.dtype.itemsize))
@@ -163,7 +166,7 @@ class _Planner:
     def _form(self, chain: Sequence[Kernel]) -> Form:
         kernel, npu = chain[0], self.npu
         cutter = Cutter(chain, npu, self.buses)
-        self._spend(cutter.job_count, kernel.offset)  # before making any
+        self._spend(cutter.job_count, (), kernel.offset)  # before making any
         blocks = cutter.blocks()
         jobs = whole_blocks = mac_cycles = 0
         output_cycles, reads, writes = 0.0, [], []
@@ -216,10 +219,6 @@ def _flow(place: int, channel: Channel, writes: bool, moves: Sequence[Move], tim
         beats += move.beats
         bursts += move.bursts
     return place, channel, move.region, writes, beats * times, bursts * times
-
-
-def _steps(flows: list[Flow]) -> int:
-    return sum([beats for _, _, _, _, beats, _ in flows]) // SCALE_BUFFER_BEATS
 
 
 def _accumulator_blocks(kernel: Kernel, npu: Npu) -> float:

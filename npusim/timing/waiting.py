@@ -11,7 +11,7 @@ Process = Generator[simpy.Event, Any, T]
 
 
 class Alarm(simpy.Event):
-    """A timeout that one process sets again and again, which is quicker than making a new one."""
+    """An event that can go off again and again, which is quicker than making a new one."""
 
     def __init__(self, env: simpy.Environment) -> None:
         super().__init__(env)
@@ -26,22 +26,25 @@ class Alarm(simpy.Event):
 class Log(list[T]):
     """What a unit has done or committed itself to, in order, for others to wait on."""
 
-    __slots__ = ("_news", "env")
+    __slots__ = ("_alarm", "_waiting")
 
     def __init__(self, env: simpy.Environment) -> None:
-        self.env = env
-        self._news: simpy.Event | None = None
+        self._alarm, self._waiting = Alarm(env), False
 
     def post(self, entry: T) -> None:
         self.append(entry)
-        if self._news:
-            self._news.succeed()
-            self._news = None
+        if self._waiting:
+            self._waiting = False
+            self._alarm.env.schedule(self._alarm)
 
     def news(self) -> simpy.Event:
         """The next post."""
-        self._news = self._news or simpy.Event(self.env)
-        return self._news
+        if not self._waiting:
+            self._waiting = True
+            if self._alarm.callbacks:  # those who waited for the last post have yet to wake
+                self._alarm = Alarm(self._alarm.env)
+            self._alarm.callbacks = []
+        return self._alarm
 
     def entry(self, index: int) -> Process[T]:
         while len(self) <= index:

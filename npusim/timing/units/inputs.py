@@ -1,6 +1,7 @@
 """The reader of IFMs."""
 
 from collections import deque
+from math import floor
 
 from npusim.operations import Shram
 from npusim.timing.blocks import Block, Job
@@ -55,7 +56,7 @@ class InputReader:
         bursts, first = read.bursts if read else 0, None
         while self.free < space - 1e-9 and (bursts or streamed):
             if read and not first and (space > 1 / 2 or read.region in self.distant):
-                early = int(bursts * self.free / space)
+                early = floor(bursts * self.free / space)
                 if early > bursts * WORTH_SPLITTING:
                     first, _ = yield from self.ifm.move(read, early, account, moment)
                     bursts -= early
