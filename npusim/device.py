@@ -15,7 +15,7 @@ from npusim.errors import UsageError
 from npusim.geometry import Box
 from npusim.host.cpu import CpuRuntime
 from npusim.memory.footprint import footprints
-from npusim.operations import INTERNAL, ChainBuffer, Dma, FeatureMap, Kernel
+from npusim.operations import ChainBuffer, Dma, FeatureMap, Kernel
 from npusim.program import Arrays, CpuOperator, Layer, Node, Program, Stream, Tensor
 
 
@@ -40,8 +40,7 @@ class Step:
 
     def region(self, number: int) -> Bytes:
         """A copy of one of this stream's regions."""
-        sizes = {region: extent.size for region, extent in self._stream.regions.items()}
-        sizes[INTERNAL] = self._stream.npu.internal_bytes
+        sizes = self._stream.region_sizes
         if number not in sizes:
             raise UsageError(f"the stream has no region {number}; it has {sorted(sizes)}")
         return self._machine.memory[self._machine.space.base(self._stream, number) :][: sizes[number]].copy()

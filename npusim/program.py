@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from npusim import isa
 from npusim.hardware.npu import Npu
-from npusim.operations import DType, Operation
+from npusim.operations import INTERNAL, DType, Operation
 from npusim.storage import StrPath
 
 Arrays = list[NDArray[Any]]
@@ -92,6 +92,12 @@ class Stream:
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
         return isa.decode(self.commands, self.npu)
+
+    @cached_property
+    def region_sizes(self) -> Mapping[int, int]:
+        """In bytes, the NPU's internal region included."""
+        sizes = {region: extent.size for region, extent in self.regions.items()}
+        return sizes | {INTERNAL: self.npu.internal_bytes}
 
 
 @dataclass(frozen=True, eq=False)

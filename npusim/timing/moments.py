@@ -60,19 +60,19 @@ class Ledger:
         self.cycles = [0] * accounts(works)
         self.settled = 0
 
-    def settle(self, moment: Moment) -> None:
-        """Charge the cycles up to this moment that nobody has answered for yet."""
-        settled, end = self.settled, floor(moment[0])
+    def settle(self, moment: Moment) -> Moment:
+        """Charge the cycles up to this moment that nobody has answered for yet. It then needs no history."""
+        time, account, before = moment
+        settled, end, bare = self.settled, floor(time), (time, account, ())
         if end > settled:
             self.settled = end
-        while end > settled:
-            _, account, moment = moment
-            start = floor(moment[0]) if moment else 0
-            if start < settled:
-                start = settled
-            if start < end:
-                self.cycles[account] += end - start
-                end = start
+            while before and (start := floor(before[0])) > settled:
+                if start < end:
+                    self.cycles[account] += end - start
+                    end = start
+                _, account, before = before
+            self.cycles[account] += end - settled
+        return bare
 
     def causes(self, work: int) -> Iterator[tuple[Cause, int]]:
         """Those that took any cycles."""

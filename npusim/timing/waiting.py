@@ -1,5 +1,6 @@
 """The two things that a unit waits for: a time, and another unit."""
 
+from collections import deque
 from collections.abc import Generator
 from typing import Any, Self, TypeVar
 
@@ -23,30 +24,37 @@ class Alarm(simpy.Event):
         return self
 
 
-class Log(list[T]):
-    """What a unit has done or committed itself to, in order, for others to wait on."""
+class Log(deque[T]):
+    """What a unit has done or committed itself to, in order, for others to wait on.
 
-    __slots__ = ("_alarm", "_waiting")
+    Entries are dropped by their reader, or else once `keep` newer ones follow, so a long run stays small.
+    """
 
-    def __init__(self, env: simpy.Environment) -> None:
-        self._alarm, self._waiting = Alarm(env), False
+    __slots__ = ("_alarm", "_awaited", "posted")
+
+    def __init__(self, env: simpy.Environment, keep: int | None = None) -> None:
+        super().__init__(maxlen=keep)
+        self.posted = 0
+        self._alarm, self._awaited = Alarm(env), False
 
     def post(self, entry: T) -> None:
         self.append(entry)
-        if self._waiting:
-            self._waiting = False
+        self.posted += 1
+        if self._awaited:
+            self._awaited = False
             self._alarm.env.schedule(self._alarm)
 
     def news(self) -> simpy.Event:
         """The next post."""
-        if not self._waiting:
-            self._waiting = True
+        if not self._awaited:
+            self._awaited = True
             if self._alarm.callbacks:  # those who waited for the last post have yet to wake
                 self._alarm = Alarm(self._alarm.env)
             self._alarm.callbacks = []
         return self._alarm
 
     def entry(self, index: int) -> Process[T]:
-        while len(self) <= index:
+        """The one that was posted after so many others."""
+        while self.posted <= index:
             yield self.news()
-        return self[index]
+        return self[index - self.posted]

@@ -24,7 +24,6 @@ class InputReader:
         self.bypass = Mover(shared.wiring, Channel.IFM, shared.buffers.bypass) if shared.streams else self.ifm
         self.distant = {n for n, port in shared.wiring.ports.items() if port.reads.latency > HORIZON / 2}
         self.held: deque[float] = deque()  # the share of each job that has not left the buffer
-        self.released = 0  # the jobs that have
         self.free = 1.0
         self.unpacked = 0.0
 
@@ -60,12 +59,11 @@ class InputReader:
                 if early > bursts * WORTH_SPLITTING:
                     first, _ = yield from self.ifm.move(read, early, account, moment)
                     bursts -= early
-            while len(unloaded) <= self.released:
+            while not unloaded:
                 yield unloaded.news()
-            left = unloaded[self.released]
+            left = unloaded.popleft()
             moment = left if left > moment else moment
             self.free += self.held.popleft()
-            self.released += 1
         self.free -= space
         self.held.append(space)
 

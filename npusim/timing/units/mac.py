@@ -35,12 +35,16 @@ class MacArray:
                 moment = max(moment, (yield from self._pass_by(work)))
 
     def _pass_by(self, work: KernelWork) -> Process[Moment]:
-        shared = self.shared
-        jobs = range(len(shared.unloaded), len(shared.unloaded) + len(work.form.blocks))
-        for job in jobs:
-            first, _, last = yield from shared.loaded.entry(job)
+        shared, loaded = self.shared, self.shared.loaded
+        jobs = shared.unloaded.posted + len(work.form.blocks)
+        for _block in work.form.blocks:
+            while not loaded:
+                yield loaded.news()
+            first, _, last = loaded.popleft()
             shared.accumulated.post((first if shared.streams else last, last))
-        return (yield from shared.unloaded.entry(jobs[-1]))
+        while shared.unloaded.posted < jobs:
+            yield shared.unloaded.news()
+        return shared.drained[-1][1]
 
     def _accumulate(self, work: KernelWork, account: int, moment: Moment) -> Process[Moment]:
         shared, weights = self.shared, work.weights
@@ -50,16 +54,14 @@ class MacArray:
         held, spare = int(work.form.accumulator_blocks), work.form.accumulator_blocks % 1
         for index, block in enumerate(work.form.blocks):
             # This block takes over the accumulators of that one: all at once, or on a U85 as they come free.
-            donor = len(shared.accumulated) - held
+            donor = shared.accumulated.posted - held
             if (emptied := donor - 1 if streams else donor) >= 0:
-                while len(drained) <= emptied:
-                    yield drained.news()
-                _, free = drained[emptied]
+                _, free = yield from drained.entry(emptied)
                 moment = free if free > moment else moment
             for job in block.jobs:
-                while len(loaded) <= (number := len(unloaded)):
+                while not loaded:
                     yield loaded.news()
-                first, last, rest = loaded[number]
+                first, last, rest = loaded.popleft()
                 ready = (first[0] + (last[0] - first[0]) / block.rows, last[1], first) if streams else last
                 start, end, blame = ready if ready > moment else moment, 0.0, 0
                 cycles, decoding = job.cycles + fitted.job, decode_cycles * job.weights
@@ -82,7 +84,7 @@ class MacArray:
                     if donor >= 0 and job is block.jobs[0]:
                         begun, ended = yield from drained.entry(donor)
                         moment = later(moment, ended[0] - (ended[0] - begun[0]) * spare, ended[1])
-                shared.ledger.settle(moment)
+                moment = shared.ledger.settle(moment)
                 unloaded.post(moment)
                 if recorder:
                     recorder.activity(Unit.MAC, start[0], moment[0], cycles, account, index)

@@ -33,9 +33,9 @@ class OutputUnit:
             scales, uses_array, final = work.scales, work.form.uses_array, len(work.form.blocks) - 1
             for index, block in enumerate(work.form.blocks):
                 # It follows the MAC array, or the inputs, through the block.
-                while len(accumulated) <= (number := len(drained)):
+                while not accumulated:
                     yield accumulated.news()
-                first, last = accumulated[number]
+                first, last = accumulated.popleft()
                 start, end, blame = first if first > moment else moment, 0.0, 0
                 cycles = block.output_cycles + shared.fitted.block
                 due = last[0] + cycles / block.groups / block.rows if uses_array else last[0]
@@ -63,7 +63,7 @@ class OutputUnit:
                     recorder.activity(Unit.OUTPUT, start[0], moment[0], cycles, account, index)
 
                 if not uses_array:
-                    shared.ledger.settle(moment)
+                    moment = shared.ledger.settle(moment)
                     shared.unloaded.post(moment)
                 drained.post((start, moment))
                 if block.completes:

@@ -7,6 +7,8 @@ from npusim.timing.moments import Ledger, Moment, Span, accounts
 from npusim.timing.plan import KernelWork, Plan
 from npusim.timing.waiting import Log
 
+LOOK_BACK = 16  # blocks: more than BLOCKDEP reaches, or the accumulators hold
+
 
 class Progress:
     """Of one of the two queues of operations."""
@@ -36,5 +38,5 @@ class Shared:
         self.loaded: Log[tuple[Moment, Moment, Moment]] = Log(wiring.env)
         self.unloaded: Log[Moment] = Log(wiring.env)  # jobs that have left the input buffer
         self.accumulated: Log[Span] = Log(wiring.env)  # blocks
-        self.drained: Log[Span] = Log(wiring.env)  # blocks that have left the accumulators
-        self.written: Log[Moment] = Log(wiring.env)  # blocks that memory has acknowledged; not strips
+        self.drained: Log[Span] = Log(wiring.env, LOOK_BACK)  # blocks that have left the accumulators
+        self.written: Log[Moment] = Log(wiring.env, LOOK_BACK)  # blocks that memory has answered; not strips
