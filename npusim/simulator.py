@@ -15,10 +15,10 @@ from npusim.hardware.system import System, resolve_system
 from npusim.inputs import Inputs, checked
 from npusim.program import Arrays, Program
 from npusim.storage import StrPath
+from npusim.timing import Timing, simulate
 
 if TYPE_CHECKING:
     from npusim.device import Device, Step
-    from npusim.timing.result import Timing
 
 SAMPLES_PER_TASK = 32  # at most
 TASKS_PER_WORKER = 16  # at least, so that workers finish together
@@ -94,10 +94,8 @@ class Simulator:
         if "_device" in vars(self):
             self._device.reset()
 
-    def time(self) -> "Timing":
+    def time(self) -> Timing:
         """Cycles, their causes and bus traffic. They do not depend on the input."""
-        from npusim.timing import simulate
-
         return simulate(self.program, self.system)
 
 

@@ -9,7 +9,7 @@ from npusim.build.pooling import Pools
 from npusim.build.tensor import Tensor, host_storage
 from npusim.errors import UsageError
 from npusim.hardware.memory_mode import MemoryMode
-from npusim.hardware.npu import Family, Npu, find_npu
+from npusim.hardware.npu import Npu, find_npu
 from npusim.program import Program
 
 
@@ -22,7 +22,7 @@ class Builder(Convolutions, Pools, Elementwise, Movements):
 
     def __init__(self, npu: str | Npu, *, memory_mode: str = "Shared_Sram", in_place: bool = True) -> None:
         super().__init__(find_npu(npu))
-        if self.npu.family is Family.U85:
+        if self.npu.is_u85:
             raise UsageError(
                 f"the builder writes streams for the Ethos-U55 and U65 only, not for the {self.npu};"
                 " compile a model for it with npusim.load(model, npu=...)"

@@ -9,7 +9,7 @@ from functools import cached_property
 from npusim import isa
 from npusim.errors import FormatError, StreamError, UsageError
 from npusim.formats.limits import MAX_STREAM_BYTES, parsing, require_within
-from npusim.hardware.npu import ALIGNMENT, KIB, NPUS, Family, Npu
+from npusim.hardware.npu import ALIGNMENT, KIB, NPUS, Npu
 from npusim.operations import Operation
 from npusim.program import DriverHeader, Stream
 
@@ -75,7 +75,7 @@ def read_payload(data: bytes, npu: Npu | None) -> Payload:
 def write_payload(stream: Stream) -> bytes:
     """As COP1, which every driver takes."""
     npu, config = stream.npu, stream.header.config
-    if config is None and npu.family is not Family.U85:  # U85's word needs facts that only Vela has
+    if config is None and not npu.is_u85:  # U85's word needs facts that only Vela has
         shram_kib = npu.cores * npu.internal_bytes // KIB
         config = npu.family.value << 28 | shram_kib << 8 | npu.macs.bit_length() - 1
     header = b"COP1"

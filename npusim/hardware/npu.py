@@ -56,7 +56,7 @@ class Npu:
 
     @property
     def max_blockdep(self) -> int:
-        return 7 if self.family is Family.U85 else 3
+        return 7 if self.is_u85 else 3
 
     @property
     def table_address(self) -> int:

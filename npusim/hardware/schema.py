@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from npusim.errors import UsageError
 from npusim.hardware.memory_mode import PORTS, MemoryMode, PortName
-from npusim.hardware.npu import Family, Npu
+from npusim.hardware.npu import Npu
 
 Cycles = Annotated[int, Field(ge=0, le=1_000_000)]
 Limit = Annotated[int, Field(ge=0, le=1024)]
@@ -45,7 +45,7 @@ class Memory(_Settings):
     def wired_ports(self, npu: Npu, port: PortName) -> int:
         """How many AXI ports lead to this memory. Only the U85 has more than one."""
         most = 1
-        if npu.family is Family.U85:
+        if npu.is_u85:
             most = (4 if npu.macs == 2048 else 2) if port == "sram" else (2 if npu.macs >= 1024 else 1)
         return min(self.ports or most, most)
 

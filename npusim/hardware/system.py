@@ -10,7 +10,7 @@ from typing import Any
 
 from npusim.errors import FormatError, UsageError
 from npusim.hardware.memory_mode import PORTS, MemoryMode, PortName
-from npusim.hardware.npu import Family, Npu, find_npu
+from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.schema import Memory, System, flattened
 from npusim.hardware.vela_ini import from_vela_ini
 from npusim.storage import StrPath
@@ -39,7 +39,7 @@ def presets() -> Mapping[str, System]:
 
 def default_preset(npu: Npu) -> str:
     """The memory system that Arm's ML Embedded Evaluation Kit gives this NPU."""
-    if npu.family is Family.U85:
+    if npu.is_u85:
         return "u85-low" if npu.macs <= 256 else "u85-high"
     return f"{npu.family.name.lower()}-high-end"
 

@@ -47,7 +47,7 @@ def from_vela_ini(text: str, name: str | None, npu: Npu) -> System:
 
 def to_vela_ini(system: System, npu: Npu) -> str:
     """A file for `vela --config FILE --system-config npusim --memory-mode MODE`, with all three modes."""
-    is_u85 = npu.family is Family.U85
+    is_u85 = npu.is_u85
     # Vela puts an arena only in SRAM or DRAM.
     areas = ("Sram", "OffChipFlash" if npu.family is Family.U55 else "Dram")
     config: dict[str, Any] = {"core_clock": system.clock_mhz * 1e6}

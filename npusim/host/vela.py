@@ -85,7 +85,7 @@ def _complete_flags(npu: Npu, memory_mode: str | None, flags: Sequence[str]) -> 
 
 def _system_config(npu: Npu) -> str:
     """The one of Vela's own systems that matches what Arm's evaluation kit gives this NPU."""
-    if npu.family is Family.U85:
+    if npu.is_u85:
         return "Ethos_U85_SYS_DRAM_" + ("Low" if npu.macs <= 256 else "Mid" if npu.macs <= 1024 else "High")
     return "Ethos_U55_High_End_Embedded" if npu.family is Family.U55 else "Ethos_U65_High_End"
 

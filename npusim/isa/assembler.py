@@ -44,7 +44,7 @@ def assemble(operations: Iterable[Operation], npu: Npu) -> bytes:
     Offsets are ignored, and a kernel operation without `shram` is given a layout.
     Raises UsageError for an operation that the registers cannot express.
     """
-    if npu.family is Family.U85:
+    if npu.is_u85:
         raise UsageError(f"streams can be written for the Ethos-U55 and U65 only, not for the {npu}")
     assembler = _Assembler(npu)
     if npu.family is Family.U65:

@@ -8,7 +8,7 @@ Their one shared buffer (SHRAM) is laid out in banks of 1 KiB:
 from typing import NamedTuple
 
 from npusim.geometry import Shape4D, Slide, Upscale, ceil_div, round_up
-from npusim.hardware.npu import KIB, SUB_KERNEL, TABLE_MEMORY, Family, Npu
+from npusim.hardware.npu import KIB, SUB_KERNEL, TABLE_MEMORY, Npu
 from npusim.operations import BRICK, FeatureMap, Function, Kernel, Ranges, Shram
 
 MAX_U55_BLOCK = Shape4D(1, 32, 64, 128)
@@ -37,7 +37,7 @@ def block_fault(kernel: Kernel, npu: Npu) -> str | None:
 
     A U55 or U65 operation is held to its own `shram`, or to the best layout if it has none.
     """
-    fault = _u85_fault(kernel, npu) if npu.family is Family.U85 else _u55_fault(kernel, npu)
+    fault = _u85_fault(kernel, npu) if npu.is_u85 else _u55_fault(kernel, npu)
     return fault and f"the {kernel.block.h}x{kernel.block.w}x{kernel.block.c} block {fault}"
 
 

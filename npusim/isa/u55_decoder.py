@@ -183,8 +183,10 @@ class U55Decoder(Decoder):
     def _saturating_clamp(self, dtype: DType) -> tuple[int, int]:
         span = 1 << 8 * dtype.itemsize
         lowest = -span // 2 if dtype.kind == "i" else 0
-        low, high = (min(max(limit, lowest), lowest + span - 1) for limit in self.clamp(dtype))
-        return low, high
+        highest, (low, high) = lowest + span - 1, self.clamp(dtype)
+        if lowest <= low and high <= highest:
+            return low, high
+        return min(max(low, lowest), highest), min(max(high, lowest), highest)
 
     def _table(self, function: str, index: DType, entry: DType) -> Table | None:
         if function == "RELU":

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from npusim.hardware.npu import TABLE_MEMORY, Family, Npu
+from npusim.hardware.npu import TABLE_MEMORY, Npu
 from npusim.memory.overlap import Regions, hull, overlap
 from npusim.operations import INTERNAL, Dma, FeatureMap, Kernel, Ranges, Wait
 from npusim.program import Stream
@@ -66,7 +66,7 @@ def footprint(operation: Kernel | Dma, npu: Npu, regions: Regions) -> list[Use]:
     has_table = bool(uses) and uses[-1].role == "table"
     for role, feature_map, box in operation.maps():
         add(role, role == "OFM", feature_map.ranges(box), feature_map)
-    if npu.family is not Family.U85:
+    if not npu.is_u85:
         spared = TABLE_MEMORY if has_table or not npu.lends_table_memory else 0
         add(WORKSPACE, True, [Ranges(INTERNAL, 0, npu.internal_bytes - spared)])
     return uses

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from npusim.geometry import Box, Shape4D
-from npusim.hardware.npu import Family
 from npusim.memory.footprint import Use
 from npusim.memory.ordering import Need, closest_jobs, input_jobs
 from npusim.memory.overlap import hull, overlaps_itself
@@ -24,7 +23,7 @@ def vela_overlooks(need: Need, program: Program) -> bool:
     """Whether a Vela that could have compiled this program would see no race here."""
     if program.container == "built":
         return False
-    maybe_legacy = program.npu.family is not Family.U85 and not program.compilation.default_core
+    maybe_legacy = not program.npu.is_u85 and not program.compilation.default_core
     kernel, source = need.later.operation, need.later.feature_map
     if isinstance(kernel, Dma):  # the legacy core never makes one DMA wait for another
         return maybe_legacy and isinstance(need.earlier.operation, Dma)

@@ -70,8 +70,8 @@ def _refusals(stream: Stream, npu: Npu) -> Iterator[tuple[str, str]]:
     if stream.npu != npu:
         yield f"the model was compiled for {stream.npu}, and the board has {npu}", again
     elif config is not None:
-        fields = {"command stream version": (config >> 4 & 0xF, int(npu.family is Family.U85))}
-        if npu.family is Family.U85:
+        fields = {"command stream version": (config >> 4 & 0xF, int(npu.is_u85))}
+        if npu.is_u85:
             fields["count of SRAM ports"] = 1 << (config >> 8 & 3), Memory().wired_ports(npu, "sram")
             fields["count of EXT ports"] = 1 << (config >> 10 & 1), Memory().wired_ports(npu, "ext")
         for name, (asked, present) in fields.items():

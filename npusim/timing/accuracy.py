@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from npusim.hardware.npu import Npu
-from npusim.timing.constants import fit_results
+from npusim.timing.constants import FIT_RESULTS
 
 
 class MeasuredError(NamedTuple):
@@ -28,4 +28,4 @@ class MeasuredError(NamedTuple):
 
 
 def measured_error(npu: Npu) -> MeasuredError:
-    return MeasuredError(npu.family.name, **fit_results()["error"][npu.family.name])
+    return MeasuredError(npu.family.name, **FIT_RESULTS["error"][npu.family.name])

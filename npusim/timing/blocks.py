@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from npusim.timing.constants import BUFFERED_JOBS
 STRIP_ELEMENTS = 4096  # the U85 streams through an elementwise block of any size; we follow it in strips
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class Job:
     """One slice of the IFM's depth under one sub-kernel, for one block."""
 
@@ -51,6 +51,8 @@ class SubKernel(NamedTuple):
 
 
 Spans = tuple[Interval, Interval, Interval]  # rows, columns and channels
+# The jobs of a block, as if it had one microblock: each one's read, unpacking, space and cycles.
+Sweep = tuple[tuple[Move | None, int, float, int], ...]
 Classified = list[tuple[Interval, object]]
 Placed = tuple[SubKernel, SubKernel, Interval, Interval]  # a sub-kernel, and the rows and columns under it
 
@@ -93,6 +95,7 @@ class Cutter:
         self.sub_rows = (SubKernel(0, y.extent, y.taps),) if npu.is_u85 else _sub_kernels(y.taps, y.dilation)
         self.sub_columns = _sub_kernels(x.taps, x.dilation)
         self.costs: dict[object, tuple[float, int]] = {}  # a job's space and cycles, by its size
+        self.jobs: dict[object, tuple[Job, ...]] = {}  # of blocks that are alike
         self.slices: Sequence[Interval] = ()
         if kernel.ifm and kernel.function.reduces_depth:
             self.slices = _cut(kernel.ifm.source.shape.c, kernel.ifm_block_depth)
@@ -152,38 +155,37 @@ class Cutter:
 
     def _patch(self, rows: Interval, columns: Interval, depths: Sequence[Interval]) -> list[Block]:
         """The blocks of one patch of pixels, in order of depth."""
-        kernel, size = self.kernel, (rows[1] - rows[0], columns[1] - columns[0])
-        patch = compute.microblocks(kernel, self.npu, *size)
+        window, size = self.kernel.window, (rows[1] - rows[0], columns[1] - columns[0])
         windows = [
-            (y, x, _under(y, kernel.window.y, rows), _under(x, kernel.window.x, columns))
+            (y, x, _under(y, window.y, rows), _under(x, window.x, columns))
             for y in self.sub_rows
             for x in self.sub_columns
         ]
         blocks, kept = [], 0
         sweep = self._sweep(size, windows, self.slices)
-        alike: dict[object, tuple[Job, ...]] = {}
         for channels in depths:
             sweep = sweep if self.slices else self._sweep(size, windows, (channels,))
-            depth = channels[1] - channels[0]
-            if (jobs := alike.get(key := (sweep[0], kept, depth))) is None:
-                jobs = alike[key] = self._jobs(sweep, kept, patch, depth)
+            key = sweep, kept, size, channels[1] - channels[0]
+            if (jobs := self.jobs.get(key)) is None:
+                jobs = self.jobs[key] = self._jobs(*key)
             blocks.append(self._block(jobs, rows, columns, channels))
             if self.slices and not self.decomposed and channels is not depths[-1]:
-                kept = self._turn(sweep)
+                sweep, kept = self._turn(sweep)
         return blocks
 
-    def _jobs(self, sweep: list[Job], kept: int, patch: int, depth: int) -> tuple[Job, ...]:
-        """A sweep for `patch` microblocks of pixels, `depth` deep. The first `kept` jobs read nothing."""
-        microblocks, jobs = patch * ceil_div(depth, self.group), []
-        share = depth / self.depth / sum([job.cycles for job in sweep])
-        for n, job in enumerate(sweep):
-            read = job.read if n >= kept else None
-            jobs.append(Job(read, job.unpacking, job.space, job.cycles * microblocks, job.cycles * share))
-        return tuple(jobs)
+    def _jobs(self, sweep: Sweep, kept: int, size: tuple[int, int], depth: int) -> tuple[Job, ...]:
+        """Those of a block of this size and depth. The first `kept` read nothing."""
+        microblocks = compute.microblocks(self.kernel, self.npu, *size) * ceil_div(depth, self.group)
+        share = depth / self.depth / sum([cycles for _, _, _, cycles in sweep])
+        return tuple(
+            [
+                Job(read if n >= kept else None, unpacking, space, cycles * microblocks, cycles * share)
+                for n, (read, unpacking, space, cycles) in enumerate(sweep)
+            ]
+        )
 
-    def _sweep(self, size: tuple[int, int], windows: list[Placed], slices: Sequence[Interval]) -> list[Job]:
-        """The jobs of a block, as if it had one microblock."""
-        ifm, jobs = self.ifm, []
+    def _sweep(self, size: tuple[int, int], windows: list[Placed], slices: Sequence[Interval]) -> Sweep:
+        ifm, sweep = self.ifm, []
         for channels in slices:
             depth = channels[1] - channels[0]
             for y, x, rows, columns in windows:
@@ -192,15 +194,18 @@ class Cutter:
                     cost = self.costs[key] = self._space(*size, depth, y, x), cycles
                 read = ifm.move(rows, columns, channels) if ifm else None
                 unpacking = ifm.unpacking(rows, columns, channels) if ifm and not ifm.bricked else 0
-                jobs.append(Job(read, unpacking, cost[0], cost[1], 0))
-        return jobs
+                sweep.append((read, unpacking, cost[0], cost[1]))
+        return tuple(sweep)
 
-    def _turn(self, sweep: list[Job]) -> int:
-        """Go on to the next block in depth, and tell how many of its jobs need not be read again."""
+    def _turn(self, sweep: Sweep) -> tuple[Sweep, int]:
+        """The sweep of the next block in depth, and how many of its jobs need not be read again."""
         if not self.npu.is_u85:
-            return len(sweep) if len(sweep) <= 2 else 0
-        sweep.reverse()
-        return sum(space <= 1 for space in accumulate(job.space for job in sweep[:BUFFERED_JOBS]))
+            return sweep, len(sweep) if len(sweep) <= 2 else 0
+        sweep, kept, filled = sweep[::-1], 0, 0.0
+        for _, _, space, _ in sweep[:BUFFERED_JOBS]:
+            filled += space
+            kept += filled <= 1
+        return sweep, kept
 
     def _space(self, height: int, width: int, depth: int, y: SubKernel, x: SubKernel) -> float:
         """The share of the input buffer that a job takes, padding included."""

@@ -102,22 +102,20 @@ class Fitted:
 
 def core_name(npu: Npu) -> str:
     """Which set of fitted constants an NPU has."""
-    return "U85" if npu.family is Family.U85 else "U55"
+    return "U85" if npu.is_u85 else "U55"
 
 
-@cache
-def fit_results() -> dict[str, Any]:
-    return tomllib.loads(files(__package__).joinpath("fitted.toml").read_text("utf-8"))
+FIT_RESULTS = tomllib.loads(files(__package__).joinpath("fitted.toml").read_text("utf-8"))
 
 
 @cache
 def fitted_for(npu: Npu) -> Fitted:
-    values = fit_results()["constants"][core_name(npu)]
+    values = FIT_RESULTS["constants"][core_name(npu)]
     return Fitted(**{name: float(value) for name, value in values.items()})
 
 
 def buffers(npu: Npu, fitted: Fitted) -> Buffers:
-    if npu.family is Family.U85:
+    if npu.is_u85:
         sizes = _U85_BUFFERS[npu.macs]
         return sizes._replace(dma=sizes.dma - _LONGEST_BURST[npu.family] // npu.beat_bytes)  # one is leaving
     weights, ifm = fitted.weight_buffer * npu.cores, round(fitted.ifm_buffer)

@@ -4,7 +4,7 @@ from collections import deque
 from itertools import count, islice, repeat
 from math import floor, inf
 
-from npusim.hardware.npu import Family, Npu
+from npusim.hardware.npu import Npu
 from npusim.hardware.system import Memory, PortName
 from npusim.timing.constants import Fitted, burst_bytes, outstanding_limits
 from npusim.timing.gate import Gate
@@ -33,7 +33,7 @@ class Port:
 
         self.clock = 0.0  # when the beats booked so far will have moved
         reads, writes = outstanding_limits(npu, name, memory)
-        write_beat = fitted.write_beat if name == "sram" and npu.family is Family.U85 else 1
+        write_beat = fitted.write_beat if name == "sram" and npu.is_u85 else 1
         self.reads = Lane(memory.read_latency + fitted.bus, reads * ports, max(1 / ports, 1 / rate))
         self.writes = Lane(
             memory.write_latency + fitted.bus, writes * ports, max(write_beat / ports, 1 / rate)

@@ -48,7 +48,7 @@ class Prefetcher:
         self.in_use: Arrival = (0.0, 0.0, 0.0, 0)
         self.requested = self.consumed = self.done = 0.0
         self.routes: dict[tuple[Port, float], Route] = {}  # by the size of a burst
-        self.batches = {port: self._batch_beats(port) for port in set(self.ports.values())}
+        self.batches: dict[Port, float] = {}
 
     def _batch_beats(self, port: Port) -> float:
         """How finely the buffer is followed. That of a memory which soon refills it hardly matters."""
@@ -67,6 +67,8 @@ class Prefetcher:
         port, size, bursts = self.ports[move.region], move.beats / move.bursts, move.bursts * passes
         if (route := self.routes.get((port, size))) is None:
             route = self.routes[port, size] = Route(port, port.reads, size, self.room)
+            if port not in self.batches:
+                self.batches[port] = self._batch_beats(port)
         share, vacancies = self.batches[port] / size + 0.25, self.vacancies
         reach = self.room if share < inf or self.room > LEAST_REACH else LEAST_REACH
         batch = (floor(share) or 1) if share < bursts else bursts

@@ -32,7 +32,7 @@ class DmaUnit:
         for index, work in enumerate(self.shared.plan.work):
             if isinstance(work, DmaWork):
                 account = accounts(index)
-                issued = yield from queue.issued.entry(len(queue.finished))
+                issued = yield from queue.issued.entry(queue.finished.posted)
                 begun = max(issued[0], done)
                 moment, written = yield from self._copy(work, account, max(moment, issued))
                 done = max(written, moment[0], done)
@@ -45,7 +45,7 @@ class DmaUnit:
         read, write, indices = work.read, work.write, work.indices
         if indices:  # no address is known until the first index is
             moment, _ = yield from self.indexed.move(indices, indices.bursts, account, moment)
-        pieces = ceil_div(max(side.beats if side else 1 for side in (read, write)), PIECE_BEATS)
+        pieces = ceil_div(max(read.beats if read else 1, write.beats if write else 1), PIECE_BEATS)
         # Data leaves the buffer no faster than it can be written.
         writing = write.beats * self.shared.wiring.ports[write.region].writes.beat_cycles if write else 1
         allowed, written = moment, 0.0

@@ -1,13 +1,13 @@
 """What the units of one run share."""
 
-from npusim.hardware.npu import Family, Npu
+from npusim.hardware.npu import Npu
 from npusim.timing.channels import Wiring
 from npusim.timing.constants import Fitted, buffers
 from npusim.timing.moments import Ledger, Moment, Span, accounts
 from npusim.timing.plan import KernelWork, Plan
 from npusim.timing.waiting import Log
 
-LOOK_BACK = 16  # blocks: more than BLOCKDEP reaches, or the accumulators hold
+LOOK_BACK = 16  # entries: as far as any wait or BLOCKDEP reaches, and more than the accumulators hold
 
 
 class Progress:
@@ -15,8 +15,8 @@ class Progress:
 
     def __init__(self, wiring: Wiring, depth: int) -> None:
         self.depth = depth
-        self.issued: Log[Moment] = Log(wiring.env)
-        self.finished: Log[Moment] = Log(wiring.env)
+        self.issued: Log[Moment] = Log(wiring.env, LOOK_BACK)
+        self.finished: Log[Moment] = Log(wiring.env, LOOK_BACK)
 
 
 class Shared:
@@ -28,12 +28,12 @@ class Shared:
             (accounts(i), work) for i, work in enumerate(plan.work) if isinstance(work, KernelWork)
         ]
         self.buffers = buffers(npu, fitted)
-        self.streams = npu.family is Family.U85  # its units hand over microblocks, not whole blocks
+        self.streams = npu.is_u85  # its units hand over microblocks, not whole blocks
         self.ledger = Ledger(len(plan.work))
 
         self.kernel_queue = Progress(wiring, npu.outstanding_kernels)
         self.dma_queue = Progress(wiring, npu.outstanding_dmas)
-        self.dispatched: Log[Moment] = Log(wiring.env)  # operations whose last job has been started
+        self.dispatched: Log[Moment] = Log(wiring.env, 1)  # operations whose last job has been started
         # Of each job: the first and the last of its IFM, and the last of the inputs that bypass the array.
         self.loaded: Log[tuple[Moment, Moment, Moment]] = Log(wiring.env)
         self.unloaded: Log[Moment] = Log(wiring.env)  # jobs that have left the input buffer
