@@ -29,16 +29,19 @@ INFERENCE = {
 }
 TIMING = {
     "first time(), faster than Vela": ("Vela", "first time"),
+    "the same, as the first of its process": ("Vela", "very first time"),
     "`npusim time`, faster than Vela": ("Vela", "CLI time"),
     "`npusim run`, faster than Vela": ("Vela", "CLI run"),
 }
 
 
-def time_seconds(path, npu):
+def time_seconds(path, npu, after_another):
     """A loaded model's first `time`, decoding included. Imports belong to the CLI's figure."""
-    npusim.Simulator(npusim.load(SOURCES / "hello_world_int8.tflite", npu)).time()
+    if after_another:
+        npusim.Simulator(npusim.load(SOURCES / "hello_world_int8.tflite", npu)).time()
     program = npusim.load(path, npu)
-    return {"first time": seconds(npusim.Simulator(program).time)} if program.streams else {}
+    name = "first time" if after_another else "very first time"
+    return {name: seconds(npusim.Simulator(program).time)} if program.streams else {}
 
 
 def run_seconds(builds):
@@ -64,7 +67,9 @@ def measure(source, folder):
             builds.append((build := output / f"{source.stem}_vela.tflite", npu))
             for command in "time", "run":
                 row[f"CLI {command}"] = process_seconds(SCRIPTS / "npusim", command, build, "--npu", npu)
-            rows.append(row | in_child(time_seconds, build, npu))
+            for after_another in True, False:
+                row |= in_child(time_seconds, build, npu, after_another)
+            rows.append(row)
     native, portable = in_child(run_seconds, builds), in_child(run_seconds, builds, NPUSIM_PORTABLE="1")
     return [row | a | {"portable run": b["run"]} for row, a, b in zip(rows, native, portable, strict=True)]
 

@@ -24,7 +24,7 @@ class Move:
         return _shared_move(self.region, self.beats + other.beats, self.bursts + other.bursts)
 
 
-_shared_move = lru_cache(maxsize=1 << 12)(Move)  # so that a channel can know one by its identity
+_shared_move = lru_cache(maxsize=1 << 12)(Move)  # so that a channel works out its pace only once
 
 
 class Bus(NamedTuple):

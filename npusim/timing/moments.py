@@ -78,4 +78,4 @@ class Ledger:
         """Those that took any cycles."""
         first = accounts(work)
         spent = self.cycles[first : first + len(CAUSES)]
-        return compress(zip(CAUSES, spent), spent)  # noqa: B905
+        return compress(zip(CAUSES, spent, strict=True), spent)

@@ -57,7 +57,7 @@ class Route:
         self.spacing = spacing = size * lane.beat_cycles
         self.hold = hold = lane.latency + (spacing if spacing > size else size)  # of a slot, by one burst
         self.narrow = room / size < lane.slots and lane.slots > 1  # the channel cannot fill the slots
-        self.window = window = floor(room / size) or 1 if self.narrow else lane.slots  # bursts outstanding
+        self.window = window = (floor(room / size) or 1) if self.narrow else lane.slots  # bursts outstanding
         self.round_cycles = hold if hold > window * spacing else window * spacing
         self.fills_slots = port.gate is not None or lane.slots * spacing < hold  # or else the bus fills first
         self.latency_cause, self.bandwidth_cause = PORT_CAUSES[port.name]

@@ -75,6 +75,12 @@ def test_a_wait_keeps_two_dmas_from_overlapping():
     assert apart.cycles - together.cycles == pytest.approx(500, abs=80)
 
 
+def test_the_weakest_wait_costs_only_its_command():
+    copies = [Dma(0, Ranges(0, at, 128), Ranges(1, at, 128)) for at in range(0, 40 * 128, 128)]
+    waiting = program_of(U55, *copies, Wait(0, Queue.DMA, 15))
+    assert time(waiting).cycles == pytest.approx(time(program_of(U55, *copies)).cycles, abs=2)
+
+
 def test_an_empty_stream_has_one_layer():
     timing = time(program_of(U55))
     assert [layer.cycles for layer in timing.layers] == [timing.cycles]

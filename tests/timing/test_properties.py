@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tracemalloc
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
@@ -162,6 +163,21 @@ def test_every_kind_of_operation_moves_at_least_its_tensors(compile_model, npu):
     sram = timing.ports.sram
     assert sram.writes[Channel.OFM] * sram.beat_bytes >= sum(output.sample.size * 2 for output in outputs)
     assert sram.reads[Channel.IFM] * sram.beat_bytes >= len(KINDS) * x.sample.size * 2
+
+
+@pytest.mark.parametrize("npu", NPUS)
+def test_a_run_keeps_nothing_for_each_block(compile_model, npu):
+    def peak_bytes(rows):
+        model = Operators()
+        program = compile_model(model, model.conv(model.input((1, rows, 64, 32), "int8"), 64, 3), npu=npu)
+        simulate(program, system := resolve_system(program.npu, "ideal"))  # so that it is planned already
+        tracemalloc.start()
+        simulate(program, system)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return peak
+
+    assert peak_bytes(256) < 1.5 * peak_bytes(32)
 
 
 def test_another_process_gets_the_same_result_without_numba(example, example_for):

@@ -51,7 +51,7 @@ class InputReader:
 
     def _load(self, job: Job, block: Block, account: int, moment: Moment) -> Process[Moment]:
         read, space, unloaded = job.read, job.space, self.shared.unloaded
-        streamed = block.streamed if block.streamed and job is block.jobs[-1] else ()
+        streamed = block.streamed if job is block.jobs[-1] else ()
         bursts, first = read.bursts if read else 0, None
         while self.free < space - 1e-9 and (bursts or streamed):
             if read and not first and (space > 1 / 2 or read.region in self.distant):
