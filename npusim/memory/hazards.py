@@ -84,9 +84,7 @@ def _undecodable(program: Program) -> Iterator[Finding]:
 def _illegal(touches: Iterator[Touch]) -> Iterator[Finding]:
     for touch in touches:
         use, stream = touch.subject, touch.node
-        if not (isinstance(use, Use) and isinstance(stream, Stream)):
-            continue
-        low, high = use.low - use.origin, use.high - use.origin
-        if fault := bounds.violation(stream, use.region, low, high, use.writes):
-            extent = Bytes(use.region, low, high, sum(ranges.size for ranges in use.parts))
+        if isinstance(use, Use) and isinstance(stream, Stream) and (fault := bounds.violation(stream, use)):
+            size = sum(ranges.size for ranges in use.parts)
+            extent = Bytes(use.region, use.low - use.origin, use.high - use.origin, size)
             yield Finding(fault[0], f"{site(touch)} {fault[1]}", bounds.FIX, (site(touch),), extent)
