@@ -158,14 +158,14 @@ class Window:
     @cached_property
     def is_unit(self) -> bool:
         """Whether it is just the pixel at the output's own coordinates."""
-        return self == _UNIT_WINDOW
+        return self == UNIT_WINDOW
 
     @cached_property
     def is_padded(self) -> bool:
         return any((self.y.pad_before, self.y.pad_after, self.x.pad_before, self.x.pad_after))
 
 
-_UNIT_WINDOW = Window()
+UNIT_WINDOW = Window()
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from npusim.build.quantisation import require_narrow, scaler, scales
 from npusim.build.task import Input, Task
 from npusim.build.tensor import Tensor, in_layout
 from npusim.errors import UsageError
-from npusim.geometry import Window
+from npusim.geometry import UNIT_WINDOW, Window
 from npusim.isa.u55_decoder import BIAS_BYTES
 from npusim.operations import BRICK, Function, Kernel, Scaler, Traversal
 from npusim.weights.encode import LARGEST_WEIGHT
@@ -82,7 +82,7 @@ class Convolutions(Graph):
         if matrix.ndim != 2 or matrix.shape[1] != x.shape[-1]:
             raise _wrong_weights(x, f"(outputs, {x.shape[-1]})", matrix)
         kernel = matrix[:, None, None]
-        return self._weighted("fully_connected", x, kernel, bias, Window(), x.shape[-3:-1], options)
+        return self._weighted("fully_connected", x, kernel, bias, UNIT_WINDOW, x.shape[-3:-1], options)
 
     def _weighted(
         self,

@@ -10,7 +10,7 @@ from npusim.build.axes import map_axes
 from npusim.build.filters import Filter
 from npusim.build.tensor import Tensor, has_int32
 from npusim.build.view import Home, View
-from npusim.geometry import Shape4D, Slide, Window
+from npusim.geometry import UNIT_WINDOW, Shape4D, Slide, Window
 from npusim.operations import Function, Scalar, Scaler, Traversal
 from npusim.program import Layer
 
@@ -41,7 +41,7 @@ class Task:
     scaler: Scaler = Scaler()
     zero_point: int = 0
     clamp: tuple[int, int] | None = None  # by default, the limits of the OFM's type
-    window: Window = Window()
+    window: Window = UNIT_WINDOW
     repeated: int | None = None  # which of the views the NPU broadcasts
     traversal: Traversal | None = None
     filter: Filter | None = None

@@ -1,6 +1,6 @@
 """The eleven NPUs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import Enum
 from functools import cached_property
 
@@ -67,6 +67,10 @@ class Npu:
     def lends_table_memory(self) -> bool:
         """Whether an operation that uses no table may overwrite the table memory."""
         return self.family is Family.U55 and self.macs <= 64
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without what is cached, since a sweep knows a program by its pickle."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __str__(self) -> str:
         return self.name

@@ -47,6 +47,7 @@ def from_vela_ini(text: str, name: str | None, npu: Npu) -> System:
 
 def to_vela_ini(system: System, npu: Npu) -> str:
     """A file for `vela --config FILE --system-config npusim --memory-mode MODE`, with all three modes."""
+    sram_burst = 64 if npu.is_u85 else 32  # as the kit tells Vela
     # Vela puts an arena only in SRAM or DRAM.
     areas = ("Sram", "OffChipFlash" if npu.family is Family.U55 else "Dram")
     config: dict[str, Any] = {"core_clock": system.clock_mhz * 1e6}
@@ -56,11 +57,7 @@ def to_vela_ini(system: System, npu: Npu) -> str:
             f"axi{index}_port": area,
             f"{area}_clock_scale": min(memory.bandwidth / npu.beat_bytes, 1) or 1,
             f"{area}_ports_used": memory.wired_ports(npu, port),
-            f"{area}_burst_length": 128
-            if port == "ext"
-            else 64
-            if npu.is_u85
-            else 32,  # as the kit tells Vela
+            f"{area}_burst_length": 128 if port == "ext" else sram_burst,
             f"{area}_read_latency": memory.read_latency,
             f"{area}_write_latency": memory.write_latency,
             f"{area}_max_reads": memory.max_reads or _UNLIMITED,

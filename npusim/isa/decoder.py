@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from npusim.errors import StreamError, UnsetRegisterError
-from npusim.geometry import Resize, Shape4D, Slide, Upscale, Window, ceil_div
+from npusim.geometry import Resize, Shape4D, Slide, Upscale, Window
 from npusim.hardware.npu import TABLE_MEMORY, Npu
 from npusim.isa.encoding import CommandSet, sign_extend
 from npusim.isa.registers import Registers
@@ -57,7 +57,7 @@ ELEMENTWISE = {function.name: function for function in Function if function.is_e
 UNARY = (Function.ABS, Function.CLZ, Function.NOT)
 WAITS = {"OP_KERNEL_WAIT": Queue.KERNEL, "OP_DMA_WAIT": Queue.DMA}
 WEIGHT_STREAMS = ("WEIGHT", "WEIGHT1", "WEIGHT2", "WEIGHT3")
-_Axis = tuple[int, int, int, int, int]  # extent, stride, dilation, and the padding before and after
+_Axis = tuple[int, int, int, int, int]  # taps, stride, dilation, and the padding before and after
 _NO_EFFECT = ("OP_STOP", "OP_IRQ", "OP_PMU_MASK")
 
 
@@ -169,15 +169,20 @@ class Decoder(ABC):
         r, k = self.registers, self.registers["KERNEL_STRIDE"]
         if k.decomposition != "8X8":
             raise self.unknown("4x4 kernel decomposition")
-        height, width = r["KERNEL_HEIGHT_M1"] + 1, r["KERNEL_WIDTH_M1"] + 1  # already dilated
-        for side, size, dilated in ("height", height, k.y_dilated), ("width", width, k.x_dilated):
-            if dilated and size % 2 == 0:
-                raise self.error(f"a dilated kernel cannot have the even {side} {size}")
-        return _shared_window(
-            (height, 1 + k.y_low + 2 * k.y_high, 1 + k.y_dilated, r["IFM_PAD_TOP"], r["IFM_PAD_BOTTOM"]),
-            (width, 1 + k.x_low + 2 * k.x_high, 1 + k.x_dilated, r["IFM_PAD_LEFT"], r["IFM_PAD_RIGHT"]),
-            r["IFM_UPSCALE"],
+        y = self._axis(
+            "HEIGHT", 1 + k.y_low + 2 * k.y_high, 1 + k.y_dilated, r["IFM_PAD_TOP"], r["IFM_PAD_BOTTOM"]
         )
+        upscale = r["IFM_UPSCALE"]
+        x = self._axis(
+            "WIDTH", 1 + k.x_low + 2 * k.x_high, 1 + k.x_dilated, r["IFM_PAD_LEFT"], r["IFM_PAD_RIGHT"]
+        )
+        return _shared_window(y, x, upscale)
+
+    def _axis(self, axis: str, stride: int, dilation: int, before: int, after: int) -> _Axis:
+        span = self.registers[f"KERNEL_{axis}_M1"]  # already dilated
+        if span % dilation:
+            raise self.error(f"a dilated kernel cannot have the even {axis.lower()} {span + 1}")
+        return span // dilation + 1, stride, dilation, before, after
 
     def ifm_shape(self, function: Function, motion: Window | Resize, result: Shape4D) -> Shape4D:
         height, width = motion.y.input_size(result.h), motion.x.input_size(result.w)
@@ -223,11 +228,7 @@ class Decoder(ABC):
 @lru_cache
 def _shared_window(y: _Axis, x: _Axis, upscale: str) -> Window:
     """A model has only a few, and finding one is quicker than making it."""
-    slides = (
-        Slide(ceil_div(extent, dilation), stride, dilation, before, after, Upscale[upscale])
-        for extent, stride, dilation, before, after in (y, x)
-    )
-    return Window(*slides)
+    return Window(Slide(*y, Upscale[upscale]), Slide(*x, Upscale[upscale]))
 
 
 def table_bytes(lookup: Lookup, entry_type: DType) -> int:

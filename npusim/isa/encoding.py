@@ -17,23 +17,19 @@ LONG = 0x4000  # in a code: a payload word follows
 WORD = 4  # bytes
 
 
+@dataclass(frozen=True, slots=True)
 class Field:
     """Some bits of an operand. With `modes`, its values are their names."""
 
-    def __init__(
-        self,
-        name: str,
-        low: int,
-        width: int,
-        modes: Mapping[int, str] | None = None,
-        signed: bool = False,
-        is_flag: bool = False,
-    ) -> None:
-        self.name, self.low, self.width, self.mask = name, low, width, (1 << width) - 1
-        self.modes, self.signed, self.is_flag = modes, signed, is_flag
+    name: str
+    low: int
+    width: int
+    modes: Mapping[int, str] | None = None
+    signed: bool = False
+    is_flag: bool = False
 
     def number(self, operand: int) -> int:
-        bits = operand >> self.low & self.mask
+        bits = operand >> self.low & (1 << self.width) - 1
         return sign_extend(bits, self.width) if self.signed else bits
 
     def encode(self, value: int | str) -> int:
@@ -43,10 +39,10 @@ class Field:
                 raise UsageError(f"{self.name} is {value!r}, and must be one of {', '.join(numbers)}")
             return numbers[str(value)] << self.low
         lowest = -(1 << self.width - 1) if self.signed else 0
-        highest = lowest + self.mask
+        highest = lowest + (1 << self.width) - 1
         if not lowest <= int(value) <= highest:
             raise UsageError(f"{self.name} is {value}, and must be from {lowest} to {highest}")
-        return (int(value) & self.mask) << self.low
+        return (int(value) & (1 << self.width) - 1) << self.low
 
 
 def sign_extend(bits: int, width: int) -> int:
@@ -95,7 +91,7 @@ class Command:
             if field.modes and number not in field.modes:
                 raise StreamError(f"{self.mnemonic} has the reserved {field.name} {number}", offset)
             values[field.name] = field.modes[number] if field.modes else number
-        return values[field.name] if len(values) == 1 else SimpleNamespace(**values)
+        return values.popitem()[1] if len(values) == 1 else SimpleNamespace(**values)
 
     def encode(self, *values: int | str, **named: int | str) -> bytes:
         """Fields are given in order or by name. Those left out are 0."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from npusim.geometry import Resample, Resize, Shape4D, Window
+from npusim.geometry import UNIT_WINDOW, Resample, Resize, Shape4D
 from npusim.isa import u85_commands
 from npusim.isa.decoder import POOLS, UNARY, WEIGHT_STREAMS, Decoder, broadcast, table_bytes
 from npusim.operations import (
@@ -63,7 +63,7 @@ class U85Decoder(Decoder):
 
     def _accumulation(self, function: Function) -> Kernel:
         shape, accumulator = self.ofm_shape(), self.registers["ACC_FORMAT"]
-        start, window = Start[accumulator.start], Window()
+        start, window = Start[accumulator.start], UNIT_WINDOW
         ifm = ifm2 = weights = None
         if function is not Function.NOTHING:
             window = self.window()

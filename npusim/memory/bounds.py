@@ -33,7 +33,7 @@ _IN_BOUNDS: WeakSet[Stream] = WeakSet()
 
 
 def require_in_bounds(stream: Stream) -> None:
-    """It goes range by range, since timing has no other need of footprints."""
+    """The guard that compiled code trusts. Footprints, which timing does without, only word the error."""
     if stream in _IN_BOUNDS:
         return
     for operation in stream.operations:

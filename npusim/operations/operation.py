@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from npusim.geometry import Box, Resize, Shape4D, Window, input_box
+from npusim.geometry import UNIT_WINDOW, Box, Resize, Shape4D, Window, input_box
 from npusim.operations.feature_map import ChainBuffer, FeatureMap, Place
 from npusim.operations.output import OutputStage, Scaler
 from npusim.operations.ranges import Ranges
@@ -125,7 +125,7 @@ class Kernel:
     block: Shape4D
     microblock: Shape4D
     ifm2: Operand | None = None
-    window: Window = Window()
+    window: Window = UNIT_WINDOW
     resize: Resize | None = None
     weights: Weights | None = None
     ifm_block_depth: int = 0  # IFM channels held at once, where depth is reduced

@@ -193,7 +193,7 @@ class Cutter:
                     cycles = compute.microblock_cycles(self.kernel, self.npu, y.taps * x.taps, depth)
                     cost = self.costs[key] = self._space(*size, depth, y, x), cycles
                 read = ifm.move(rows, columns, channels) if ifm else None
-                unpacking = ifm.unpacking(rows, columns, channels) if ifm and not ifm.bricked else 0
+                unpacking = ifm.unpacking(rows, columns, channels) if ifm else 0
                 sweep.append((read, unpacking, cost[0], cost[1]))
         return tuple(sweep)
 
@@ -225,7 +225,7 @@ class Cutter:
         return max(share, 1 / BUFFERED_JOBS)
 
     def _strips(self, rows: Interval, columns: Interval, depths: Sequence[Interval]) -> list[Block]:
-        """The same, for an operation that passes the MAC array by."""
+        """The blocks of one patch of pixels, where the MAC array is passed by. A U85 has them in strips."""
         blocks, (first, end) = [], rows
         for channels in depths:
             row = (columns[1] - columns[0]) * (channels[1] - channels[0])

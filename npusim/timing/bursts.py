@@ -14,7 +14,7 @@ Repeats = tuple[tuple[int, int], ...]
 
 @dataclass(slots=True, eq=False)
 class Move:
-    """Traffic to or from one region."""
+    """Traffic to or from one region. Equal ones are shared, so none may be changed."""
 
     region: int
     beats: int
@@ -90,6 +90,8 @@ class MapTraffic:
 
     def unpacking(self, rows: Interval, columns: Interval, channels: Interval) -> int:
         """Cycles to turn NHWC into bricks, one a cycle. It binds where a beat holds several pixels."""
+        if self.bricked:
+            return 0
         _, height, width, _ = self.map.shape
         height, width = min(rows[1], height) - max(rows[0], 0), min(columns[1], width) - max(columns[0], 0)
         return max(height, 0) * max(width, 0) * ceil_div(channels[1] - channels[0], BRICK)

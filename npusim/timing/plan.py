@@ -218,7 +218,7 @@ def _flow(place: int, channel: Channel, writes: bool, moves: Sequence[Move], tim
     for move in moves:
         beats += move.beats
         bursts += move.bursts
-    return place, channel, move.region, writes, beats * times, bursts * times
+    return place, channel, moves[0].region, writes, beats * times, bursts * times
 
 
 def _accumulator_blocks(kernel: Kernel, npu: Npu) -> float:

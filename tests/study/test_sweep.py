@@ -1,4 +1,5 @@
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -71,6 +72,14 @@ def test_it_resumes_after_an_interruption(example_for, journals):
     assert resumed.resumed == told[0] == tasks.BATCH - 2 and sum(told) == 20
     fresh = npusim.sweep(example_for(), LATENCIES, jobs=1, resume=False)
     assert fresh.resumed == 0 and cycles(resumed) == cycles(fresh)
+
+
+def test_it_resumes_whatever_was_done_with_the_program_meanwhile(example_for):
+    program = replace(example_for(), npu=replace(example_for().npu))
+    npusim.sweep(program, LATENCIES, jobs=1)
+    assert program.npu.name and program.npu.lends_table_memory is False
+    npusim.check(program)
+    assert npusim.sweep(program, LATENCIES, jobs=1).resumed == 20
 
 
 def test_the_callers_executor_is_used_and_left_open(example_for):

@@ -77,6 +77,7 @@ def test_a_wait_keeps_two_dmas_from_overlapping():
 
 def test_the_weakest_wait_costs_only_its_command():
     copies = [Dma(0, Ranges(0, at, 128), Ranges(1, at, 128)) for at in range(0, 40 * 128, 128)]
+    copies.append(Wait(0, Queue.DMA, 0))  # so that the next looks as far back as any can
     waiting = program_of(U55, *copies, Wait(0, Queue.DMA, 15))
     assert time(waiting).cycles == pytest.approx(time(program_of(U55, *copies)).cycles, abs=2)
 

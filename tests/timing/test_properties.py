@@ -166,7 +166,7 @@ def test_every_kind_of_operation_moves_at_least_its_tensors(compile_model, npu):
 
 
 @pytest.mark.parametrize("npu", NPUS)
-def test_a_run_keeps_nothing_for_each_block(compile_model, npu):
+def test_the_units_keep_nothing_for_each_block(compile_model, npu):
     def peak_bytes(rows):
         model = Operators()
         program = compile_model(model, model.conv(model.input((1, rows, 64, 32), "int8"), 64, 3), npu=npu)
@@ -177,7 +177,7 @@ def test_a_run_keeps_nothing_for_each_block(compile_model, npu):
         tracemalloc.stop()
         return peak
 
-    assert peak_bytes(256) < 1.5 * peak_bytes(32)
+    assert peak_bytes(1024) < 1.5 * peak_bytes(32)
 
 
 def test_another_process_gets_the_same_result_without_numba(example, example_for):

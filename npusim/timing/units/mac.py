@@ -44,7 +44,8 @@ class MacArray:
             shared.accumulated.post((first if shared.streams else last, last))
         while shared.unloaded.posted < jobs:
             yield shared.unloaded.news()
-        return shared.drained[-1][1]
+        _, end = shared.drained[-1]  # such a block is unloaded and drained at once
+        return end
 
     def _accumulate(self, work: KernelWork, account: int, moment: Moment) -> Process[Moment]:
         shared, weights = self.shared, work.weights

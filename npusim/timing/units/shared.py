@@ -7,7 +7,7 @@ from npusim.timing.moments import Ledger, Moment, Span, accounts
 from npusim.timing.plan import KernelWork, Plan
 from npusim.timing.waiting import Log
 
-LOOK_BACK = 16  # entries: as far as any wait or BLOCKDEP reaches, and more than the accumulators hold
+LOOK_BACK = 16  # entries: a DMA wait has four bits, and BLOCKDEP and the accumulators reach less far
 
 
 class Progress:
