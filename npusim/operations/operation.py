@@ -227,7 +227,7 @@ class Kernel:
         yield from self.parameters()
         for role, feature_map, box in self.maps():
             for ranges in feature_map.ranges(box):
-                yield Access(role, ranges, writes=role == "OFM")
+                yield Access(role, ranges, role == "OFM")
 
 
 def _broadcast_box(box: Box, shape: Shape4D) -> Box:
