@@ -2,18 +2,22 @@
 
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import weakref
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
-from typing import Any
+from typing import IO, Any
 
 from npusim.errors import HostError
 from npusim.host import worker
 from npusim.host.worker import LITERT, MICRO
+
+_AWAKE_SECONDS = 100e-6
 
 
 def installed_interpreters() -> tuple[str, ...]:
@@ -50,6 +54,7 @@ class Child:
         try:
             requests.write(worker.framed((method, arguments)))
             requests.flush()
+            _stay_awake_for(replies)
             result, error = pickle.loads(replies.read(int.from_bytes(replies.read(8), "little")))
         except (OSError, EOFError, pickle.UnpicklingError):
             cause = _cause_of_death(self._process.wait()) + self._last_words()
@@ -68,6 +73,15 @@ class Child:
         self._log.seek(0)
         self._log.truncate()
         return f" ({'; '.join(lines[-2:])})" if lines else ""
+
+
+def _stay_awake_for(replies: IO[bytes]) -> None:
+    """Give a quick reply time to come. Waking a core that has gone to sleep outlasts most CPU operators."""
+    if sys.platform == "linux":
+        pipe, deadline = select.poll(), time.perf_counter() + _AWAKE_SECONDS
+        pipe.register(replies, select.POLLIN)
+        while not pipe.poll(0) and time.perf_counter() < deadline:
+            os.sched_yield()
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
