@@ -115,7 +115,7 @@ class Slide:
         return start * self.stride - self.pad_before, (end - 1) * self.stride + self.extent - self.pad_before
 
     def upscaled_size(self, outputs: int) -> int:
-        return (outputs - 1) * self.stride + self.extent - self.pad_before - self.pad_after
+        return self.covered(0, outputs)[1] - self.pad_after
 
     def input_size(self, outputs: int) -> int:
         """The stored IFM's size, which no register holds."""

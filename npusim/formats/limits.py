@@ -70,7 +70,7 @@ def require_sound(program: Program) -> Program:
                 f"tensor {tensor.name!r} takes {tensor.nbytes} bytes at offset {tensor.offset},"
                 f" in a region of {tensor.buffer.size}"
             )
-    results = (node.outputs for node in (*program.setup, *program.nodes) if isinstance(node, CpuOperator))
+    results = (node.outputs for node in program.all_nodes if isinstance(node, CpuOperator))
     for tensor in chain(program.inputs, program.variables, *results):  # a stream's writes are checked later
         if tensor.buffer.purpose is Purpose.CONSTANTS:
             raise FormatError(f"tensor {tensor.name!r} is written, but lies in a region that holds constants")

@@ -115,13 +115,12 @@ class Decoder(ABC):
     def unknown(self, what: str) -> StreamError:
         return self.error(f"{what} is not supported: what the {self.npu} does with it is not known")
 
-    def ofm_shape(self) -> Shape4D:
+    def extent(self, prefix: str) -> Shape4D:
+        """The shape in the OFM or OFM_BLK registers."""
         r = self.registers
-        return Shape4D(1, r["OFM_HEIGHT_M1"] + 1, r["OFM_WIDTH_M1"] + 1, r["OFM_DEPTH_M1"] + 1)
-
-    def block(self) -> Shape4D:
-        r = self.registers
-        return Shape4D(1, r["OFM_BLK_HEIGHT_M1"] + 1, r["OFM_BLK_WIDTH_M1"] + 1, r["OFM_BLK_DEPTH_M1"] + 1)
+        return Shape4D(
+            1, r[prefix + "_HEIGHT_M1"] + 1, r[prefix + "_WIDTH_M1"] + 1, r[prefix + "_DEPTH_M1"] + 1
+        )
 
     def dtype(self, name: str) -> DType:
         precision = self.registers[name + "_PRECISION"]

@@ -75,7 +75,7 @@ def _demand(operation: Operation) -> tuple[int, int, int, int, int]:
     area = ((height - 1) * y.stride + y.extent) * ((width - 1) * x.stride + x.extent)  # with its padding
     for operand in operation.ifm, operation.ifm2:
         if operand:
-            _, h, w, c = operand.source.shape
-            area, elements = h * w if h * w > area else area, h * w * c if h * w * c > elements else elements
+            shape = operand.source.shape
+            area, elements = max(area, shape.h * shape.w), max(elements, shape.size)
     work = height * width * round_up(depth, BRICK) * reads  # a brick costs the same however full it is
     return elements, depth * reads, area, jobs, max(work, elements)

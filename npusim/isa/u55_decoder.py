@@ -45,7 +45,7 @@ class U55Decoder(Decoder):
     commands = u55_commands.COMMANDS
 
     def windowed(self, action: str, mode: Any) -> Kernel:
-        r, shape, window = self.registers, self.ofm_shape(), self.window()
+        r, shape, window = self.registers, self.extent("OFM"), self.window()
         weights, is_global = None, bool(r["OFM_PRECISION"].global_scale)
         if action == "OP_POOL":
             function, traversal = _pool(POOLS[mode], window), Traversal.DEPTH_FIRST
@@ -71,7 +71,7 @@ class U55Decoder(Decoder):
         )
 
     def elementwise(self, function: Function) -> Kernel:
-        r, shape = self.registers, self.ofm_shape()
+        r, shape = self.registers, self.extent("OFM")
         a, b, ifm2_start = self._input("IFM", shape), None, None
         scaler = self._ofm_scaler(function in SCALED_ELEMENTWISE)
         if function is Function.SELECT_SIGN:
@@ -116,7 +116,7 @@ class U55Decoder(Decoder):
             output.ofm.shape,
             ifm,
             output,
-            self.block(),
+            self.extent("OFM_BLK"),
             self.npu.microblocks[0],
             blockdep=self.registers["BLOCKDEP"],
             unset=self.registers.take_unset(),
@@ -184,8 +184,6 @@ class U55Decoder(Decoder):
         span = 1 << 8 * dtype.itemsize
         lowest = -span // 2 if dtype.kind == "i" else 0
         highest, (low, high) = lowest + span - 1, self.clamp(dtype)
-        if lowest <= low and high <= highest:
-            return low, high
         return min(max(low, lowest), highest), min(max(high, lowest), highest)
 
     def _table(self, function: str, index: DType, entry: DType) -> Table | None:

@@ -62,7 +62,7 @@ class U85Decoder(Decoder):
         return self._accumulation(Function.MATMUL if mode else Function.CONV)
 
     def _accumulation(self, function: Function) -> Kernel:
-        shape, accumulator = self.ofm_shape(), self.registers["ACC_FORMAT"]
+        shape, accumulator = self.extent("OFM"), self.registers["ACC_FORMAT"]
         start, window = Start[accumulator.start], UNIT_WINDOW
         ifm = ifm2 = weights = None
         if function is not Function.NOTHING:
@@ -92,7 +92,7 @@ class U85Decoder(Decoder):
         )
 
     def _resize(self, mode: str) -> Kernel:
-        shape, scaler = self.ofm_shape(), self._scaler("OFM_SCALE")
+        shape, scaler = self.extent("OFM"), self._scaler("OFM_SCALE")
         if mode == "REPLICATE":
             raise self.unknown("resize mode REPLICATE")
         if scaler.shift < _RESIZE_SHIFT:
@@ -111,7 +111,7 @@ class U85Decoder(Decoder):
         )
 
     def elementwise(self, function: Function) -> Kernel:
-        shape, scaler = self.ofm_shape(), self._scaler("OFM_SCALE")
+        shape, scaler = self.extent("OFM"), self._scaler("OFM_SCALE")
         a, b = self._elementwise_input("IFM", function, shape), None
         if function is Function.SELECT_SIGN:
             b = replace(a, scaler=self._scaler("IFM2_SCALE"))
@@ -151,7 +151,7 @@ class U85Decoder(Decoder):
     def _kernel(
         self, function: Function, shape: Shape4D, ifm: Operand | None, output: OutputStage | None, **rest: Any
     ) -> Kernel:
-        r, block, microblock = self.registers, self.block(), self._microblock()
+        r, block, microblock = self.registers, self.extent("OFM_BLK"), self._microblock()
         return Kernel(
             self.offset,
             function,

@@ -51,7 +51,7 @@ def footprint(operation: Kernel | Dma, npu: Npu, regions: Regions) -> list[Use]:
     def add(role: str, writes: bool, parts: list[Ranges], feature_map: FeatureMap | None = None) -> None:
         if not parts:
             return
-        low, high = parts[0].hull if len(parts) == 1 else hull(parts)
+        low, high = hull(parts)
         space: Hashable = parts[0].region
         if extent := regions.get(parts[0].region):
             space, low, high = extent.buffer, low + extent.offset, high + extent.offset

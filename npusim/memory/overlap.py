@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.operations import Ranges
+from npusim.operations import Ranges, Repeats
 from npusim.program import Extent
 
 Regions = Mapping[int, Extent]
-Repeats = tuple[tuple[int, int], ...]
 
 _PATTERNS = 1024  # a long stream uses few patterns of strides, at many addresses
 

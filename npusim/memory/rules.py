@@ -9,7 +9,7 @@ from npusim.memory.evidence import site
 from npusim.memory.finding import Finding, Kind
 from npusim.memory.footprint import Use
 from npusim.memory.touch import Touch
-from npusim.operations import BRICK, INTERNAL, FeatureMap, Kernel, Layout
+from npusim.operations import BRICK, INTERNAL, FeatureMap, Kernel
 
 SET_REGISTERS = "set every register that it uses"
 
@@ -63,7 +63,7 @@ def _demands(use: Use, npu: Npu) -> list[Demand]:
 
 def _feature_map_demands(source: FeatureMap) -> list[Demand]:
     """A stride that is never taken may hold anything."""
-    unit = ALIGNMENT if source.layout is Layout.NHCWB16 else source.dtype.itemsize
+    unit = ALIGNMENT if source.is_bricked else source.dtype.itemsize
     if unit == 1:
         return []
     strides = (

@@ -17,7 +17,7 @@ from npusim.operations.operation import (
     Weights,
 )
 from npusim.operations.output import Lookup, OutputStage, Rounding, Scaler, ScaleRecords, Table
-from npusim.operations.ranges import INTERNAL, Ranges
+from npusim.operations.ranges import INTERNAL, Ranges, Repeats
 
 __all__ = [
     "BRICK",
@@ -38,6 +38,7 @@ __all__ = [
     "Place",
     "Queue",
     "Ranges",
+    "Repeats",
     "Rounding",
     "Scalar",
     "ScaleRecords",

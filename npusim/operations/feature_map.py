@@ -70,17 +70,25 @@ class FeatureMap:
     def address(self, y: Coordinate, x: Coordinate, c: Coordinate) -> Coordinate:
         return self.pixel_address(y, x) + self.channel_offset(c)
 
+    def rectangles(self, rows: tuple[int, int], columns: tuple[int, int]) -> list[tuple[int, int, int]]:
+        """What each tile holds of these pixels: the address of its corner, its height and its width."""
+        found = []
+        for tile in self.tiles:
+            (top, bottom), (left, right) = tile.rows, tile.columns
+            y = rows[0] if rows[0] > top else top
+            x = columns[0] if columns[0] > left else left
+            height = (rows[1] if rows[1] < bottom else bottom) - y
+            width = (columns[1] if columns[1] < right else right) - x
+            if height > 0 and width > 0:
+                corner = tile.base + (y - top) * self.stride_y + (x - left) * self.stride_x
+                found.append((corner, height, width))
+        return found
+
     def ranges(self, box: Box | None = None) -> list[Ranges]:
         """Exactly the bytes of a box, or of the whole map: channels innermost, then x, bricks and y."""
         (_, first_y, first_x, first_c), (_, end_y, end_x, end_c) = box or ((0, 0, 0, 0), self.shape)
         found, runs = [], self._channel_runs(first_c, end_c)
-        for tile in self.tiles:
-            (top, bottom), (left, right) = tile.rows, tile.columns
-            y, x = first_y if first_y > top else top, first_x if first_x > left else left
-            height, width = (end_y if end_y < bottom else bottom) - y, (end_x if end_x < right else right) - x
-            if height <= 0 or width <= 0:
-                continue
-            corner = tile.base + (y - top) * self.stride_y + (x - left) * self.stride_x
+        for corner, height, width in self.rectangles((first_y, end_y), (first_x, end_x)):
             for first, channels, bricks in runs:
                 repeats = (width, self.stride_x), (bricks, self.stride_c), (height, self.stride_y)
                 address = corner + self.channel_offset(first) if first else corner

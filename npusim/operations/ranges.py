@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 INTERNAL = 8  # the pseudo-region inside the NPU that holds tables; streams have regions 0 to 7
 
+Repeats = tuple[tuple[int, int], ...]
+
 
 class Ranges(NamedTuple):
     """`length` bytes at `address`, repeated along each (count, stride) of `repeats`, innermost first."""
@@ -14,7 +16,7 @@ class Ranges(NamedTuple):
     region: int
     address: int
     length: int
-    repeats: tuple[tuple[int, int], ...] = ()
+    repeats: Repeats = ()
 
     @property
     def size(self) -> int:

@@ -12,7 +12,6 @@ from npusim.operations import (
     Dma,
     Function,
     Kernel,
-    Layout,
     Operation,
     OutputStage,
     Place,
@@ -119,7 +118,7 @@ def _place(source: Place) -> str:
     tensor = f"{dimensions(source.shape[1:])} {source.dtype}"
     if isinstance(source, ChainBuffer):
         return f"{tensor} chain{source.index}"
-    bricks = " bricks" * (source.layout is Layout.NHCWB16)
+    bricks = " bricks" * source.is_bricked
     return f"{tensor}{bricks} r{source.region}+{'/'.join(f'{tile.base:#x}' for tile in source.tiles)}"
 
 

@@ -5,11 +5,10 @@ from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
-from npusim.geometry import ceil_div
-from npusim.operations import BRICK, FeatureMap, Ranges
+from npusim.geometry import ceil_div, round_up
+from npusim.operations import BRICK, FeatureMap, Ranges, Repeats
 
 Interval = tuple[int, int]
-Repeats = tuple[tuple[int, int], ...]
 
 
 @dataclass(slots=True, eq=False)
@@ -73,19 +72,12 @@ class MapTraffic:
     def move(self, rows: Interval, columns: Interval, channels: Interval) -> Move:
         first, end = channels
         if self.bricked:  # bricks always travel whole
-            first, end = first - first % BRICK, end + -end % BRICK
+            first, end = first - first % BRICK, round_up(end, BRICK)
         feature_map, move = self.map, None
         channel = feature_map.channel_offset(first) if first else 0
-        for tile in feature_map.tiles:
-            (top, bottom), (left, right) = tile.rows, tile.columns
-            y = rows[0] if rows[0] > top else top
-            x = columns[0] if columns[0] > left else left
-            height = (rows[1] if rows[1] < bottom else bottom) - y
-            width = (columns[1] if columns[1] < right else right) - x
-            if height > 0 and width > 0:
-                corner = tile.base + (y - top) * feature_map.stride_y + (x - left) * feature_map.stride_x
-                part = _box(self.pattern, (corner + channel) % self.burst_bytes, height, width, end - first)
-                move = move + part if move else part
+        for corner, height, width in feature_map.rectangles(rows, columns):
+            part = _box(self.pattern, (corner + channel) % self.burst_bytes, height, width, end - first)
+            move = move + part if move else part
         return move or Move(feature_map.region, 0, 0)
 
     def unpacking(self, rows: Interval, columns: Interval, channels: Interval) -> int:

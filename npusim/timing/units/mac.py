@@ -59,6 +59,7 @@ class MacArray:
             if (emptied := donor - 1 if streams else donor) >= 0:
                 _, free = yield from drained.entry(emptied)
                 moment = free if free > moment else moment
+            closing = _after_last_row(block) if streams else 0.0
             for job in block.jobs:
                 while not loaded:
                     yield loaded.news()
@@ -81,7 +82,7 @@ class MacArray:
                     moment = later(moment, start[0] + decoding, account + WEIGHT_DECODE)
                 moment = later(moment, end, blame)
                 if streams:
-                    moment = later(moment, last[0] + cycles * _after_last_row(block), last[1])
+                    moment = later(moment, last[0] + cycles * closing, last[1])
                     if donor >= 0 and job is block.jobs[0]:
                         begun, ended = yield from drained.entry(donor)
                         moment = later(moment, ended[0] - (ended[0] - begun[0]) * spare, ended[1])
