@@ -9,9 +9,10 @@ from functools import cached_property
 from npusim import isa
 from npusim.errors import FormatError, StreamError, UsageError
 from npusim.formats.limits import MAX_STREAM_BYTES, parsing, require_within
-from npusim.hardware.npu import ALIGNMENT, KIB, NPUS, Npu
+from npusim.hardware.npu import ALIGNMENT, NPUS, Npu
 from npusim.operations import Operation
 from npusim.program import DriverHeader, Stream
+from npusim.units import KIB
 
 CONSTANTS, ARENA, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)  # the regions, as Vela numbers them
 REGIONS = 8

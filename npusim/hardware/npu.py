@@ -1,13 +1,14 @@
 """The eleven NPUs."""
 
+import re
 from dataclasses import dataclass, fields
 from enum import Enum
 from functools import cached_property
 
 from npusim.errors import UsageError
 from npusim.geometry import Shape4D
+from npusim.units import KIB
 
-KIB = 1024
 ALIGNMENT = 16  # bytes: of regions, payloads, bricks and weights
 TABLE_MEMORY = 2 * KIB
 TABLE_SLOT = 256  # bytes: the smallest table, and the alignment of all
@@ -104,9 +105,14 @@ NPUS = {
 }
 
 
+def vela_spelling(name: str) -> str:
+    """Vela's name for what people call `U55-128`, `Ethos_U55_128` or `Arm Ethos-U55 128`."""
+    words = re.sub(r"[\s_-]+", "-", name.strip().lower())
+    return re.sub(r"^(arm-)?(ethos-?)?u", "ethos-u", words)
+
+
 def find_npu(name: "str | Npu") -> Npu:
-    """Look up an NPU by Vela's name for it, in any letter case."""
     try:
-        return NPUS[str(name).strip().lower()]
+        return NPUS[vela_spelling(str(name))]
     except KeyError:
         raise UsageError(f"unknown NPU {name!r}; choose one of {', '.join(NPUS)}") from None

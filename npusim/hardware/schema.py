@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from npusim.errors import UsageError
 from npusim.hardware.memory_mode import PORTS, MemoryMode, PortName
 from npusim.hardware.npu import Npu
+from npusim.units import byte_count
 
 Cycles = Annotated[int, Field(ge=0, le=1_000_000)]
 Limit = Annotated[int, Field(ge=0, le=1024)]
@@ -31,6 +32,13 @@ class Memory(_Settings):
     ports: int | None = Field(default=None, ge=1, le=4)  # how many are wired up, if not all
     burst_bytes: int | None = None  # the boundary that no burst crosses, if not the evaluation kit's
     size: int | None = Field(default=None, ge=0)  # bytes that the model may use, for `npusim check`
+
+    @field_validator("size", "burst_bytes", mode="before")
+    @classmethod
+    def _with_units(cls, size: object) -> object:
+        if isinstance(size, str) and (size := byte_count(text := size)) is None:
+            raise ValueError(f"{text!r} is not a size, such as 65536 or 256KB")
+        return size
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

@@ -8,8 +8,9 @@ Their one shared buffer (SHRAM) is laid out in banks of 1 KiB:
 from typing import NamedTuple
 
 from npusim.geometry import Shape4D, Slide, Upscale, ceil_div, round_up
-from npusim.hardware.npu import KIB, SUB_KERNEL, TABLE_MEMORY, Npu
+from npusim.hardware.npu import SUB_KERNEL, TABLE_MEMORY, Npu
 from npusim.operations import BRICK, FeatureMap, Function, Kernel, Ranges, Shram
+from npusim.units import KIB
 
 MAX_U55_BLOCK = Shape4D(1, 32, 64, 128)
 OUTPUT_BANKS = 2

@@ -8,12 +8,13 @@ from math import gcd, lcm, prod
 from typing import NamedTuple
 
 from npusim.geometry import Box, Slide, ceil_div, round_up
-from npusim.hardware.npu import KIB, SUB_KERNEL, Npu
+from npusim.hardware.npu import SUB_KERNEL, Npu
 from npusim.isa.buffers import OUTPUT_BANKS
 from npusim.operations import BRICK, FeatureMap, Kernel
 from npusim.timing import compute
 from npusim.timing.bursts import Bus, Interval, MapTraffic, Move
 from npusim.timing.constants import BUFFERED_JOBS
+from npusim.units import KIB
 
 STRIP_ELEMENTS = 4096  # the U85 streams through an elementwise block of any size; we follow it in strips
 

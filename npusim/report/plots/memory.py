@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
-from npusim.hardware.npu import KIB
 from npusim.hardware.system import PortName
 from npusim.memory.lifetimes import Content
 from npusim.program import Purpose
@@ -20,6 +19,7 @@ from npusim.report.text import byte_size, short_name
 from npusim.report.timing_text import PORT_NAMES
 from npusim.study.occupancy import MEMORY_NAMES, Occupancy
 from npusim.timing.result import Timing
+from npusim.units import KIB
 
 _LEGEND = {  # light enough to write on
     "input or output": ("#eedd88", {Content.INPUT, Content.OUTPUT}),

@@ -9,11 +9,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from npusim.hardware.npu import KIB
 from npusim.report.colours import ALERT, FAINT
 from npusim.report.plots.canvas import Plot, styled
 from npusim.report.plots.latency import goal_lines, latency_axis
 from npusim.study.sweep import Point, Sweep
+from npusim.units import KIB
 
 _MARKERS = {"U55": "o", "U65": "s", "U85": "^"}
 

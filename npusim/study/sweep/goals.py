@@ -5,8 +5,8 @@ import re
 from typing import NamedTuple
 
 from npusim.errors import UsageError
-from npusim.study.sweep.keys import byte_count
 from npusim.study.sweep.worker import Figures
+from npusim.units import byte_count
 
 # Each quantity's attribute in Figures, and an example of a limit on it.
 _QUANTITIES = {

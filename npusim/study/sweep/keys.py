@@ -8,8 +8,9 @@ from difflib import get_close_matches
 from fnmatch import filter as matching
 
 from npusim.errors import UsageError
-from npusim.hardware.npu import NPUS, find_npu
+from npusim.hardware.npu import NPUS, find_npu, vela_spelling
 from npusim.hardware.system import System
+from npusim.units import byte_count
 
 Value = int | float | str
 
@@ -19,8 +20,6 @@ STRATEGIES = ("Performance", "Size")
 DEFAULT = "default"  # an arena_cache_size that leaves it to the memory mode
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
-_SIZE = rf"({_NUMBER})\s*(?:([km])i?)?b?"
-_UNITS = {None: 1, "k": 1024, "m": 1024**2}
 
 
 def canonical_key(text: str) -> str:
@@ -50,12 +49,6 @@ def is_size(key: str) -> bool:
     return key.endswith("size")
 
 
-def byte_count(text: str) -> int | None:
-    """Read `1000`, `64K`, `64 KiB` or `1.5MB`. K is always 1,024, as it is for Vela."""
-    size = re.fullmatch(_SIZE, text.strip().lower())
-    return int(Decimal(size[1]) * _UNITS[size[2]]) if size else None
-
-
 def demand(key: str, value: Value) -> float:
     """Rises with what a value of a numeric system key asks of the hardware."""
     if key.endswith(("latency", "pulse_off")):
@@ -66,7 +59,7 @@ def demand(key: str, value: Value) -> float:
 
 def _expanded(key: str, text: str) -> Iterable[str]:
     if key == "npu":
-        return matching(NPUS, "*" if text.lower() == "all" else text.lower()) or [text]
+        return matching(NPUS, "*" if text.lower() == "all" else vela_spelling(text)) or [text]
     if key != "system" and text.count(":") == 2:
         return _range(key, text)
     return [text]

@@ -6,12 +6,12 @@ from typing import Any
 
 from npusim.errors import UsageError
 from npusim.geometry import round_up
-from npusim.hardware.npu import KIB
 from npusim.hardware.system import MemoryMode
 from npusim.study.sweep.definition import Study
 from npusim.study.sweep.keys import DEFAULT, STRATEGIES
 from npusim.study.sweep.plan import Case, plan
 from npusim.study.sweep.results import Point, Sweep
+from npusim.units import KIB
 
 STEPS = 8  # between the least SRAM that an NPU's builds could need, and what the cheapest so far does
 
