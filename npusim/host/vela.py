@@ -1,12 +1,17 @@
-"""Compiling with Vela: in a child process, quietly, and once for each distinct build."""
+"""Compiling with Vela: any release, in a child process, quietly, and once for each distinct build."""
 
 import argparse
 import hashlib
+import os
+import re
+import shutil
+import signal
 import subprocess
 import sys
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -16,9 +21,24 @@ from npusim.formats.container import Container
 from npusim.hardware.memory_mode import MemoryMode
 from npusim.hardware.npu import Family, Npu
 from npusim.program import Compilation
-from npusim.storage import cache_dir, replacing, scratch_folder
+from npusim.storage import StrPath, cache_dir, replacing, scratch_folder
 
 TIME_LIMIT_SECONDS = 1800
+VERSION_TIME_LIMIT_SECONDS = 60
+ARM_CONFIG = "Arm/vela.ini"  # comes with every release
+
+
+class Vela(NamedTuple):
+    """One installation of Vela. Two that are equal give the same builds."""
+
+    command: tuple[str, ...]
+    version: str
+    modified: int = 0  # when its executable was, in nanoseconds
+    configs: Path | None = None  # its own folder of configurations, if that is known
+
+    @property
+    def major(self) -> int:
+        return int(self.version.partition(".")[0])
 
 
 class Build(NamedTuple):
@@ -29,41 +49,93 @@ class Build(NamedTuple):
     compilation: Compilation
 
 
-class _Flags(argparse.ArgumentParser):
-    """The few of Vela's flags that bear on npusim's own."""
-
-    def __init__(self) -> None:
-        super().__init__(add_help=False)
-        self.add_argument("--config", action="append", default=[])
-        self.add_argument("--debug-force-legacy-core", action="store_true")
-        for flag in ("accelerator-config", "system-config", "memory-mode", "output-dir", "output-format"):
-            self.add_argument(f"--{flag}")
-
+class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"in the flags for Vela, {message}")
 
 
+def find_vela(executable: StrPath | None = None) -> Vela:
+    """The Vela that `executable` names, or else NPUSIM_VELA, or else the one installed beside npusim."""
+    name = executable or os.environ.get("NPUSIM_VELA")
+    if not name:
+        installed = metadata.distribution("ethos-u-vela")
+        configs = Path(str(installed.locate_file("ethosu/config_files")))
+        # -P keeps the user's folder off the child's import path.
+        return Vela((sys.executable, "-P", "-m", "ethosu.vela"), installed.version, configs=configs)
+    found = shutil.which(os.path.expanduser(name))  # noqa: PTH111, as a Path would drop a leading ./
+    if not found:
+        raise UsageError(f"cannot run {name}; name Vela's own program, such as .venv/bin/vela")
+    path = Path(found).absolute()
+    modified = path.stat().st_mtime_ns
+    return Vela((str(path),), _version(path, modified), modified)
+
+
 def compile_model(
-    source: bytes, npu: Npu, memory_mode: str | None = None, flags: Sequence[str] = ()
+    source: bytes,
+    npu: Npu,
+    memory_mode: str | None = None,
+    flags: Sequence[str] = (),
+    executable: StrPath | None = None,
 ) -> Build:
     """Compile a .tflite or .tosa model. Unless the flags name a system, it is the default one."""
-    flags = _complete_flags(npu, memory_mode, flags)
-    chosen, _ = _Flags().parse_known_args(flags)
-    compilation = Compilation(metadata.version("ethos-u-vela"), flags)
-    # A configuration counts by its content, wherever it is kept.
-    configs = {name: _read_config(name) for name in chosen.config}
-    settings = repr([compilation.version, *(configs.get(word.split("=", 1)[-1]) or word for word in flags)])
-    key = hashlib.sha256(hashlib.sha256(source).digest() + settings.encode()).hexdigest()
-    entry = cache_dir() / "vela" / f"{key}.zip"
-    files = _read_entry(entry)
-    if files is None:
-        files = _run_vela(source, flags)
-        _write_entry(entry, *files)
-    return Build(*files, compilation)
+    vela = find_vela(executable)
+    if npu.is_u85 and vela.major < 4:
+        raise UsageError(f"Vela {vela.version} cannot compile for {npu}; use Vela 4.0 or later")
+    flags = _complete_flags(vela, npu, memory_mode, flags)
+    names, others = _split_configs(flags)
+    configs = [_locate_config(vela, name) for name in names]
+    entry = _cache_entry(vela, source, configs, others)
+    files = entry and _read_entry(entry)
+    if not files:
+        files = _run_vela(vela, source, npu, [*(f"--config={config}" for config in configs), *others])
+        if entry:
+            _write_entry(entry, *files)
+    return Build(*files, Compilation(vela.version, flags))
 
 
-def _complete_flags(npu: Npu, memory_mode: str | None, flags: Sequence[str]) -> tuple[str, ...]:
-    given, _ = _Flags().parse_known_args(flags)
+@cache
+def _version(executable: Path, modified: int) -> str:
+    """Asking is slow, so the answer is kept. A wrapper, such as pyenv's, is asked by each process."""
+    note = cache_dir() / "vela" / f"{_digest(executable, modified)}.version"
+    with suppress(OSError, ValueError):
+        if version := _version_in(note.read_text()):
+            return version
+    done = _run([str(executable), "--version"], VERSION_TIME_LIMIT_SECONDS)
+    version = _version_in(done.stdout.decode(errors="replace"))
+    if done.returncode or not version:
+        raise HostError(f"{executable} does not answer --version as Vela does: {_complaint(done)}")
+    with suppress(OSError, UsageError):
+        if b"from ethosu.vela.vela import main" in executable.read_bytes():  # each install writes it anew
+            note.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(note) as draft:
+                draft.write_text(version)
+    return version
+
+
+def _version_in(text: str) -> str | None:
+    found = re.search(r"^\d+\.\d+\.\d\S*(?=\s*$)", text, re.MULTILINE)
+    return found[0] if found else None
+
+
+def _known_flags(flags: Sequence[str]) -> argparse.Namespace:
+    """The few of Vela's flags that bear on npusim's own."""
+    parser = _Parser(add_help=False)
+    for flag in ("debug-force-legacy-core", "debug-force-regor"):
+        parser.add_argument(f"--{flag}", action="store_true")
+    for flag in (
+        "accelerator-config",
+        "config",
+        "system-config",
+        "memory-mode",
+        "output-dir",
+        "output-format",
+    ):
+        parser.add_argument(f"--{flag}")
+    return parser.parse_known_args(flags)[0]
+
+
+def _complete_flags(vela: Vela, npu: Npu, memory_mode: str | None, flags: Sequence[str]) -> tuple[str, ...]:
+    given = _known_flags(flags)
     if given.output_dir:
         raise UsageError("Vela's --output-dir cannot be passed on: npusim keeps builds in its cache")
     if given.accelerator_config not in (None, npu.name):
@@ -73,9 +145,9 @@ def _complete_flags(npu: Npu, memory_mode: str | None, flags: Sequence[str]) -> 
     defaults = {"--accelerator-config": npu.name}
     if not given.config:
         memory_mode = memory_mode or MemoryMode.usual(npu).value
-        if memory_mode == MemoryMode.DEDICATED_SRAM:
-            memory_mode += "_384KB"  # the evaluation kit's cache size
-        defaults["--config"] = "Arm/vela.ini"
+        if memory_mode == MemoryMode.DEDICATED_SRAM and vela.major >= 4:
+            memory_mode += "_384KB"  # the evaluation kit's cache size, which the plain name had until 4.0
+        defaults["--config"] = ARM_CONFIG
         if not given.system_config:
             defaults["--system-config"] = _system_config(npu)
     if memory_mode and not given.memory_mode:
@@ -90,42 +162,95 @@ def _system_config(npu: Npu) -> str:
     return "Ethos_U55_High_End_Embedded" if npu.family is Family.U55 else "Ethos_U65_High_End"
 
 
-def _read_config(name: str) -> bytes:
-    try:
-        return Path(name).read_bytes()
-    except OSError:
-        return b""  # one of Vela's own, which its version covers, or one that Vela will refuse
+def _split_configs(flags: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The names of the configuration files, and all other flags."""
+    parser = _Parser(add_help=False)
+    parser.add_argument("--config", action="append", default=[])
+    given, others = parser.parse_known_args(flags)
+    return given.config, others
 
 
-def _run_vela(source: bytes, flags: Sequence[str]) -> tuple[bytes, bytes]:
+def _locate_config(vela: Vela, name: str) -> Path:
+    """Vela looks for any FOLDER/FILE among its own, so the user's files are given by their whole path."""
+    if name != ARM_CONFIG and os.path.isfile(name):  # noqa: PTH113, as this raises nothing
+        return Path(name).absolute()
+    return Path(name)
+
+
+def _cache_entry(vela: Vela, source: bytes, configs: Sequence[Path], flags: Sequence[str]) -> Path | None:
+    """A configuration counts by its content, wherever it is kept. If that is unknown, nothing is cached."""
+    contents = []
+    for config in configs:
+        if config.is_absolute() or vela.configs:
+            try:
+                contents.append(((vela.configs or Path()) / config).read_bytes())
+            except OSError:
+                return None
+        elif config == Path(ARM_CONFIG):
+            contents.append(ARM_CONFIG.encode())
+        else:
+            return None
+    key = _digest(hashlib.sha256(source).digest(), vela.version, vela.modified, contents, flags)
+    return cache_dir() / "vela" / f"{key}.zip"
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()
+
+
+def _run_vela(vela: Vela, source: bytes, npu: Npu, flags: Sequence[str]) -> tuple[bytes, bytes]:
+    is_tosa, given = Container.of(source) is Container.TOSA, _known_flags(flags)
+    legacy_by_default = vela.major < 5 and not (npu.is_u85 or is_tosa or given.debug_force_regor)
     with scratch_folder() as folder:
-        model = folder / ("model.tosa" if Container.of(source) is Container.TOSA else "model.tflite")
+        model = folder / ("model.tosa" if is_tosa else "model.tflite")
         model.write_bytes(source)
-        # -P keeps the user's folder off the child's import path.
-        command = [sys.executable, "-P", "-m", "ethosu.vela", str(model), "--output-dir", str(folder)]
-        if _can_write_database(flags):
+        command = [*vela.command, str(model), "--output-dir", str(folder)]
+        # The legacy core's database describes a .tflite, and Vela fails if it has not written one.
+        if not ((legacy_by_default or given.debug_force_legacy_core) and given.output_format == "raw"):
             command.append("--enable-debug-db")
-        try:
-            done = subprocess.run(
-                [*command, *flags], stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT_SECONDS
-            )
-        except subprocess.TimeoutExpired:
-            raise HostError(f"Vela did not finish within {TIME_LIMIT_SECONDS} s") from None
-        written = sorted(folder.glob("model_vela*"))
+        done = _run([*command, *flags], TIME_LIMIT_SECONDS)
+        written = sorted(folder.glob("model*_vela*"))
         if done.returncode or not written:
             raise HostError(f"Vela could not compile the model: {_complaint(done)}")
         database = folder / "model_debug.xml"
         return written[0].read_bytes(), database.read_bytes() if database.exists() else b""
 
 
-def _can_write_database(flags: Sequence[str]) -> bool:
-    """The legacy core's database describes a .tflite, and Vela fails if it has not written one."""
-    given, _ = _Flags().parse_known_args(flags)
-    return not (given.debug_force_legacy_core and given.output_format == "raw")
+def _run(command: Sequence[str], seconds: int) -> subprocess.CompletedProcess[bytes]:
+    """Whatever interrupts the wait ends the program, and all that it has started."""
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+    except OSError as error:
+        raise HostError(
+            f"cannot start {command[0]}: {error.strerror}; check what its first line names"
+        ) from None
+    with process:
+        try:
+            output = process.communicate(timeout=seconds)
+        except BaseException as error:
+            _end_with_children(process)
+            if isinstance(error, subprocess.TimeoutExpired):
+                raise HostError(f"Vela did not finish within {seconds} s") from None
+            raise
+    return subprocess.CompletedProcess(command, process.returncode, *output)
+
+
+def _end_with_children(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError):
+        if sys.platform == "win32":
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
 
 
 def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
-    lines = (done.stderr.strip() or done.stdout.strip()).decode(errors="replace").splitlines()
+    """Vela prints its own errors among its output, so stderr may hold nothing but Python's warnings."""
+    errors = re.sub(rb"(?m)^.*:\d+: \w*Warning: .*\n(  .*\n)?", b"", done.stderr)
+    lines = (errors.strip() or done.stdout.strip()).decode(errors="replace").splitlines()
     crash = f"it crashed with signal {-done.returncode}. " if done.returncode < 0 else ""
     return (crash + (lines[-1] if lines else "")).strip() or "it wrote nothing"
 
