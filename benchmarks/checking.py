@@ -6,8 +6,8 @@ from dataclasses import replace
 import npusim
 from benchmarks.measure import SOURCES, print_table
 from npusim import isa
-from npusim.formats.payload import ARENA, CONSTANTS
 from npusim.memory.hazards import findings
+from npusim.program import ARENA, CONSTANTS
 
 BUILDS = [
     ("mlperf_vww", "ethos-u55-128", "Performance"),

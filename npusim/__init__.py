@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from npusim.hardware.system import System
     from npusim.inputs import random_inputs
     from npusim.loading import load
-    from npusim.memory.checkup import check
     from npusim.program import Program
     from npusim.simulator import Simulator
+    from npusim.study.checkup import check
     from npusim.study.sweep import sweep
     from npusim.study.verify import verify
 
@@ -20,7 +20,7 @@ _HOMES = {
     "Program": "program",
     "Simulator": "simulator",
     "System": "hardware.system",
-    "check": "memory.checkup",
+    "check": "study.checkup",
     "load": "loading",
     "random_inputs": "inputs",
     "sweep": "study.sweep",

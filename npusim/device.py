@@ -14,6 +14,7 @@ from npusim.core.plan import Late, Plan, merged_blocks, plan
 from npusim.errors import UsageError
 from npusim.geometry import Box
 from npusim.host.cpu import CpuRuntime
+from npusim.host.worker import LITERT
 from npusim.memory.footprint import footprints
 from npusim.operations import ChainBuffer, Dma, FeatureMap, Kernel
 from npusim.program import Arrays, CpuOperator, Layer, Node, Program, Stream, Tensor
@@ -82,6 +83,10 @@ class Device:
     @cached_property
     def _runs(self) -> list[Callable[[], None]]:
         return [self._prepare(part) for part in self._plan]
+
+    @property
+    def ran_on_litert(self) -> list[CpuOperator]:
+        return [node for node, interpreter in self._cpu.ran_on.items() if interpreter == LITERT]
 
     def reset(self) -> None:
         self._starts += 1

@@ -4,16 +4,19 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
-from npusim.errors import FormatError, UsageError
+from npusim.errors import FormatError, StreamError, UsageError
 from npusim.formats.bare import Regions, read_bare
-from npusim.formats.container import Container, is_source, model_bytes, read_compiled
+from npusim.formats.container import Container, is_source, open_model, read_compiled
 from npusim.formats.limits import read_file, require_sound
 from npusim.hardware.memory_mode import MemoryMode
 from npusim.hardware.npu import Npu, find_npu
-from npusim.program import Program, Purpose
+from npusim.operations import Dma, Kernel
+from npusim.program import ARENA, CONSTANTS, Program, Purpose, Reservation, Runtime, Stream
 from npusim.storage import StrPath
 
 
@@ -23,13 +26,15 @@ def load(
     *,
     memory_mode: str | None = None,
     vela_flags: str | Sequence[str] = (),
+    vela_executable: StrPath | None = None,
     array: str | None = None,
     regions: Regions | None = None,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     any_npu: bool = False,
 ) -> Program:
-    """Open a model. A source model is first compiled for `npu`, with `memory_mode` and `vela_flags`.
+    """Open a model. A source model is first compiled for `npu`, with `memory_mode` and `vela_flags`,
+    by the `vela_executable` if one is named.
 
     `array` picks among the models in a C file. `regions`, `inputs` and `outputs` describe a bare payload,
     as in `regions={0: "weights.bin", 1: 4096}, inputs=["1:0:1x8x8x16:uint8"]`.
@@ -38,30 +43,41 @@ def load(
     path = Path(path)
     target = find_npu(npu) if npu else None
     mode = _memory_mode(memory_mode) if memory_mode else None
-    data = model_bytes(path, array)
-    is_bare = Container.of(data) is Container.PAYLOAD
+    file = open_model(path, array)
+    data = file.data
+    is_bare = Container.of(data) in (Container.PAYLOAD, None)
     if (regions or inputs or outputs) and not is_bare:
         raise UsageError(f"{path} has its own regions and tensors; only a bare payload is given them")
     try:
         if is_source(data):
             flags = split_flags(vela_flags) if isinstance(vela_flags, str) else list(map(str, vela_flags))
-            program = _compile(data, path, target, mode, flags)
+            program = _compile(data, path, target, mode, flags, vela_executable)
             mode = None  # the flags have the last word
-        elif vela_flags:
+        elif vela_flags or vela_executable:
             raise UsageError(
-                f"{path} is compiled already, so flags for Vela would do nothing; give its source"
+                f"{path} is compiled already, so options for Vela would do nothing; give its source"
             )
         elif is_bare:
-            program = read_bare(data, path.stem, target, regions or {}, inputs, outputs)
+            program = read_bare(file, path, target, regions or {}, inputs, outputs)
         else:
             beside = database_beside(path)
             program = _read(data, read_file(beside) if beside.is_file() else b"", path.stem, target)
+            program = _with_header(program, file.offset)
         require_sound(program)
     except FormatError as error:
         raise FormatError(f"{path}: {error}") from error
     if target and target != program.npu and not any_npu:
         raise UsageError(f"{path} was compiled for {program.npu}, not for {target}")
-    return replace(program, memory_mode=mode or _evident_memory_mode(program))
+    likeliest, *others = [mode] if mode else _possible_memory_modes(program)
+    return replace(program, memory_mode=likeliest, other_memory_modes=tuple(others))
+
+
+def recompiled(program: Program, *flags: str) -> Program:
+    """Another build of a program that was loaded from its source, with these flags after its own."""
+    how, path = program.compilation, Path(f"{program.name}.tflite")
+    assert how.source is not None
+    other = _compile(how.source, path, program.npu, None, [*how.flags, *flags], how.executable)
+    return replace(other, memory_mode=program.memory_mode)
 
 
 def database_beside(model: Path) -> Path:
@@ -77,18 +93,40 @@ def split_flags(text: str) -> list[str]:
         raise UsageError(f"in the flags for Vela: {error}") from None
 
 
-def _compile(source: bytes, path: Path, npu: Npu | None, mode: str | None, flags: Sequence[str]) -> Program:
+def _compile(
+    source: bytes,
+    path: Path,
+    npu: Npu | None,
+    mode: str | None,
+    flags: Sequence[str],
+    executable: StrPath | None,
+) -> Program:
     from npusim.host.vela import compile_model
 
     if npu is None:
         raise UsageError(
             f"{path} is not compiled; name an NPU to compile it for, such as --npu ethos-u55-128"
         )
-    build = compile_model(source, npu, mode, flags)
+    build = compile_model(source, npu, mode, flags, executable)
     tflite = source if Container.of(source) is Container.TFLITE else None
     program = _read(build.model, build.database, path.stem, npu, tflite)
-    compilation = replace(build.compilation, default_core=program.compilation.default_core)
-    return replace(program, compilation=compilation)
+    defaults = build.compilation.flags[: len(build.compilation.flags) - len(flags)]
+    chosen = ("--accelerator-config", "--config", *(("--memory-mode",) if mode else ()))
+    pairs = [pair for pair in zip(defaults[::2], defaults[1::2], strict=True) if pair[0] not in chosen]
+    assumed = [f"Vela {build.compilation.version} with {' '.join(chain(*pairs))}"] if pairs else []
+    return replace(
+        program,
+        compilation=replace(build.compilation, source=source, executable=executable),
+        assumed=(*assumed, *program.assumed),
+    )
+
+
+def _with_header(program: Program, size: int) -> Program:
+    """A vendor's header is flashed with the model."""
+    if not size:
+        return program
+    reservations = (*program.reservations, Reservation("header", Purpose.CONSTANTS, size))
+    return replace(program, deployment=replace(program.deployment, reservations=reservations))
 
 
 def _read(data: bytes, database: bytes, name: str, npu: Npu | None, source: bytes | None = None) -> Program:
@@ -100,15 +138,40 @@ def _read(data: bytes, database: bytes, name: str, npu: Npu | None, source: byte
     return with_layers(program, database, source)
 
 
-def _evident_memory_mode(program: Program) -> str:
-    """The mode that Vela was given, if that is known. A stream only shows whether SRAM is dedicated."""
+def _possible_memory_modes(program: Program) -> list[str]:
+    """The mode that Vela was given, or else those that would give such a program, the likeliest first."""
     given = re.findall(r"--memory-mode[= ](\w+)", " ".join(program.compilation.flags))
-    recorded = str(given[-1] if given else program.memory_mode)
+    recorded = str(program.memory_mode or (given[-1] if given else ""))
     for mode in MemoryMode:
         if recorded.startswith(mode):  # as Dedicated_Sram_384KB does
-            return mode.value
-    dedicated = any(buffer.purpose is Purpose.FAST_SCRATCH for buffer in program.buffers)
-    return (MemoryMode.DEDICATED_SRAM if dedicated else MemoryMode.SHARED_SRAM).value
+            return [mode.value, *program.other_memory_modes]
+    if any(buffer.purpose is Purpose.FAST_SCRATCH for buffer in program.buffers):
+        return [MemoryMode.DEDICATED_SRAM.value]
+    if any(map(_stages_weights, program.streams)):
+        return [MemoryMode.SHARED_SRAM.value]
+    modes = [MemoryMode.SHARED_SRAM, MemoryMode.SRAM_ONLY]
+    # Only a .tflite lists a fast scratch that its streams do not use.
+    if (
+        MemoryMode.DEDICATED_SRAM.suits(program.npu)
+        and program.deployment.runtime is not Runtime.TFLITE_MICRO
+    ):
+        modes.append(MemoryMode.DEDICATED_SRAM)
+    return [mode.value for mode in modes]
+
+
+def _stages_weights(stream: Stream) -> bool:
+    """Vela copies weights into the arena only if that is in a faster memory than they are."""
+    staged = set()
+    with suppress(StreamError):  # which is reported when the stream is used
+        for operation in stream.operations:
+            if isinstance(operation, Dma):
+                if (operation.source.region, operation.destination.region) == (CONSTANTS, ARENA):
+                    staged.add(operation.destination.hull)
+            elif isinstance(operation, Kernel) and operation.weights:
+                region, address, *_ = operation.weights.streams[0]
+                if region == ARENA and any(low <= address < high for low, high in staged):
+                    return True
+    return False
 
 
 def _memory_mode(name: str) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from npusim.errors import UsageError
-from npusim.hardware.system import System, resolve_system
+from npusim.hardware.system import System
 from npusim.inputs import Inputs, checked
 from npusim.program import Arrays, Program
 from npusim.storage import StrPath
@@ -19,6 +19,7 @@ from npusim.timing import Timing, simulate
 
 if TYPE_CHECKING:
     from npusim.device import Device, Step
+    from npusim.memory.finding import Finding
 
 SAMPLES_PER_TASK = 32  # at most
 TASKS_PER_WORKER = 16  # at least, so that workers finish together
@@ -39,7 +40,8 @@ class Simulator:
                 f"a Simulator takes a Program, not a {type(program).__name__}; call npusim.load first"
             )
         self.program = program
-        self.system = resolve_system(program.npu, system, compiled_for=program.memory_mode)
+        self.system = program.system(system)
+        self.warnings: list[Finding] = []  # races that are excused as Vela's, once it has run
         self._check = check
 
     @cached_property
@@ -47,8 +49,9 @@ class Simulator:
         from npusim.device import Device  # only computing values loads the compiled kernels
         from npusim.memory.hazards import require_safe
 
+        self.program.require_weights()
         if self._check:
-            require_safe(self.program)
+            self.warnings = require_safe(self.program)
         return Device(self.program)
 
     def run(self, inputs: Inputs) -> Arrays:
@@ -73,9 +76,7 @@ class Simulator:
             for result, view in zip(results, device.run([stack[i] for stack in stacks]), strict=True):
                 result[i] = view
 
-        # A bare payload does not say whether it has state.
-        in_order = self.program.variables or self.program.container == "payload"
-        workers = 1 if in_order else min(workers or _cores(), count)
+        workers = 1 if self.program.keeps_state else min(workers or _cores(), count)
         twins = [self._device.twin() for _ in range(workers - 1)]
         _share_out(run_sample, count, [self._device, *twins], progress)
         return results
@@ -88,6 +89,16 @@ class Simulator:
     def outputs(self) -> Arrays:
         """What the output tensors hold now: the result, once `steps` has ended."""
         return self._device.outputs()
+
+    @property
+    def assumed(self) -> list[str]:
+        """What the runs so far did that nobody chose, and that may change an output."""
+        kinds = dict.fromkeys(node.operator for node in self._device.ran_on_litert)
+        return (
+            [f"LiteRT's reference kernels for {', '.join(kinds)}, in place of TFLite Micro's"]
+            if kinds
+            else []
+        )
 
     def reset(self) -> None:
         """Clear the model's state."""

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,9 @@ def replacing(path: StrPath) -> Iterator[Path]:
     target = Path(os.path.realpath(path))  # a link stays, and its file is replaced
     draft = target.parent / f".npusim-{secrets.token_hex(6)}{Path(path).suffix}"
     try:
+        if target.exists():  # before it is written, so that what was private is never readable
+            draft.touch()
+            shutil.copymode(target, draft)
         yield draft
         draft.replace(target)
     except OSError as error:

@@ -141,7 +141,7 @@ def test_a_copy_takes_the_state_along_and_then_has_its_own(lstm, clone):
     assert ahead[0] != first
 
 
-@pytest.mark.parametrize("changes", [{}, {"variables": (), "container": "payload"}])
+@pytest.mark.parametrize("changes", [{}, {"variables": (), "may_hide_state": True}])
 def test_a_data_set_carries_state_from_sample_to_sample(lstm, changes):
     sim = npusim.Simulator(replace(lstm, **changes), check=False)
     samples = np.random.default_rng(0).integers(-128, 128, (40, 1, 2, 8), np.int8)

@@ -10,13 +10,12 @@ from npusim.build.task import Step
 from npusim.build.tensor import Tensor
 from npusim.build.view import Address, Home
 from npusim.errors import StreamError, UsageError
-from npusim.formats.payload import ARENA, CONSTANTS, FAST_SCRATCH
 from npusim.geometry import round_up
 from npusim.hardware.memory_mode import MemoryMode
 from npusim.hardware.npu import ALIGNMENT, Npu
 from npusim.memory.ordering import synchronise
 from npusim.operations import Wait
-from npusim.program import Buffer, Extent, Layer, Program, Purpose, Stream
+from npusim.program import ARENA, CONSTANTS, FAST_SCRATCH, Buffer, Extent, Layer, Program, Purpose, Stream
 
 
 def link(

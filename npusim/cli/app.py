@@ -4,9 +4,11 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from functools import wraps
 from importlib import import_module
 from typing import Annotated, Any
@@ -30,6 +32,9 @@ def main() -> None:
     atexit.register(gc.freeze)  # and the last collection would visit them all
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a tensor's name may not fit the locale
+    for name in ("SIGTERM", "SIGHUP"):  # unwind, which ends child processes and removes their folders
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         invoke(sys.argv[1:])
     except KeyboardInterrupt:  # during the imports, before typer can catch it
@@ -77,7 +82,7 @@ def _ending_cleanly(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def guarded(**options: Any) -> None:
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), redirect_stdout(sys.stdout):  # which `save` may change
                 warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
                 command(**options)
         except NpusimError as error:

@@ -11,9 +11,9 @@ from npusim.cli.options import JsonFile, Model, Target
 from npusim.cli.saving import check_destinations, save
 from npusim.hardware.npu import find_npu
 from npusim.hardware.system import System, choose_system
-from npusim.memory import checkup
 from npusim.program import Program
 from npusim.report.check import checkup_json, show_checkup
+from npusim.study import checkup
 
 WholeMap = Annotated[bool, typer.Option("--map", help="List every tensor, not only those live at the peak.")]
 

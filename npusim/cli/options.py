@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from npusim.errors import UsageError
+from npusim.formats.bare import companions
 from npusim.formats.container import is_source, model_bytes
+from npusim.hardware.npu import find_npu
 from npusim.loading import database_beside, load, split_flags
 from npusim.program import Program
 
@@ -28,14 +30,24 @@ InputFiles = Annotated[
     ),
 ]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of the random inputs used without -i.")]
-JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write the result as JSON.")]
-CsvFile = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the table as CSV.")]
-ReportFile = Annotated[
-    Path | None, Option("--report", metavar="FILE.html", help="Write a self-contained page of plots.")
-]
-TraceFile = Annotated[
-    Path | None, Option("--trace", metavar="FILE", help="Write a Chrome trace, which Perfetto opens.")
-]
+_FORMATS = (".json", ".csv", ".html", ".htm", ".npz", ".npy", ".pdf", ".png", ".svg", ".xlsx", ".md", ".toml")
+
+
+def _output(flag: str, what: str, *suffixes: str) -> Any:
+    """An option for a file to write. It refuses a name that promises another format."""
+
+    def check(path: Path | None) -> Path | None:
+        if path and path.suffix.lower() in {*_FORMATS} - {*suffixes}:
+            raise BadParameter(f"it writes {what}, so name the file {path.with_suffix(suffixes[0])}")
+        return path
+
+    return Option(flag, metavar="FILE", callback=check, help=f"Write {what}; - is standard output.")
+
+
+JsonFile = Annotated[Path | None, _output("--json", "the result as JSON", ".json")]
+CsvFile = Annotated[Path | None, _output("--csv", "the table as CSV", ".csv")]
+ReportFile = Annotated[Path | None, _output("--report", "a self-contained page of plots", ".html", ".htm")]
+TraceFile = Annotated[Path | None, _output("--trace", "a Chrome trace, which Perfetto opens", ".json")]
 
 
 @dataclass(frozen=True)
@@ -52,13 +64,17 @@ class Loading:
         list[str] | None,
         Option("--vela", metavar="FLAGS", help="More flags for Vela, such as --vela='--optimise Size'."),
     ] = None
+    vela_executable: Annotated[
+        str | None,
+        Option("--vela-executable", metavar="PROGRAM", help="Compile with this `vela`, of any release."),
+    ] = None
     array: Annotated[
         str | None,
         Option("--array", metavar="NAME|LINE", help="The array to read, if C source has several models."),
     ] = None
     regions: Annotated[
         list[str] | None,
-        Option("--region", metavar="N=FILE|SIZE", help="What a region holds, or its size."),
+        Option("--region", metavar="N=FILE[:ARRAY]|SIZE", help="What a region holds, or its size."),
     ] = None
     inputs_at: Annotated[
         list[str] | None,
@@ -76,7 +92,10 @@ class Loading:
     def files(self, model: Path) -> list[Path | str]:
         """What loading the model may read."""
         configs = (flag.removeprefix("--config=") for flag in self.vela_flags)
-        return [model, database_beside(model), *configs, *assignments("--region", self.regions).values()]
+        regions = (
+            file for name in assignments("--region", self.regions).values() for file in system_files(name)
+        )
+        return [model, database_beside(model), *companions(model), *configs, *regions]
 
     def source(self, model: Path) -> Path | None:
         """The model, if it is one that can be compiled again in other ways."""
@@ -88,6 +107,7 @@ class Loading:
             self.npu,
             memory_mode=self.memory_mode,
             vela_flags=self.vela_flags,
+            vela_executable=self.vela_executable,
             array=self.array,
             regions=assignments("--region", self.regions),
             inputs=self.inputs_at or (),
@@ -122,17 +142,18 @@ class Target(Loading):
         return [*super().files(model), *system_files(self.system or "")]
 
     def open(self, model: Path, *, any_npu: bool = False) -> "tuple[Program, System]":
-        from npusim.hardware.system import choose_system, resolve_system
+        from npusim.hardware.system import choose_system
 
         choices = self.system, self.memory_mode, self.overrides
         mode = choose_system(self.npu, *choices).memory_mode if self.npu else self.memory_mode
         program = replace(self, memory_mode=mode).load(model, any_npu=any_npu)
-        return program, resolve_system(self.npu or program.npu, *choices, compiled_for=program.memory_mode)
+        npu = find_npu(self.npu or program.npu)
+        return program, program.system(choose_system(npu, *choices), npu)
 
 
-def system_files(system: object) -> tuple[str, str]:
-    """What a system's name may stand for: a file, or a file and a section of it."""
-    return str(system), str(system).rpartition(":")[0]
+def system_files(name: object) -> tuple[str, str]:
+    """What a name may stand for: a file, or a file and a section or an array of it."""
+    return str(name), str(name).rpartition(":")[0]
 
 
 def assignments(option: str, texts: Sequence[str] | None) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """`npusim run`."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +13,10 @@ from npusim.cli.inputs import is_data_set, read_inputs
 from npusim.cli.options import InputFiles, Model, Seed, Target
 from npusim.cli.results import Results
 from npusim.cli.saving import Content, check_destinations, save
+from npusim.errors import UsageError
 from npusim.inputs import random_inputs
-from npusim.program import Arrays
-from npusim.report.outputs import outputs_table
+from npusim.program import Arrays, Program
+from npusim.report.outputs import excused, outputs_table
 from npusim.report.terminal import facts, heading, progress, show
 from npusim.report.text import counted
 from npusim.report.timing import timing_parts
@@ -21,6 +24,8 @@ from npusim.report.timing_text import title
 from npusim.simulator import Simulator
 
 _NO_OUTPUTS = "The file does not say where its outputs are. Give --output-at REGION:OFFSET:SHAPE for each."
+_STATE_CARRIES_OVER = " They ran in order, and the model's state carried over from each to the next."
+_STATE_MAY_CARRY_OVER = " They ran in order, so any state that the stream keeps carried over."
 
 
 def run(
@@ -30,13 +35,20 @@ def run(
     input_files: InputFiles = None,
     seed: Seed = 0,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="OUT.npz", help="Write output_0, output_1, ...")
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write the outputs: all to .npz, or the only one to .npy or raw .bin.",
+        ),
     ] = None,
     check: Annotated[bool, Option(help="Refuse a stream that hardware would not reliably run.")] = True,
 ) -> None:
     """Run a model: its bit-exact outputs, and its cycles."""
     check_destinations([output, *results.paths], [*target.files(model), *(input_files or ())])
     program, system = target.open(model)
+    write_outputs = _writer(output, program) if output else None
     simulator = Simulator(program, system, check=check)
     if input_files:
         inputs, origin = read_inputs(input_files, program.inputs), ", ".join(map(str, input_files))
@@ -46,26 +58,43 @@ def run(
         with progress("Running", len(inputs[0])) as advance:
             outputs = simulator.run_many(inputs, advance)
         origin += f": a data set of {counted(len(inputs[0]), 'sample')}. Cycles are for one."
+        if program.keeps_state:
+            origin += _STATE_CARRIES_OVER if program.variables else _STATE_MAY_CARRY_OVER
     else:
         outputs = simulator.run(inputs)
     timing = simulator.time()
+    timing = replace(timing, system=timing.system.assuming(*simulator.assumed))
 
     record = None
     if results.json_file:
         from npusim.study.result import Run
 
-        record = Run.of(program, inputs, outputs, None if input_files else seed)
-    files: dict[Path, Content] = {output: partial(_write_arrays, outputs)} if output else {}
+        record = Run.of(program, inputs, outputs, None if input_files else seed, map(str, simulator.warnings))
+    files: dict[Path, Content] = {output: partial(write_outputs, outputs)} if output and write_outputs else {}
     written = save(files | results.render(timing, model, target, record))
     show(
         heading(title(timing)),
-        facts({"input": origin}),
+        facts({"input": origin, "warning": excused(simulator.warnings)}),
         outputs_table(program.outputs, outputs) if outputs else _NO_OUTPUTS,
         *timing_parts(timing, results.layers),
         written,
     )
 
 
-def _write_arrays(arrays: Arrays, path: Path) -> None:
-    with path.open("wb") as file:  # given a name, numpy would add its own suffix
-        np.savez(file, **{f"output_{index}": array for index, array in enumerate(arrays)})
+def _writer(path: Path, program: Program) -> Callable[[Arrays, Path], None]:
+    suffix, count = path.suffix.lower() or ".npz", len(program.outputs)
+    if suffix not in (".npz", ".npy", ".bin", ".raw"):
+        raise UsageError(f"-o writes a .npz, .npy or raw .bin file, not {path}")
+    if suffix != ".npz" and count != 1:
+        raise UsageError(f"a {suffix} file holds one array, and the model has {count} outputs; use .npz")
+
+    def write(arrays: Arrays, draft: Path) -> None:
+        with draft.open("wb") as file:  # given a name, numpy would add its own suffix
+            if suffix == ".npz":
+                np.savez(file, **{f"output_{index}": array for index, array in enumerate(arrays)})
+            elif suffix == ".npy":
+                np.save(file, arrays[0])
+            else:
+                arrays[0].tofile(file)
+
+    return write

@@ -1,6 +1,7 @@
 """A command's output files: all of them whole, or none."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,6 +10,8 @@ from npusim.errors import UsageError
 from npusim.storage import replacing
 
 Content = str | Callable[[Path], object]  # text, or a function that writes the file
+
+STANDARD_OUTPUT = Path("-")
 
 
 def check_destinations(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:
@@ -40,9 +43,16 @@ def save(files: Mapping[Path, Content]) -> str | None:
     """Gives a line that says what was written, if anything was."""
     with ExitStack() as drafts:
         for path, content in files.items():
+            if path == STANDARD_OUTPUT:
+                continue
             draft = drafts.enter_context(replacing(path))
             if isinstance(content, str):
                 draft.write_text(content, "utf-8")
             else:
                 content(draft)
-    return f"Wrote {', '.join(map(str, files))}" if files else None
+    if isinstance(text := files.get(STANDARD_OUTPUT), str):
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
+        sys.stdout = sys.stderr  # for the rest of the command, so that a pipe gets only this
+    written = [str(path) for path in files if path != STANDARD_OUTPUT]
+    return f"Wrote {', '.join(written)}" if written else None

@@ -1,15 +1,20 @@
 """The kinds of file that hold a model. They are told by their content, never by their names."""
 
 import re
+import struct
 from enum import Enum
 from pathlib import Path
+from typing import NamedTuple
 
 from npusim.errors import FormatError, UsageError
-from npusim.formats.c_array import looks_like_c, pick_array
+from npusim.formats.c_array import CSource, looks_like_c
 from npusim.formats.limits import read_file
+from npusim.formats.payload import looks_like_commands
 from npusim.hardware.npu import Npu
 from npusim.program import Program
 from npusim.storage import StrPath
+
+_EMBEDDED = re.compile(rb"[\x08-\xff][\x00-\x0f]\0\0(?:TFL3|ET12)")  # a near root table, then an identifier
 
 
 class Container(Enum):
@@ -26,6 +31,14 @@ class Container(Enum):
         return next((kind for kind in Container if re.match(kind.value, data, re.DOTALL)), None)
 
 
+class ModelFile(NamedTuple):
+    """A model, or commands with no header, and what they were found in."""
+
+    data: bytes
+    offset: int = 0  # the bytes before it, such as a vendor's header
+    c_source: CSource | None = None
+
+
 def read_compiled(data: bytes, name: str, npu: Npu | None) -> Program:
     """Readers are imported as they are needed: most of a short command's time goes in imports."""
     match Container.of(data):
@@ -38,19 +51,32 @@ def read_compiled(data: bytes, name: str, npu: Npu | None) -> Program:
     return read(data, name, npu)
 
 
-def model_bytes(path: StrPath, array: str | None = None) -> bytes:
-    """The model that a file holds, as it is or as a C array."""
+def open_model(path: StrPath, array: str | None = None) -> ModelFile:
+    """`array` chooses among several models: by name or line in C source, or else by offset."""
     data = read_file(Path(path))
-    if Container.of(data):
+    if _is_model(data):
         if array:
             raise UsageError(f"{path} is not C source, so it has no array {array!r}")
-        return data
-    if not looks_like_c(data):
+        return ModelFile(data)
+    if looks_like_c(data):
+        source = CSource(data)
+        try:
+            return ModelFile(source.pick(array, _is_model, "the model", "--array"), c_source=source)
+        except FormatError as error:
+            raise FormatError(f"{path}: {error}") from error
+    offsets = [match.start() for match in _EMBEDDED.finditer(data) if _has_root_table(data, match.start())]
+    if not offsets:
         raise FormatError(f"{path} is not a .tflite, .tosa, .npz or .pte model, a driver payload or C source")
-    try:
-        return pick_array(data, array, lambda content: Container.of(content) is not None, "the model")
-    except FormatError as error:
-        raise FormatError(f"{path}: {error}") from error
+    chosen = [offset for offset in offsets if array in (None, str(offset), hex(offset))]
+    if len(chosen) != 1:
+        places = ", ".join(map(hex, offsets[:20]))
+        raise UsageError(f"{path} has models at the offsets {places}; give --array one of them")
+    following = next((offset for offset in offsets if offset > chosen[0]), None)
+    return ModelFile(data[chosen[0] : following], chosen[0] if len(offsets) == 1 else 0)
+
+
+def model_bytes(path: StrPath, array: str | None = None) -> bytes:
+    return open_model(path, array).data
 
 
 def is_source(model: bytes) -> bool:
@@ -60,3 +86,17 @@ def is_source(model: bytes) -> bool:
     from npusim.formats.tflite import is_compiled
 
     return not is_compiled(model)
+
+
+def _is_model(data: bytes) -> bool:
+    return Container.of(data) is not None or looks_like_commands(data)
+
+
+def _has_root_table(data: bytes, start: int) -> bool:
+    """Whether a flatbuffer begins here. Code that checks identifiers holds them too."""
+    try:
+        table = start + struct.unpack_from("<I", data, start)[0]
+        vtable = table - struct.unpack_from("<i", data, table)[0]
+        return vtable > start and struct.unpack_from("<H", data, vtable)[0] in range(6, 64, 2)
+    except struct.error:
+        return False

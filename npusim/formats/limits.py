@@ -21,7 +21,7 @@ _SIGNS_OF_DAMAGE = (struct.error, LookupError, TypeError, ValueError, OverflowEr
 
 def require_within(what: str, amount: int, limit: int) -> int:
     if not 0 <= amount <= limit:
-        raise FormatError(f"{what} is {amount:,}, and npusim takes 0 to {limit:,}; is the file damaged?")
+        raise FormatError(f"{what} is {amount:,}, and npusim takes 0 to {limit:,}")
     return amount
 
 

@@ -16,17 +16,11 @@ import numpy as np
 
 from npusim.errors import FormatError, UsageError
 from npusim.formats.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_MEMORY_BYTES, parsing, require_within
-from npusim.formats.payload import (
-    ARENA,
-    CONSTANTS,
-    FAST_SCRATCH,
-    STATE_IN_SEPARATE_IO,
-    read_payload,
-    write_payload,
-)
+from npusim.formats.payload import STATE_IN_SEPARATE_IO, read_payload, write_payload
 from npusim.formats.regions import Placement, lone_stream, region_buffer, with_signedness, with_state
+from npusim.hardware.memory_mode import MemoryMode
 from npusim.hardware.npu import Npu, find_npu
-from npusim.program import Buffer, Layer, Program, Stream, Tensor
+from npusim.program import ARENA, CONSTANTS, FAST_SCRATCH, Buffer, Compilation, Layer, Program, Stream, Tensor
 from npusim.storage import StrPath, replacing
 
 VERSION = 1
@@ -53,13 +47,29 @@ def read_npz(data: bytes, name: str, npu: Npu | None) -> Program:
             int(at): Layer(int(i), str(n), str(op)) for at, (i, n, op) in extras.get("layers", {}).items()
         }
         stream = lone_stream(payload, _buffers(archive, variables), inputs, outputs)
+        origin = _origin(extras)
     distinct = {(placement.region, placement.offset): placement for placement in variables}.values()
     state = tuple(
         placement.in_regions(stream.regions, f"variable_{i}") for i, placement in enumerate(distinct)
     )
     node = replace(with_state(stream, state), layers=layers)
-    mode = extras.get("memory_mode")
-    return Program(name, payload.npu, (node,), stream.inputs, stream.outputs, state, mode, container="npz")
+    return Program(
+        name, payload.npu, (node,), stream.inputs, stream.outputs, state, container="npz", **origin
+    )
+
+
+def _origin(extras: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a saved Program that say where it came from. Not every release wrote them all."""
+    mode, version = extras.get("memory_mode"), extras.get("vela_version")
+    flags = tuple(map(str, extras.get("vela_flags", ())))
+    return {
+        "memory_mode": mode and str(mode),
+        "other_memory_modes": tuple(
+            MemoryMode(other).value for other in extras.get("other_memory_modes", ())
+        ),
+        "compilation": Compilation(version and str(version), flags, bool(extras.get("by_vela", True))),
+        "may_hide_state": bool(extras.get("may_hide_state")),
+    }
 
 
 def _open(data: bytes) -> tuple[Any, dict[str, Any]]:
@@ -149,6 +159,7 @@ def write_npz(program: Program, path: StrPath) -> None:
         raise UsageError(
             "Vela's raw format holds one command stream and no CPU operators; this program has more"
         )
+    program.require_weights()
     weights = stream.regions[CONSTANTS].buffer if CONSTANTS in stream.regions else region_buffer(CONSTANTS, 0)
     arrays: dict[str, Any] = {
         "cmd_data": _blob(write_payload(stream)),
@@ -166,6 +177,11 @@ def write_npz(program: Program, path: StrPath) -> None:
         "version": VERSION,
         "npu": program.npu.name,
         "memory_mode": program.memory_mode,
+        "other_memory_modes": program.other_memory_modes,
+        "vela_version": program.compilation.version,
+        "vela_flags": program.compilation.flags,
+        "by_vela": program.compilation.by_vela,
+        "may_hide_state": program.may_hide_state,
         "layers": {offset: astuple(layer) for offset, layer in stream.layers.items()},
     }
     for kind, tensors in zip(_KINDS, (program.inputs, program.outputs, program.variables), strict=True):

@@ -9,20 +9,20 @@ from functools import cached_property
 from npusim import isa
 from npusim.errors import FormatError, StreamError, UsageError
 from npusim.formats.limits import MAX_STREAM_BYTES, parsing, require_within
-from npusim.hardware.npu import ALIGNMENT, NPUS, Npu
+from npusim.hardware.npu import ALIGNMENT, NPUS, Family, Npu
 from npusim.operations import Operation
 from npusim.program import DriverHeader, Stream
 from npusim.units import KIB
 
-CONSTANTS, ARENA, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)  # the regions, as Vela numbers them
-REGIONS = 8
 STATE_IN_SEPARATE_IO = (
     "with --separate-io-regions, Vela's stream reads its state from one region and leaves it in another,"
     " and the file does not say how to bring it back; compile it without"
 )
 
 _CONFIG_PARAMETER = 0x10  # the release of the config action
-_ARCHITECTURE = (1, 0, 6)  # of U55 and U65 streams
+_IDENTITY = 0x1006_0000  # architecture 1.0.6, that of U55 and U65 streams
+_U65 = NPUS["ethos-u65-256"]
+_ONE_OF_EACH_ENCODING = (_U65, NPUS["ethos-u85-256"])
 _COP2_STREAM = 1
 _COP2_LOCAL_ADDRESSING = 2
 
@@ -38,6 +38,7 @@ class Payload:
     header: DriverHeader
     commands: bytes
     npu: Npu
+    start: int = 0  # of the commands, in the payload
 
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
@@ -67,10 +68,22 @@ def read_payload(data: bytes, npu: Npu | None) -> Payload:
         raise FormatError(f"the driver payload holds {len(streams)} command streams, and should hold one")
     header, commands = streams[0]
     if header.config is not None:
-        npu = _configured_npu(header.config)
+        npu = _configured_npu(header, commands)
     if npu is None:
         raise UsageError("the payload does not say which NPU it is for; name one with --npu")
-    return Payload(header, commands, npu)
+    return Payload(header, commands, npu, data.index(commands, 4))
+
+
+def looks_like_commands(data: bytes) -> bool:
+    """Whether this is a whole command stream of some NPU, with no header before it."""
+    return len(data) <= MAX_STREAM_BYTES and any(_parses(data, npu) for npu in _ONE_OF_EACH_ENCODING)
+
+
+def _parses(data: bytes, npu: Npu) -> bool:
+    try:
+        return sum(command.is_action for _, command, _ in isa.command_set(npu).parse(data)) > 1
+    except StreamError:
+        return False
 
 
 def write_payload(stream: Stream) -> bytes:
@@ -81,9 +94,8 @@ def write_payload(stream: Stream) -> bytes:
         config = npu.family.value << 28 | shram_kib << 8 | npu.macs.bit_length() - 1
     header = b"COP1"
     if config is not None:
-        major, minor, patch = stream.header.architecture or _ARCHITECTURE
-        architecture = major << 28 | minor << 20 | patch << 16
-        header += struct.pack("<BxHII", _Action.CONFIG, _CONFIG_PARAMETER, config, architecture)
+        identity = stream.header.identity or _IDENTITY
+        header += struct.pack("<BxHII", _Action.CONFIG, _CONFIG_PARAMETER, config, identity)
     while (len(header) + 4) % ALIGNMENT:
         header += struct.pack("<I", _Action.PADDING)
     words = len(stream.commands) // 4
@@ -96,8 +108,8 @@ def _cop1_streams(data: bytes) -> Iterator[tuple[DriverHeader, bytes]]:
         action, extra, parameter = struct.unpack_from("<BBH", data, at)
         at += 4
         if action == _Action.CONFIG:
-            config, architecture = struct.unpack_from("<II", data, at)
-            header = DriverHeader("COP1", config, _version(architecture))
+            config, identity = struct.unpack_from("<II", data, at)
+            header = DriverHeader("COP1", config, identity)
             at += 8
         elif action == _Action.STREAM:
             length = 4 * (extra << 16 | parameter)
@@ -113,11 +125,11 @@ def _cop2_streams(data: bytes) -> Iterator[tuple[DriverHeader, bytes]]:
         raise FormatError(f"the driver payload is COP2 version {major}.{minor}; npusim reads version 1")
     at, end = 16, 16 + length
     while at < end:
-        kind, size, metadata, config, architecture, addressing = struct.unpack_from("<III12xIII", data, at)
-        if kind != _COP2_STREAM:
-            raise FormatError(f"the driver payload has the unknown entry type {kind} at byte {at}")
-        header = DriverHeader("COP2", config, _version(architecture), addressing == _COP2_LOCAL_ADDRESSING)
-        yield header, _commands(data, at + 12 + metadata, size - 4 - metadata)
+        kind, size = struct.unpack_from("<II", data, at)
+        if kind == _COP2_STREAM:  # the driver passes over any other entry
+            metadata, config, identity, addressing = struct.unpack_from("<I12xIII", data, at + 8)
+            header = DriverHeader("COP2", config, identity, addressing == _COP2_LOCAL_ADDRESSING)
+            yield header, _commands(data, at + 12 + metadata, size - 4 - metadata)
         at += 8 + size
 
 
@@ -129,12 +141,13 @@ def _commands(data: bytes, start: int, length: int) -> bytes:
     return commands
 
 
-def _version(word: int) -> tuple[int, int, int]:
-    return word >> 28, word >> 20 & 0xFF, word >> 16 & 0xF
-
-
-def _configured_npu(config: int) -> Npu:
+def _configured_npu(header: DriverHeader, commands: bytes) -> Npu:
+    config = header.config or 0
     product, macs = config >> 28, 1 << (config & 0xF)
+    # Vela 3.2 and earlier leave the product at 0 for a U65, whose streams alone begin by choosing its cores.
+    chooses_cores = int.from_bytes(commands[:2], "little") == isa.command_set(_U65)["PARALLEL_MODE"].code
+    if product == Family.U55.value and macs >= _U65.macs and chooses_cores and not header.from_default_core:
+        product = Family.U65.value
     for npu in NPUS.values():
         if (npu.family.value, npu.macs) == (product, macs):
             return npu

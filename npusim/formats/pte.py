@@ -15,14 +15,31 @@ from npusim.errors import FormatError
 from npusim.formats.flatbuffer import Table
 from npusim.formats.limits import parsing, require_shape
 from npusim.formats.pte_data import BulkData
-from npusim.formats.pte_delegate import read_delegate, state_of
+from npusim.formats.pte_delegate import PERSISTENT, read_delegate, state_of
 from npusim.formats.pte_edge import EDGE_OPERATORS, Edge
 from npusim.formats.regions import copies, with_state
 from npusim.hardware.npu import Npu
-from npusim.program import Buffer, Compilation, CpuOperator, Node, Program, Purpose, Stream, Tensor
+from npusim.program import (
+    ARENA,
+    FAST_SCRATCH,
+    Buffer,
+    Compilation,
+    CpuOperator,
+    Deployment,
+    Node,
+    Program,
+    Purpose,
+    Refusal,
+    Reservation,
+    Runtime,
+    Stream,
+    Tensor,
+)
 
 _BACKEND = "EthosUBackend"
-_VALUES, _INPUTS, _OUTPUTS, _CHAINS, _OPERATORS, _DELEGATES = range(2, 8)  # fields of a method
+_VALUES, _INPUTS, _OUTPUTS, _CHAINS, _OPERATORS, _DELEGATES, _PLANNED_SIZES = range(
+    2, 9
+)  # fields of a method
 _INT, _DOUBLE, _TENSOR = 2, 4, 5  # kinds of value
 _KERNEL_CALL, _DELEGATE_CALL, _FREE_CALL = 1, 2, 5  # kinds of instruction
 _SCALAR_TYPES = {0: "u1", 1: "i1", 2: "i2", 3: "i4", 4: "i8", 5: "f2", 6: "f4", 7: "f8", 11: "?", 27: "u2"}
@@ -30,9 +47,9 @@ _SCALAR_TYPES = {0: "u1", 1: "i1", 2: "i2", 3: "i4", 4: "i8", 5: "f2", 6: "f4", 
 
 def read_pte(data: bytes, name: str, npu: Npu | None) -> Program:
     with parsing("the .pte file"):
-        if data[4:8] == b"BP08":  # a bundle of a program and its test cases
-            data = Table.root(data).blob(2)
-        return _Method(Table.root(data), npu).program(name)
+        is_bundle = data[4:8] == b"BP08"  # of a program and its test cases
+        root = Table.root(Table.root(data).blob(2) if is_bundle else data)
+        return _Method(root, npu).program(name, len(data))
 
 
 class _Method:
@@ -45,6 +62,8 @@ class _Method:
         if not delegating:
             raise FormatError("it has no Ethos-U delegate; export it with ExecuTorch's EthosUPartitioner")
         method = next((each for each in delegating if each.text(0) == "forward"), delegating[0])
+        self.name, self.planned_sizes = method.text(0), method.numbers(_PLANNED_SIZES, "q")
+        self.refusals: list[Refusal] = []
         self.values, self.operators, self.delegates = map(method.tables, (_VALUES, _OPERATORS, _DELEGATES))
         self.inputs = self._tensors_among(method.numbers(_INPUTS, "i"))
         self.outputs = self._tensors_among(method.numbers(_OUTPUTS, "i"))
@@ -55,7 +74,7 @@ class _Method:
         self.tensors: dict[int, Tensor] = {}
         self.flags: tuple[str, ...] = ()
 
-    def program(self, name: str) -> Program:
+    def program(self, name: str, file_size: int) -> Program:
         streams = {call: stream for kind, call in self.calls if (stream := self._stream(kind, call))}
         self._settle_in(streams)
         nodes = tuple(
@@ -71,6 +90,26 @@ class _Method:
             tuple(tensor for stream in running for tensor in stream.inputs if tensor in stream.outputs),
             container="pte",
             compilation=Compilation(flags=self.flags),
+            deployment=Deployment(
+                Runtime.EXECUTORCH, self._reservations(running, file_size), (*self.refusals,)
+            ),
+            assumed=() if self.name == "forward" else (f"the method {self.name}",),
+        )
+
+    def _reservations(self, streams: list[Stream], file_size: int) -> tuple[Reservation, ...]:
+        """Delegates take turns in one scratch, but each keeps its own state."""
+
+        def sizes(region: int) -> list[int]:
+            return [stream.region_sizes.get(region, 0) for stream in streams]
+
+        unplanned = (i for i in {*self.inputs, *self.outputs} if not self.values[i].table(1).has(6))
+        return (
+            Reservation("model file", Purpose.CONSTANTS, file_size),
+            Reservation("planned memory", Purpose.ARENA, sum(max(size, 0) for size in self.planned_sizes)),
+            Reservation("inputs and outputs", Purpose.ARENA, sum(self._tensor(i).nbytes for i in unplanned)),
+            Reservation("scratch", Purpose.ARENA, max(sizes(ARENA))),
+            Reservation("state", Purpose.ARENA, sum(sizes(PERSISTENT))),
+            Reservation("fast scratch", Purpose.FAST_SCRATCH, max(sizes(FAST_SCRATCH))),
         )
 
     def _stream(self, kind: int, call: Table) -> Stream | None:
@@ -83,7 +122,16 @@ class _Method:
             )
         self.flags = tuple(specs.get("compile_flags", "").split())
         arguments = [self._tensor(index) for index in self._arguments(call)]
-        return read_delegate(self.data.delegate(delegate.table(1)), self.data.named, arguments, self.npu)
+        stream = read_delegate(self.data.delegate(delegate.table(1)), self.data.named, arguments, self.npu)
+        for wanted, twin in zip(arguments, (*stream.inputs, *stream.outputs), strict=True):
+            if wanted.dtype != twin.dtype:
+                verb = "writes" if twin in stream.outputs else "reads"
+                message = (
+                    f"the program has {wanted.name} as {wanted.dtype}, but its delegate {verb} {twin.dtype}"
+                )
+                fix = "export it again, with the quantise and dequantise steps outside the delegate"
+                self.refusals.append(Refusal(message, fix))
+        return stream
 
     def _settle_in(self, streams: dict[Table, Stream]) -> None:
         """A value lives in a stream's scratch, with no copy, if the stream writes it or alone reads it."""

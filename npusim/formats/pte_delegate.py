@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from npusim.errors import FormatError
 from npusim.formats.flatbuffer import cut
-from npusim.formats.payload import ARENA, CONSTANTS, read_payload
+from npusim.formats.payload import read_payload
 from npusim.formats.regions import Placement, lone_stream, region_buffer
 from npusim.geometry import round_up
 from npusim.hardware.npu import ALIGNMENT, Npu
-from npusim.program import Stream, Tensor
+from npusim.program import ARENA, CONSTANTS, Stream, Tensor
 
 PERSISTENT = 5  # the region that holds state
 
@@ -36,9 +35,8 @@ def read_delegate(
     inputs, outputs = _addresses(blocks["inputs"]), _addresses(blocks["outputs"])
     placements = []
     for (width, offset, region), t in zip((*inputs, *outputs), tensors, strict=True):
-        if width != t.dtype.itemsize:
-            raise FormatError(f"{t.name} is {t.dtype}, but its delegate takes elements of {width} bytes")
-        placements.append(Placement(region, offset, t.shape, t.dtype, t.name, t.scale, t.zero_point))
+        dtype = t.dtype if width == t.dtype.itemsize else np.dtype(f"i{width}")
+        placements.append(Placement(region, offset, t.shape, dtype, t.name, t.scale, t.zero_point))
     payload = read_payload(blocks["cmd_data"], npu)
     return lone_stream(payload, buffers, placements[: len(inputs)], placements[len(inputs) :])
 

@@ -9,9 +9,22 @@ import numpy as np
 
 from npusim.errors import FormatError
 from npusim.formats.limits import require_shape
-from npusim.formats.payload import ARENA, CONSTANTS, FAST_SCRATCH, REGIONS, Payload
-from npusim.operations import Dma, DType, Kernel
-from npusim.program import Arrays, Buffer, CpuOperator, Extent, Purpose, Stream, Tensor
+from npusim.formats.payload import Payload
+from npusim.operations import Dma, DType, FeatureMap, Kernel
+from npusim.program import (
+    ARENA,
+    CONSTANTS,
+    COPY,
+    FAST_SCRATCH,
+    REGIONS,
+    Arrays,
+    Buffer,
+    CpuOperator,
+    Extent,
+    Purpose,
+    Stream,
+    Tensor,
+)
 
 _PURPOSES = {CONSTANTS: Purpose.CONSTANTS, ARENA: Purpose.ARENA, FAST_SCRATCH: Purpose.FAST_SCRATCH}
 
@@ -40,17 +53,18 @@ class Placement(NamedTuple):
 
 
 def region_buffer(region: int, size: int, content: bytes = b"") -> Buffer:
-    return Buffer(_PURPOSES.get(region, Purpose.TENSOR), size, content)
+    is_missing = region == CONSTANTS and size > 0 and not content
+    return Buffer(_PURPOSES.get(region, Purpose.TENSOR), size, content, is_missing)
 
 
 def lone_stream(
     payload: Payload, given: Mapping[int, Buffer], inputs: Sequence[Placement], outputs: Sequence[Placement]
 ) -> Stream:
-    """A writable region that is not given is made as large as the stream and the tensors need."""
+    """A region that is not given is made as large as the stream and the tensors need."""
     for placement in (*inputs, *outputs):
         require_shape(placement.name or "an input or output", placement.shape)
     buffers = dict(given)
-    for region in range(ARENA, REGIONS):
+    for region in range(REGIONS):
         if region not in buffers:
             ends = [placement.end for placement in (*inputs, *outputs) if placement.region == region]
             if size := max([payload.reach.get(region, 0), *ends]):
@@ -68,6 +82,26 @@ def lone_stream(
 
 def with_signedness(payload: Payload, placement: Placement, is_output: bool) -> Placement:
     """Take the type from the first kernel that reads an input, or from the last that writes an output."""
+    fm = _nearest_map(payload, placement, is_output)
+    fits = fm and fm.dtype.itemsize == placement.dtype.itemsize
+    return placement._replace(dtype=np.dtype(fm.dtype)) if fm and fits else placement
+
+
+def as_the_stream_sees(payload: Payload, place: Placement, is_output: bool) -> Placement:
+    """Give a tensor of plain bytes the type of its feature map, and the shape that the strides imply."""
+    fm, size = _nearest_map(payload, place, is_output), place.end - place.offset
+    if fm is None or size % fm.dtype.itemsize:
+        return place
+    element, (_, _, width, depth) = fm.dtype.itemsize, fm.shape
+    pixel = fm.stride_x if width > 1 else depth * element
+    row = fm.stride_y if fm.shape.h > 1 else width * pixel
+    is_image = not fm.is_bricked and 0 < pixel <= row and not (size % row or row % pixel or pixel % element)
+    shape = (1, size // row, row // pixel, pixel // element) if is_image else (size // element,)
+    return place._replace(shape=shape, dtype=np.dtype(fm.dtype))
+
+
+def _nearest_map(payload: Payload, placement: Placement, is_output: bool) -> FeatureMap | None:
+    """The first IFM that takes from an input, or the last OFM that gives to an output, through any DMA."""
     operations = reversed(payload.operations) if is_output else payload.operations
     spans = [(placement.region, placement.offset, placement.end)]
 
@@ -78,13 +112,12 @@ def with_signedness(payload: Payload, placement: Placement, is_output: bool) -> 
         if isinstance(operation, Kernel):
             for role, fm, _ in operation.maps():
                 if (role == "OFM") == is_output and is_inside(fm.region, fm.tiles[0].base):
-                    fits = fm.dtype.itemsize == placement.dtype.itemsize
-                    return placement._replace(dtype=np.dtype(fm.dtype)) if fits else placement
+                    return fm
         elif isinstance(operation, Dma):
             near, far = (operation.source, operation.destination)[:: -1 if is_output else 1]
             if is_inside(near.region, near.address):
                 spans.append((far.region, *far.hull))
-    return placement
+    return None
 
 
 def with_state(stream: Stream, state: tuple[Tensor, ...]) -> Stream:
@@ -99,6 +132,4 @@ def pass_on(inputs: Arrays) -> Arrays:
 
 def copies(pairs: Iterable[tuple[Tensor, Tensor]]) -> list[CpuOperator]:
     """What a runtime does to bring each tensor from where it is to where a stream expects it."""
-    return [
-        CpuOperator("COPY", to.name, (source,), (to,), pass_on) for source, to in pairs if source is not to
-    ]
+    return [CpuOperator(COPY, to.name, (source,), (to,), pass_on) for source, to in pairs if source is not to]

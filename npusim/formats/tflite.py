@@ -12,6 +12,9 @@ from npusim.formats.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_RANK, parsing
 from npusim.operations import DType
 
 NPU_OPERATOR = "ethos-u"
+OFFLINE_PLAN = "OfflineMemoryAllocation"  # the metadata in which Vela places tensors
+
+Key = tuple[int, int]  # a subgraph, and a tensor in it
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -31,6 +34,7 @@ class TensorInfo:
     zero_point: int
     content: bytes  # empty unless it is a constant
     is_variable: bool
+    position: int  # of its content, in the file
 
     @property
     def dtype(self) -> DType:
@@ -100,10 +104,16 @@ def read_model(data: bytes) -> Model:
         stored = sum(buffer.data.size for buffer in model.buffers if buffer.data is not None)
         require_within("the size of its constants", stored, MAX_FILE_BYTES)  # buffers can share their bytes
         contents = [b"" if buffer.data is None else buffer.data.tobytes() for buffer in model.buffers]
+        origin = np.frombuffer(data, np.uint8).ctypes.data  # the schema's arrays are views of the file
+        positions = [
+            0 if buffer.data is None else buffer.data.ctypes.data - origin for buffer in model.buffers
+        ]
         names = [_operator_name(code) for code in model.operatorCodes or ()]
         subgraphs = tuple(
             Subgraph(
-                tuple(_tensor(i, tensor, contents) for i, tensor in enumerate(graph.tensors or ())),
+                tuple(
+                    _tensor(i, tensor, contents, positions) for i, tensor in enumerate(graph.tensors or ())
+                ),
                 tuple(
                     OperatorInfo(
                         names[op.opcodeIndex], _ints(op.inputs), _ints(op.outputs), op.builtinOptions
@@ -120,7 +130,7 @@ def read_model(data: bytes) -> Model:
         return Model(subgraphs, {_text(entry.name): contents[entry.buffer] for entry in model.metadata or ()})
 
 
-def _tensor(index: int, tensor: Any, contents: list[bytes]) -> TensorInfo:
+def _tensor(index: int, tensor: Any, contents: list[bytes], positions: list[int]) -> TensorInfo:
     scales = zero_points = None
     if tensor.quantization:
         scales, zero_points = tensor.quantization.scale, tensor.quantization.zeroPoint
@@ -135,6 +145,7 @@ def _tensor(index: int, tensor: Any, contents: list[bytes]) -> TensorInfo:
         int(zero_points[0]) if zero_points is not None and len(zero_points) and uniform else 0,
         contents[tensor.buffer],
         bool(tensor.isVariable),
+        positions[tensor.buffer],
     )
 
 

@@ -8,22 +8,23 @@ import numpy as np
 
 from npusim.errors import FormatError
 from npusim.formats.limits import MAX_MEMORY_BYTES, require_within
-from npusim.formats.payload import (
+from npusim.formats.payload import STATE_IN_SEPARATE_IO, Payload
+from npusim.formats.tflite import OFFLINE_PLAN, Key, Model, TensorInfo
+from npusim.geometry import round_up
+from npusim.hardware.npu import ALIGNMENT
+from npusim.program import (
     ARENA,
     CONSTANTS,
     FAST_SCRATCH,
     INPUTS,
     OUTPUTS,
     REGIONS,
-    STATE_IN_SEPARATE_IO,
-    Payload,
+    Buffer,
+    Extent,
+    Purpose,
+    Stream,
+    Tensor,
 )
-from npusim.formats.tflite import Model, TensorInfo
-from npusim.geometry import round_up
-from npusim.hardware.npu import ALIGNMENT
-from npusim.program import Buffer, Extent, Purpose, Stream, Tensor
-
-Key = tuple[int, int]  # a subgraph, and a tensor in it
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +46,9 @@ class Memory:
         self._info = model.tensor
         self._tensors: dict[Key, Tensor] = {}
         self._constants: dict[bytes, Buffer] = {}
-        plan = _planned_offsets(model) if calls else {}
+        plan = planned_offsets(model) if calls else {}
         self._separate = self._place_separately([c for c in calls if c.payload.header.separate_io], plan)
+        self.has_separate_io = bool(self._separate)
         self._offsets = {} if self._separate else plan  # in the arena
         self._arena = self._make_arena(calls)
         fast_sizes = (self._size(call.fast_scratch) for call in calls)
@@ -138,9 +140,9 @@ class Memory:
         return b""
 
 
-def _planned_offsets(model: Model) -> dict[Key, int]:
+def planned_offsets(model: Model) -> dict[Key, int]:
     """The offset of each tensor that Vela placed, but for the handles of resource variables."""
-    plan = model.metadata.get("OfflineMemoryAllocation")
+    plan = model.metadata.get(OFFLINE_PLAN)
     if plan is None:
         raise FormatError("it has no OfflineMemoryAllocation metadata to place its tensors; compile it again")
     keys = [(g, i) for g, graph in enumerate(model.subgraphs) for i in range(len(graph.tensors))]

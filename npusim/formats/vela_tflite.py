@@ -6,24 +6,30 @@ A source model reads the same way, as a program of CPU operators alone.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from npusim.errors import FormatError, UsageError
+from npusim.errors import FormatError
 from npusim.formats.limits import parsing
 from npusim.formats.payload import read_payload
 from npusim.formats.regions import copies, pass_on
-from npusim.formats.tflite import NPU_OPERATOR, Model, OperatorInfo, read_model
-from npusim.formats.tflite_memory import Key, Memory, NpuCall
-from npusim.hardware.npu import Npu
+from npusim.formats.tflite import NPU_OPERATOR, OFFLINE_PLAN, Key, Model, OperatorInfo, read_model
+from npusim.formats.tflite_memory import Memory, NpuCall, planned_offsets
+from npusim.formats.tflite_micro import reservations
+from npusim.hardware.npu import ALIGNMENT, NPUS, Npu
 from npusim.program import (
     Buffer,
     Compilation,
     CpuOperator,
+    Deployment,
     Node,
     Program,
     Purpose,
+    Refusal,
+    Runtime,
     Stream,
     Tensor,
     TfliteOperator,
 )
+
+_ANY_NPU = NPUS["ethos-u55-128"]  # for a file that leaves every operator on the CPU, and so names none
 
 
 def read_vela_tflite(data: bytes, name: str, npu: Npu | None) -> Program:
@@ -33,9 +39,14 @@ def read_vela_tflite(data: bytes, name: str, npu: Npu | None) -> Program:
         nodes = tuple(graph.nodes(0))
         inputs = tuple(graph.memory.tensor((0, i)) for i in model.subgraphs[0].inputs)
         outputs = tuple(graph.memory.tensor((0, i)) for i in model.subgraphs[0].outputs)
-    npu = next((node.npu for node in nodes if isinstance(node, Stream)), npu)
-    if npu is None:
-        raise UsageError("Vela left every operator on the CPU, so the file names no NPU; name one with --npu")
+        # TFLite Micro cannot run a build with separate I/O regions, and a source model is not for a board.
+        is_for_micro = OFFLINE_PLAN in model.metadata and not graph.memory.has_separate_io
+        deployment = Deployment(
+            Runtime.TFLITE_MICRO,
+            reservations(model, planned_offsets(model), len(data)) if is_for_micro else None,
+            tuple(dict.fromkeys(graph.refusals)),
+        )
+    npu = next((node.npu for node in nodes if isinstance(node, Stream)), npu or _ANY_NPU)
     version = model.metadata.get("vela_version", b"").decode(errors="replace") or None
     return Program(
         name,
@@ -46,7 +57,8 @@ def read_vela_tflite(data: bytes, name: str, npu: Npu | None) -> Program:
         _variables(nodes, inputs),
         setup=tuple(graph.setup),
         container="tflite",
-        compilation=Compilation(version, default_core=graph.from_default_core),
+        compilation=Compilation(version),
+        deployment=deployment,
     )
 
 
@@ -65,6 +77,7 @@ class _Graph:
 
     def __init__(self, data: bytes, model: Model, npu: Npu | None) -> None:
         self.data, self.model = data, model
+        self.refusals: list[Refusal] = []
         self.calls = {
             operator: self._call(subgraph, operator, npu)
             for subgraph, graph in enumerate(model.subgraphs)
@@ -72,8 +85,6 @@ class _Graph:
             if operator.name == NPU_OPERATOR
         }
         self.memory = Memory(model, self.calls.values())
-        names = (tensor.name for graph in model.subgraphs for tensor in graph.tensors)
-        self.from_default_core = "ethos_u_command_stream" in names  # the legacy core has other names
         self.setup: list[Node] = []
         self.handles: dict[Key, bytes] = {}  # the name of the resource variable that each one refers to
         self.resources: dict[bytes, Tensor] = {}
@@ -94,6 +105,13 @@ class _Graph:
     def _call(self, subgraph: int, operator: OperatorInfo, npu: Npu | None) -> NpuCall:
         code, constants, scratch, fast_scratch, *inputs = ((subgraph, i) for i in operator.inputs)
         payload = read_payload(self.model.tensor(*code).content, npu)
+        weights = self.model.tensor(*constants)
+        starts = {"commands": self.model.tensor(*code).position + payload.start}
+        for what, start in (starts | {"weights": weights.position} if weights.content else starts).items():
+            if start % ALIGNMENT:
+                message = f"the {what} start at byte {start:,} of the file, not at a multiple of {ALIGNMENT}"
+                fix = "use the file as Vela wrote it: a tool that saves it again can lose the alignment"
+                self.refusals.append(Refusal(message, fix, by_driver=True))
         return NpuCall(
             payload, constants, scratch, fast_scratch, inputs, [(subgraph, i) for i in operator.outputs]
         )

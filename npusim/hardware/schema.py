@@ -75,6 +75,9 @@ class System(_Settings):
     def memory(self, port: PortName) -> Memory:
         return self.sram if port == "sram" else self.ext
 
+    def assuming(self, *assumptions: str) -> "System":
+        return self.model_copy(update={"assumed": tuple(dict.fromkeys((*self.assumed, *assumptions)))})
+
     def settings(self) -> dict[str, Any]:
         """Every key that can be set, such as `ext.read_latency`, with its value."""
         return flattened(self.model_dump(mode="json", include={"clock_mhz", "memory_mode", *PORTS}))

@@ -76,16 +76,12 @@ def resolve_system(
     if compiled_for:
         return system.replace({"memory_mode": compiled_for})
     mode = MemoryMode.usual(find_npu(npu))
-    return _assuming(system, f"memory mode {mode}, the usual one for {npu}", memory_mode=mode)
+    return system.replace({"memory_mode": mode}).assuming(f"memory mode {mode}, the usual one for {npu}")
 
 
 def _default(npu: Npu) -> System:
     name = default_preset(npu)
-    return _assuming(presets()[name], f"system {name}, which Arm's evaluation kit gives {npu}")
-
-
-def _assuming(system: System, assumption: str, **changes: Any) -> System:
-    return system.model_copy(update={"assumed": (*system.assumed, assumption), **changes})
+    return presets()[name].assuming(f"system {name}, which Arm's evaluation kit gives {npu}")
 
 
 def _read(npu: Npu, name: str) -> System:

@@ -21,6 +21,8 @@ class Kind(StrEnum):
     REGISTER_UNSET = "register never set"
     BLOCK_FIT = "block does not fit"
     DRIVER = "refused by the driver"
+    RUNTIME = "refused by the runtime"
+    NPU_UNUSED = "NPU not used"
     MEMORY_MODE = "memory mode"
     TOO_BIG = "memory too small"
 
@@ -63,7 +65,7 @@ class Finding:
     fix: str
     sites: tuple[Site, ...] = ()  # in the order that they run
     bytes: Bytes | None = None
-    tolerated: bool = False  # only a warning: the rules allow it to go wrong, but products ship with it
+    tolerated: bool = False  # only a warning, such as a race that products ship with
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}; {self.fix}"

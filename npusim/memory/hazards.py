@@ -38,9 +38,18 @@ def hazards(program: Program) -> list[Finding]:
     return sorted(found, key=lambda finding: (finding.sites[-1].node, finding.sites[-1].offset or 0))
 
 
-def require_safe(program: Program) -> None:
-    """Raise StreamError for an access that cannot be executed, and HazardError for any other finding."""
-    if found := findings(program):
+def require_safe(program: Program) -> list[Finding]:
+    """Raise StreamError for an access that cannot be executed, and HazardError for any other finding.
+
+    Gives the races that are excused as Vela's.
+    """
+    for message, fix, by_driver in program.deployment.refusals:
+        if not by_driver:  # what the driver refuses, the NPU would still get right
+            raise HazardError(
+                f"{program.deployment.runtime.value} would not run {program.name}: {message}; {fix}"
+            )
+    everything = hazards(program)
+    if found := [hazard for hazard in everything if not hazard.tolerated]:
         if found[0].kind in (Kind.OUT_OF_BOUNDS, Kind.READ_ONLY):
             for stream in program.all_streams:
                 bounds.require_in_bounds(stream)
@@ -49,6 +58,7 @@ def require_safe(program: Program) -> None:
             f"hardware would not reliably give one output for {program.name}. {found[0]}{others}. "
             "`npusim check` gives the details"
         )
+    return everything
 
 
 def _search(program: Program) -> Iterator[Finding]:

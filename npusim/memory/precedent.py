@@ -14,16 +14,16 @@ from npusim.memory.footprint import Use
 from npusim.memory.ordering import Need, closest_jobs, input_jobs
 from npusim.memory.overlap import hull, overlaps_itself
 from npusim.operations import Dma, FeatureMap, Function, Kernel, OutputStage
-from npusim.program import Program
+from npusim.program import Program, Stream
 
 View = tuple[Use, Use, Iterator[Box]]  # a write, a read and its jobs, where Vela takes them to be
 
 
-def vela_overlooks(need: Need, program: Program) -> bool:
+def vela_overlooks(need: Need, program: Program, stream: Stream) -> bool:
     """Whether a Vela that could have compiled this program would see no race here."""
-    if program.container == "built":
+    if not program.compilation.by_vela:
         return False
-    maybe_legacy = not program.npu.is_u85 and not program.compilation.default_core
+    maybe_legacy = not program.npu.is_u85 and not stream.header.from_default_core
     kernel, source = need.later.operation, need.later.feature_map
     if isinstance(kernel, Dma):  # the legacy core never makes one DMA wait for another
         return maybe_legacy and isinstance(need.earlier.operation, Dma)

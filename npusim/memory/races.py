@@ -21,7 +21,7 @@ def races(program: Program, stream: Stream, touches: Touches) -> Iterator[Findin
             continue
         blockdep = operation.blockdep if isinstance(operation, Kernel) else 0
         for need in board.issue(operation, uses, blockdep):
-            yield replace(_race(need, touches), tolerated=vela_overlooks(need, program))
+            yield replace(_race(need, touches), tolerated=vela_overlooks(need, program, stream))
 
 
 def _race(need: Need, touches: Touches) -> Finding:

@@ -7,21 +7,27 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from npusim.memory.checkup import Checkup
 from npusim.memory.finding import Finding, Site
 from npusim.memory.hazards import MOST_FINDINGS
 from npusim.memory.lifetimes import Allocation, MemoryMap
 from npusim.memory.touch import BEFORE, Moment
-from npusim.program import Buffer, CpuOperator, Program, Tensor
+from npusim.program import Buffer, CpuOperator, Program, Runtime, Tensor
 from npusim.report.terminal import facts, heading, show, table
 from npusim.report.text import counted, dimensions, short_name
+from npusim.study.checkup import Checkup
 
+_DRIVERS = {
+    "COP2": "must take COP2 payloads, which that of November 2025 does not",
+    None: "must take commands with no header, as Linux's does; the core driver wants a COP1 payload",
+}
 _SHOWN = 10  # findings, warnings or tensors; the JSON has them all
 
 
 def show_checkup(checkup: Checkup, whole_map: bool, written: str | None) -> None:
     show(
-        heading(f"{checkup.program.name} on {checkup.npu}"),
+        heading(
+            f"{checkup.program.name} on {checkup.npu if checkup.program.all_streams else 'the CPU alone'}"
+        ),
         facts(_board(checkup)),
         *_memory(checkup, whole_map),
         *_listed(checkup.warnings, "warning", "bold yellow"),
@@ -36,14 +42,16 @@ def _board(checkup: Checkup) -> dict[str, str | list[str] | None]:
     operators = [
         name + (f" (x{count})" if count > 1 else "") for name, count in checkup.cpu_operators.items()
     ]
-    needs_cop2 = any(stream.header.format == "COP2" for stream in program.streams)
+    formats = {stream.header.format for stream in program.streams}
+    is_executorch = program.deployment.runtime is Runtime.EXECUTORCH
     return {
         "system": f"{system.name}, {system.memory_mode}",
         "assumed": list(system.assumed),
         "inputs": [_described(tensor) for tensor in program.inputs],
         "outputs": [_described(tensor) for tensor in program.outputs],
         "CPU operators": "firmware must register " + ", ".join(operators) if operators else "none",
-        "driver": "must take COP2 payloads, which that of November 2025 does not" if needs_cop2 else None,
+        "driver": [_DRIVERS[format] for format in formats if format in _DRIVERS],
+        "not counted": "ExecuTorch's own records of the method, a few KiB" if is_executorch else None,
     }
 
 
@@ -58,7 +66,7 @@ def _memory(checkup: Checkup, whole_map: bool) -> Iterator[RenderableType]:
     rows = (
         [
             port,
-            ", ".join(dict.fromkeys(buffer.purpose.value for buffer in use.buffers)),
+            ", ".join(f"{name} {size:,}" for name, size in use.parts.items()),
             f"{use.needed:,}",
             f"{use.peak:,}",
             "not given" if use.size is None else f"{use.size:,}",
@@ -128,7 +136,7 @@ def _located(site: Site) -> str:
 
 def _verdict(checkup: Checkup) -> RenderableType:
     count, warnings = len(checkup.findings), len(checkup.warnings)
-    warned = f" {counted(warnings, 'warning')}, for streams that Vela does emit." if warnings else ""
+    warned = f" {counted(warnings, 'warning')}." if warnings else ""
     if not count:
         return heading(f"No findings.{warned}", "bold green")
     stopped = ", at which the search stops" if count >= MOST_FINDINGS else ""

@@ -13,11 +13,13 @@ def show_program(program: Program) -> None:
     kernels = [op for stream in program.streams for op in stream.operations if isinstance(op, Kernel)]
     layers = {layer for stream in program.streams for layer in stream.layers.values()}
     summary = {
-        "NPU": str(program.npu),
+        "NPU": str(program.npu) if program.all_streams else "none: Vela left every operator on the CPU",
         "container": ", ".join([program.container, *_payload_forms(program)]),
-        "memory mode": str(program.memory_mode),
+        "memory mode": " or ".join([str(program.memory_mode), *program.other_memory_modes]),
         "layers": f"{len(layers):,}" if layers else "not named, since there is no debug database",
         "MACs": f"{sum(kernel.macs for kernel in kernels):,}",
+        "weights": "not given" if any(buffer.is_missing for buffer in program.buffers) else "",
+        "assumed": "; ".join(program.assumed),
     }
     show(
         heading(program.name),
@@ -31,7 +33,7 @@ def show_program(program: Program) -> None:
 
 def _payload_forms(program: Program) -> list[str]:
     headers = (stream.header for stream in program.streams)
-    return sorted({header.format + " with separate I/O regions" * header.separate_io for header in headers})
+    return sorted({(h.format or "no header") + " with separate I/O regions" * h.separate_io for h in headers})
 
 
 def _tensors(program: Program) -> Iterator[list[str]]:
@@ -52,9 +54,9 @@ def _tensors(program: Program) -> Iterator[list[str]]:
 
 
 def _memories(program: Program) -> Iterator[list[str]]:
-    sizes = Counter(commands=sum(len(stream.commands) for stream in program.streams))
-    for buffer in program.buffers:
-        sizes[buffer.purpose.value] += buffer.size
+    sizes: Counter[str] = Counter()
+    for name, _, size in program.reservations:
+        sizes[name] += size
     return ([purpose, byte_size(size), f"{size:,}"] for purpose, size in sizes.items() if size)
 
 

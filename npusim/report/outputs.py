@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.table import Table
 
+from npusim.memory.finding import Finding
 from npusim.program import Tensor
 from npusim.report.terminal import table
-from npusim.report.text import dimensions, short_name
+from npusim.report.text import counted, dimensions, short_name
 
 SHOWN = 12  # values
 
@@ -38,3 +39,13 @@ def _values(tensor: Tensor, array: NDArray[Any]) -> str:
 
 def _number(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, np.floating) else str(value)
+
+
+def excused(races: Sequence[Finding]) -> str:
+    """A warning about races that did not stop a run."""
+    if not races:
+        return ""
+    return (
+        f"the outputs are those of running in order, but Vela left {counted(len(races), 'race')} that"
+        f" hardware may lose: {races[0].message}. `npusim check` gives the details"
+    )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from npusim.hardware.system import PortName
 from npusim.memory.preflight import preflight
 from npusim.report.text import counted, percent, short_name
+from npusim.study.assumptions import assumptions
 from npusim.timing.accuracy import measured_error
 from npusim.timing.result import Cause, LayerTiming, Timing
 
@@ -13,7 +14,7 @@ MUCH_PADDING = 0.25
 
 
 def title(timing: Timing) -> str:
-    return f"{timing.program.name} on {timing.npu}"
+    return f"{timing.program.name} on {timing.npu if timing.program.streams else 'the CPU alone'}"
 
 
 def share(cycles: int, timing: Timing) -> float:
@@ -56,7 +57,7 @@ def conditions(timing: Timing) -> dict[str, str]:
     system = timing.system
     found = {
         "system": f"{system.name}, {system.clock_mhz:g} MHz, {system.memory_mode}",
-        "assumed": "; ".join(system.assumed),
+        "assumed": "; ".join(assumptions(timing)),
         "warning": "; ".join(finding.message for finding in preflight(timing.program, system)),
         "untimed": _untimed(timing),
         "accuracy": str(measured_error(timing.npu)),

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,6 +16,7 @@ from npusim.formats.limits import read_file
 from npusim.hardware.system import PortName
 from npusim.program import Program, Tensor
 from npusim.storage import StrPath
+from npusim.study.assumptions import assumptions
 from npusim.study.occupancy import Occupancy
 from npusim.timing.result import Timing
 
@@ -89,6 +90,7 @@ class Run(Record):
     seed: int | None  # of random inputs
     inputs: tuple[ArrayRecord, ...]
     outputs: tuple[ArrayRecord, ...]
+    warnings: tuple[str, ...] = ()  # races that were excused as Vela's
 
     @classmethod
     def of(
@@ -97,11 +99,13 @@ class Run(Record):
         inputs: Sequence[NDArray[Any]],
         outputs: Sequence[NDArray[Any]],
         seed: int | None = None,
+        warnings: Iterable[str] = (),
     ) -> Self:
         return cls(
             seed=seed,
             inputs=tuple(map(ArrayRecord.of, program.inputs, inputs)),
             outputs=tuple(map(ArrayRecord.of, program.outputs, outputs)),
+            warnings=tuple(warnings),
         )
 
 
@@ -142,7 +146,7 @@ class Result(Record):
             "vela_flags": program.compilation.flags,
             "system": system.name,
             "settings": system.settings(),
-            "assumed": system.assumed,
+            "assumed": assumptions(timing),
             "memory": memory.use,
             "run": run,
             "layers": layers,

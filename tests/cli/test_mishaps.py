@@ -1,5 +1,7 @@
 """A full disk, Ctrl-C or a careless name never costs a file, nor leaves half of one."""
 
+import os
+import select
 import shutil
 import signal
 import subprocess
@@ -67,3 +69,22 @@ def test_files_that_are_read_indirectly_are_inputs_too(cli, compiled, arguments)
     Path("study.toml").write_text('system = "board.ini"')
     status, _, err = cli(*arguments.split())
     assert status == 2 and "is an input" in err
+
+
+@posix
+def test_sigterm_ends_vela_and_removes_its_folder(example, tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    vela, started = tmp_path / "vela", tmp_path / "started"
+    os.mkfifo(started)
+    # It says more than a pipe holds, and so goes on only once npusim is listening.
+    steps = '[ "$1" = --version ] && echo 5.2.0 && exit', "head -c 1000000 /dev/zero", f"sleep 60 >{started}"
+    vela.write_text("\n".join(["#!/bin/sh", *steps]))
+    vela.chmod(0o755)
+    command = [sys.executable, "-m", "npusim", "info", example, "--npu", "u55-128", "--vela-executable", vela]
+    settings = {"TMPDIR": str(temporary), "NPUSIM_CACHE": str(tmp_path)}
+    with subprocess.Popen(command, env=os.environ | settings) as process, started.open() as held_by_vela:
+        assert list(temporary.iterdir())
+        process.terminate()
+        assert process.wait() == 128 + signal.SIGTERM
+        assert select.select([held_by_vela], [], [], 10)[0]  # at its end, since nothing holds it open
+    assert not list(temporary.iterdir())

@@ -7,6 +7,7 @@ import pytest
 import npusim
 from examples.tflite_builder import Model, Quantisation
 from npusim.formats.payload import write_payload
+from tests.support.operators import Operators
 
 SHAPE = (1, 96, 96, 3)
 
@@ -120,3 +121,47 @@ def test_a_bare_payload_asks_for_what_it_lacks(cli, example_for):
     place = f"1:{stream.inputs[0].offset}:1x96x96x3"
     status, out, _ = cli("run", "commands.bin", "--region", "0=weights.bin", "--input-at", place)
     assert status == 0 and "Give --output-at" in out
+
+
+def test_the_output_has_the_format_of_its_name(cli, compiled):
+    for name in ("out.npz", "out.npy", "out.bin"):
+        assert cli("run", compiled, "-o", name).status == 0
+    expected = np.load("out.npz")["output_0"]
+    np.testing.assert_array_equal(np.load("out.npy"), expected, strict=True)
+    assert Path("out.bin").read_bytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("arguments", ["-o out.csv", "--json out.csv", "--report out.pdf", "--csv out.xlsx"])
+def test_a_name_that_promises_another_format_is_refused(cli, compiled, arguments):
+    assert cli("run", compiled, *arguments.split()).status == 2
+    assert not list(Path().iterdir())
+
+
+def test_two_outputs_do_not_go_into_one_array(cli, tmp_path):
+    model = Model()
+    x = model.input((1, 4, 4, 8))
+    path = model.save(tmp_path / "two.tflite", model.conv(x, 8), model.conv(x, 4))
+    status, _, err = cli("run", path, "--npu", "U55-128", "-o", "out.npy")
+    assert status == 2 and "has 2 outputs; use .npz" in err
+
+
+def test_a_dash_is_standard_output_and_the_text_makes_way(cli, compiled):
+    status, out, err = cli("time", compiled, "--json", "-")
+    assert status == 0 and f"{json.loads(out)['cycles']:,}" in err
+    assert not list(Path().iterdir())
+
+
+def test_a_data_set_says_that_state_carries_over(cli, tmp_path):
+    model = Operators()
+    path = model.save(tmp_path / "lstm.tflite", model.lstm(model.input((1, 2, 8)), 8))
+    np.save("samples.npy", images(3, 1, 2, 8))
+    assert "state carried over" in " ".join(
+        cli("run", path, "--npu", "u55-128", "-i", "samples.npy").out.split()
+    )
+
+
+def test_a_run_says_when_litert_stands_in_for_tflite_micro(cli, tmp_path):
+    model = Model()
+    path = model.save(tmp_path / "old.tflite", model.conv(model.input((1, 4, 4, 8), "uint8"), 8))
+    cli("run", path, "--npu", "u55-128", "--vela=--ignore-ops CONV_2D", "--json", "out.json")
+    assert "LiteRT's reference kernels for CONV_2D" in json.loads(Path("out.json").read_text())["assumed"][-1]

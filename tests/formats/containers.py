@@ -89,7 +89,7 @@ class Pte:
     def __init__(self):
         self.values, self.steps, self.operators, self.blobs = [], [], [], []
         self.constants = [b""]  # the first stands for none
-        self.named_data = {}
+        self.named_data, self.planned_sizes = {}, [0]
 
     def value(self, kind, table):
         self.values.append({0: np.uint8(kind), 1: table})
@@ -129,7 +129,7 @@ class Pte:
             for i in range(len(self.blobs))
         ]
         plan = {0: "forward", 2: self.values, 3: np.int32(inputs), 4: np.int32(outputs)}
-        plan |= {5: [{2: self.steps}], 6: self.operators, 7: delegates}
+        plan |= {5: [{2: self.steps}], 6: self.operators, 7: delegates, 8: np.int64(self.planned_sizes)}
         if not in_segments:
             constants, blobs = ([{0: data} for data in side] for side in (self.constants, self.blobs))
             return flatbuffer({1: [plan], 2: constants, 3: blobs}, b"ET12")

@@ -105,8 +105,8 @@ def test_a_written_payload_is_velas_own(subject):
     for npu in ("ethos-u55-128", "ethos-u65-256"):
         stream = npusim.load(subject.source, npu).streams[0]
         headless = type(stream)(stream.npu, stream.commands, {}, (), ())
-        assert write_payload(headless)[:14] == write_payload(stream)[:14]  # up to the architecture's low half
-        assert write_payload(stream)[16:] in subject.build(npu=npu).model
+        assert write_payload(headless)[:12] == write_payload(stream)[:12]  # up to the architecture word
+        assert write_payload(stream) in subject.build(npu=npu).model
 
 
 @pytest.fixture
@@ -141,7 +141,7 @@ def test_a_bare_payload_described_wrongly(subject, bare, write):
         ({"regions": {9: 16}}, "no region 9"),
         ({"regions": {1: 16}}, "in a region of 16"),
         ({"regions": {1: 1 << 50}}, "npusim takes 0 to"),
-        ({"regions": {}}, "region 0, which the program does not have"),
+        ({"regions": {}}, "came without its weights"),
     ):
         with pytest.raises(npusim.NpusimError, match=message):
             subject.assert_computed_by(npusim.load(path, **options | change))

@@ -83,15 +83,15 @@ def test_a_control_character_in_a_name_does_not_spoil_the_database(compile_model
     }
 
 
-def test_a_build_with_no_stream_needs_to_be_told_its_npu(tmp_path, write):
+def test_a_build_with_no_stream_needs_no_npu(tmp_path, write):
     model = Model()
     x = model.input((1, 4))
     source = model.save(
         tmp_path / "cpu.tflite", model.operator("DEQUANTIZE", [x], x.sample, to=Quantisation("float32"))
     )
     path = write(vela.compile_model(source.read_bytes(), find_npu("ethos-u55-128")).model)
-    with pytest.raises(npusim.UsageError, match="names no NPU"):
-        npusim.load(path)
+    checkup = npusim.check(npusim.load(path))
+    assert [warning.message for warning in checkup.warnings] == ["Vela left every operator on the CPU"]
     assert [node.operator for node in npusim.load(path, "ethos-u55-128").nodes] == ["DEQUANTIZE"]
 
 

@@ -21,7 +21,7 @@ from npusim.operations import (
     Table,
     Tile,
 )
-from npusim.program import Buffer, Extent, Program, Purpose, Stream, Tensor
+from npusim.program import Buffer, Compilation, Extent, Program, Purpose, Stream, Tensor
 
 INT8 = np.dtype("int8")
 U55, U55_SMALL, U65, U85 = (NPUS[f"ethos-{name}"] for name in ("u55-128", "u55-64", "u65-256", "u85-256"))
@@ -72,7 +72,7 @@ def load_table(address, source=0, length=256):
     return copy(source, address, length, (0, INTERNAL))
 
 
-def program(*operations, npu=U55, output=(0, 1024), given=2048, container="npz"):
+def program(*operations, npu=U55, output=(0, 1024), given=2048, by_vela=True):
     """One stream on an arena of 16 KiB, whose first bytes are the input. Operation n is at offset 4n."""
     constants, arena = Buffer(Purpose.CONSTANTS, 4096, bytes(range(256)) * 16), Buffer(Purpose.ARENA, 16384)
     inputs = (Tensor("x", (given,), INT8, arena),)
@@ -80,7 +80,7 @@ def program(*operations, npu=U55, output=(0, 1024), given=2048, container="npz")
     regions = {0: Extent(constants, 0, constants.size), 1: Extent(arena, 0, arena.size)}
     numbered = (replace(operation, offset=4 * n) for n, operation in enumerate(operations))
     stream = with_operations(Stream(npu, b"", regions, inputs, outputs), numbered)
-    return Program("test", npu, (stream,), inputs, outputs, container=container)
+    return Program("test", npu, (stream,), inputs, outputs, compilation=Compilation(by_vela=by_vela))
 
 
 def kinds(*operations, **options):

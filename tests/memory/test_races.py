@@ -1,12 +1,16 @@
 """Planted races and overruns, each beside its nearest safe neighbour."""
 
+import json
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import npusim
+from npusim.cli.app import invoke
 from npusim.geometry import Box, Slide
+from npusim.isa import assemble
 from npusim.memory.block_order import block_order_matters, first_overrun, headroom
 from npusim.memory.finding import Bytes, Kind
 from npusim.memory.footprint import footprints
@@ -24,7 +28,21 @@ from npusim.operations import (
     Tile,
     Wait,
 )
-from tests.memory.programs import INT8, U55, U55_SMALL, U65, U85, copy, kinds, load_table, nhwc, pool, program
+from npusim.program import DriverHeader
+from tests.memory.programs import (
+    INT8,
+    U55,
+    U55_SMALL,
+    U65,
+    U85,
+    copy,
+    kinds,
+    load_table,
+    nhwc,
+    pool,
+    program,
+    with_operations,
+)
 
 A, B, C, D = (nhwc(address) for address in (0, 2048, 4096, 6144))
 RAW, WAR, WAW = Kind.READ_AFTER_WRITE, Kind.WRITE_AFTER_READ, Kind.WRITE_AFTER_WRITE
@@ -94,8 +112,37 @@ def test_one_dma_overtaking_another_is_a_warning_where_the_legacy_core_emits_it(
 def test_the_default_core_has_no_such_excuse(example_for):
     relay = program(copy(0, 2048), copy(2048, 4096), npu=U65)
     for flags, excused in (((), False), (("--debug-force-legacy-core",), True)):
-        compilation = example_for(U65.name, vela_flags=flags).compilation
-        assert bool(findings(replace(relay, compilation=compilation))) is not excused
+        header = example_for(U65.name, vela_flags=flags).streams[0].header
+        stream = with_operations(replace(relay.streams[0], header=header), relay.streams[0].operations)
+        assert bool(findings(replace(relay, nodes=(stream,)))) is not excused
+
+
+def relay(by_vela, identity):
+    """Two DMAs, of which the second may overtake the first, in real commands."""
+    raced = program(copy(0, 2048), copy(2048, 4096), npu=U65, by_vela=by_vela)
+    (stream,) = raced.streams
+    header = DriverHeader(identity=identity)
+    return replace(raced, nodes=(replace(stream, commands=assemble(stream.operations, U65), header=header),))
+
+
+@pytest.mark.parametrize(
+    ("by_vela", "identity", "excused"),
+    [(True, 0x10060000, True), (True, 0x10066001, False), (False, None, False)],
+)
+def test_saving_does_not_change_what_is_excused(tmp_path, by_vela, identity, excused):
+    raced = relay(by_vela, identity)
+    raced.save(tmp_path / "raced.npz")
+    for each in (raced, npusim.load(tmp_path / "raced.npz")):
+        assert [hazard.tolerated for hazard in hazards(each)] == [excused]
+
+
+def test_a_run_shows_the_races_that_it_excuses(tmp_path, capsys):
+    relay(True, 0x10060000).save(tmp_path / "raced.npz")
+    with pytest.raises(SystemExit, match="0"):
+        invoke(["run", str(tmp_path / "raced.npz"), "--json", "-"])
+    out, err = capsys.readouterr()
+    assert "Vela left 1 race" in err
+    assert json.loads(out)["run"]["warnings"][0].startswith("read-after-write")
 
 
 def chain(ifm, ofm):
@@ -153,7 +200,7 @@ def test_a_race_that_vela_overlooks_is_a_warning():
 
 def test_a_built_stream_has_no_such_excuse():
     consumer = pool(nhwc(2048, h=7), nhwc(4096, h=4), rows=Slide(stride=2), block=(2, 8, 16), blockdep=2)
-    assert findings(program(pool(A, B), consumer, container="built"))
+    assert findings(program(pool(A, B), consumer, by_vela=False))
 
 
 @pytest.mark.parametrize(("clamp", "excused"), [((-128, 127), False), ((0, 127), True)])

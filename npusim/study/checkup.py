@@ -2,14 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 from npusim.errors import StreamError
 from npusim.hardware.npu import Npu, find_npu
-from npusim.hardware.system import PortName, System, resolve_system
+from npusim.hardware.system import PortName, System
+from npusim.loading import recompiled
 from npusim.memory.finding import Finding
 from npusim.memory.hazards import hazards
 from npusim.memory.lifetimes import MemoryMap, memory_map
-from npusim.memory.preflight import MemoryUse, cpu_operators, memory_use, preflight
+from npusim.memory.preflight import MemoryUse, cpu_operators, memory_use, preflight, unused_npu
 from npusim.program import Program
 from npusim.storage import StrPath
 
@@ -29,8 +31,9 @@ class Checkup:
 def check(program: Program, system: System | StrPath | None = None, npu: Npu | str | None = None) -> Checkup:
     """Look for hazards, and test the program against a board. By default that has the program's own NPU."""
     board = find_npu(npu or program.npu)
-    system = resolve_system(board, system, compiled_for=program.memory_mode)
-    found = [*preflight(program, system, board), *hazards(program)]
+    system = program.system(system, board)
+    smallest = partial(recompiled, program, "--optimise", "Size") if program.compilation.source else None
+    found = [*preflight(program, system, board, smallest), *unused_npu(program), *hazards(program)]
     try:
         memory = memory_map(program)
     except StreamError:
