@@ -23,7 +23,7 @@ from npusim.weights.order import weight_order
 class Convolution(NamedTuple):
     job: Job  # so far, only its taps and weights
     ifm: Staged
-    bias: Ints  # for each channel, what takes the zero point out of its sums
+    correction: Ints  # for each channel, what takes the zero point out of its sums
     reach: int  # a bound on the sums' magnitude
 
 

@@ -52,15 +52,18 @@ class Input(NamedTuple):
     nudge: int = 0
     nudge_negative: int = 0
     shift: int = 0
+    mask: int = -1
 
 
 class Output(NamedTuple):
     ofm: Map = Map()
-    scales: int = 0  # table: for each brick, lanes of bias, multiplier, both nudges and shift
+    scales: int = 0  # table: for each brick, lanes of bias, multiplier, both nudges, shift and correction
     scales_step: int = 0  # 0 where all bricks share one
     rounding: int = 0
     plain: int = 0  # whether values fit in 32 bits before and after scaling, and become contiguous bytes
+    accumulator_bits: int = 64
     zero_point: int = 0
+    sum_bits: int = 64  # of the sum with the zero point
     low: int = 0
     high: int = 0
     lookup: int = 0  # a value of Lookup, or 0

@@ -11,9 +11,18 @@ def likeness(kernel: Kernel) -> Hashable | None:
     if kernel.weights or not output or output.records:
         return None
     operands = tuple(
-        (operand.zero_point, operand.scaler) if operand else None for operand in (kernel.ifm, kernel.ifm2)
+        (operand.zero_point, operand.scaler, operand.mask) if operand else None
+        for operand in (kernel.ifm, kernel.ifm2)
     )
-    stage = output.scaler, output.zero_point, output.clamp, output.table, output.axes, output.reverse
+    stage = (
+        output.scaler,
+        output.zero_point,
+        output.wraps,
+        output.clamp,
+        output.table,
+        output.axes,
+        output.reverse,
+    )
     geometry = kernel.shape, kernel.window, kernel.resize, *map(_unplaced, kernel.places)
     return kernel.function, kernel.start, kernel.accumulator_bits, operands, stage, geometry
 

@@ -10,11 +10,12 @@ from npusim.core.jobs import Bytes, Ints, Job
 from npusim.core.operands import Operands
 from npusim.core.output_stage import lower_output
 from npusim.core.reach import reach_without_weights
+from npusim.core.rounding import nudges, reciprocal
 from npusim.core.staging import Staged, lay_out
 from npusim.core.tables import Tables
 from npusim.errors import StreamError
 from npusim.geometry import Box
-from npusim.operations import Dma, Function, Kernel, OutputStage, Ranges, Start
+from npusim.operations import Dma, Function, Kernel, OutputStage, Ranges, Scaler, Start
 from npusim.program import Stream
 from npusim.weights.scales import decode_scales
 
@@ -41,9 +42,10 @@ class Lowering:
         reach: float
         if ifm and kernel.weights:
             streams = tuple(self._read(ranges).tobytes() for ranges in kernel.weights.streams)
-            job, ifm, bias, reach = self._convolutions.lower(kernel, box, ifm, streams)
+            job, ifm, correction, reach = self._convolutions.lower(kernel, box, ifm, streams)
         else:
-            job, bias, reach = self._without_weights(kernel, box, ifm), None, reach_without_weights(kernel)
+            job, correction = self._without_weights(kernel, box, ifm), None
+            reach = reach_without_weights(kernel)
         if kernel.start is not Start.ZERO:
             reach += 2.0**kernel.accumulator_bits
 
@@ -53,7 +55,9 @@ class Lowering:
         bands, (first, second, start), work_bytes = lay_out(inputs, len(ofm.pixels), tables, at_once=in_place)
         self.work_bytes = max(self.work_bytes, work_bytes)
 
-        output = lower_output(stage, ofm.lowered(tables), bias, self._records(kernel, box), reach, tables)
+        bits = 64 if kernel.function.is_elementwise or kernel.resize else kernel.accumulator_bits
+        records = self._records(kernel, box)
+        output = lower_output(stage, ofm.lowered(tables), correction, records, reach, bits, tables)
         if stage.table and isinstance(stage.table.entries, Ranges):
             output = output._replace(entries=self._space.hull(self._stream, stage.table.entries).start)
         return job._replace(bands=bands, ifm=first, ifm2=second, start=start, output=output)
@@ -64,10 +68,18 @@ class Lowering:
             return Job(kernel.function.value)
         taps, weights = ifm.sampling.taps * ifm.pitch, 0
         if kernel.function is Function.AVERAGE_POOL:
-            weights = self.tables.add(sampling.counted_taps(ifm.sampling))
+            weights = self._reciprocals(sampling.counted_taps(ifm.sampling), kernel)
         elif kernel.function is Function.RESIZE_BILINEAR:
             weights = self.tables.add(sampling.bilinear_weights(kernel, box))
         return Job(kernel.function.value, taps=self.tables.add(taps), tap_count=taps.size, weights=weights)
+
+    def _reciprocals(self, counts: Ints, kernel: Kernel) -> int:
+        """A table that gives each pixel the place of its multiplier, both nudges and shift."""
+        like = kernel.output.scaler if kernel.output else Scaler()
+        distinct, which = np.unique(counts, return_inverse=True)
+        scalers = (reciprocal(count, like) for count in distinct.tolist())
+        rows = np.array([(s.multiplier, *nudges(s, s.shift), s.shift) for s in scalers], np.int64)
+        return self.tables.add(self.tables.add(rows, np.int64) + which * rows.strides[0])
 
     def _records(self, kernel: Kernel, box: Box) -> Ints | None:
         if not (kernel.output and (records := kernel.output.records)):

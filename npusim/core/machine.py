@@ -51,14 +51,9 @@ class Machine:
 
         def run() -> None:
             if (done := call()) < len(batch.operations):
-                raise _unknown_result(batch.operations[done])
+                raise StreamError(
+                    "a divisor is zero, and the NPU's result for that is unknown; check the input",
+                    batch.operations[done].offset,
+                )
 
         return run
-
-
-def _unknown_result(operation: Kernel | Dma) -> StreamError:
-    indices = operation.indices if isinstance(operation, Dma) else None
-    fault = f"an index is outside 0 to {indices.limit}" if indices else "a divisor is zero"
-    return StreamError(
-        f"{fault}, and the NPU's result for that is unknown; check the input", operation.offset
-    )

@@ -75,7 +75,7 @@ class Operands:
             source, fill = Addresses(np.full(how.pixels, PADDING), how.channels, 1), place.value + offset
         else:
             source = self._addresses(place, (how.y.sources, how.x.sources, how.channels), axes)
-        return Staged(how, source, place.dtype, width=4, offset=offset, fill=fill, scaler=operand.scaler)
+        return Staged(how, source, place.dtype, 4, offset, fill, operand.scaler, operand.mask)
 
     def _addresses(
         self, place: FeatureMap | ChainBuffer, coordinates: tuple[Ints, ...], axes: tuple[int, ...]

@@ -8,28 +8,37 @@ from npusim.core.tables import Tables
 from npusim.geometry import round_up
 from npusim.operations import BRICK, Lookup, OutputStage, Ranges, Table
 
-SCALE_PARTS = 5  # bias, multiplier, both nudges and shift
+SCALE_PARTS = 6  # bias, multiplier, both nudges, shift and correction
 DIRECT_ENTRIES, INTERPOLATED_ENTRIES = 256, 512
 FRACTION_BITS = {Lookup.DIRECT: 0, Lookup.LINEAR: 7, Lookup.LINEAR_WIDE: 7, Lookup.TANH: 8, Lookup.SIGMOID: 9}
 
 
 def lower_output(
-    stage: OutputStage, ofm: Map, bias: Ints | None, records: Ints | None, reach: float, tables: Tables
+    stage: OutputStage,
+    ofm: Map,
+    correction: Ints | None,
+    records: Ints | None,
+    reach: float,
+    accumulator_bits: int,
+    tables: Tables,
 ) -> Output:
-    """`records` has rows of bias, multiplier and shift; `reach` bounds the accumulators' magnitude."""
-    per_channel = records is not None or bias is not None
+    """`records` has rows of bias, multiplier and shift; `reach` bounds the accumulators' magnitude.
+
+    `correction` is what each channel's sums lack of the hardware's, as the IFM's zero point was left in.
+    """
+    per_channel = records is not None or correction is not None
     columns = np.zeros((SCALE_PARTS, round_up(ofm.depth, BRICK) if per_channel else BRICK), np.int64)
-    biases, multipliers, nudge, nudge_negative, shifts = columns[:, : ofm.depth]
+    biases, multipliers, nudge, nudge_negative, shifts, corrections = columns[:, : ofm.depth]
     multipliers[:], shifts[:] = stage.scaler.multiplier, stage.scaler.shift
-    if bias is not None:
-        biases += bias
+    if correction is not None:
+        corrections += correction
     if records is not None and stage.records:
         biases += records[0]
         if not stage.records.bias_only:
             multipliers[:], shifts[:] = records[1:]
     nudge[:], nudge_negative[:] = nudges(stage.scaler, shifts)
 
-    before = reach + abs(biases)
+    before = reach + abs(corrections) + abs(biases)
     after = np.ldexp(before * multipliers, -shifts)
     narrow = max(before.max(), multipliers.max(), 2 * after.max()) < 2**31  # with room for the zero point
     table = stage.table
@@ -45,7 +54,9 @@ def lower_output(
         scales_step=SCALE_PARTS * ACCUMULATOR * per_channel,
         rounding=stage.scaler.rounding.value,
         plain=plain,
+        accumulator_bits=accumulator_bits,
         zero_point=stage.zero_point,
+        sum_bits=32 if stage.wraps else 64,
         low=low,
         high=high,
     )

@@ -1,5 +1,6 @@
 """Every rounding mode is a nudge that is added before a shift to the right."""
 
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -28,6 +29,12 @@ def nudges(scaler: Scaler, shift: Shift) -> tuple[Shift, Shift]:
             return nothing, fraction
         case Rounding.FLOOR:
             return nothing, nothing
+
+
+def reciprocal(count: int, like: Scaler) -> Scaler:
+    """What an average multiplies its sum by. It is a little high, so that ties round away from zero."""
+    bits = (count - 1).bit_length()
+    return replace(like, multiplier=((2**30 + 1) << bits) // count, shift=30 + bits)
 
 
 def scaled(value: int, scaler: Scaler) -> int:

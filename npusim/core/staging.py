@@ -28,6 +28,7 @@ class Staged:
     offset: int
     fill: int
     scaler: Scaler | None = None
+    mask: int = -1
 
     @property
     def pitch(self) -> int:
@@ -87,4 +88,5 @@ def _input(operand: Staged, at: int, spans: Ints, origins: Ints, tables: Tables)
         nudge=nudge,
         nudge_negative=nudge_negative,
         shift=scaler.shift,
+        mask=operand.mask,
     )

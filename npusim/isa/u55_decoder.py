@@ -31,6 +31,7 @@ from npusim.operations import (
 
 ROUNDINGS = {"DOUBLE": Rounding.DOUBLE, "TRUNCATE": Rounding.TOWARD_ZERO, "NATURAL": Rounding.NATURAL}
 SCALED_ELEMENTWISE = (Function.ADD, Function.SUB, Function.MUL, Function.ABS)
+UNSCALED_POOLS = (Function.MAX_POOL, Function.AVERAGE_POOL)
 SCALE_STREAMS = ("SCALE", "SCALE1")
 INPUT_SHIFTS = {1: 20, 2: 15}  # how far ADD and SUB shift their inputs up before scaling, by element size
 BIAS_BYTES = 5
@@ -59,10 +60,13 @@ class U55Decoder(Decoder):
         if r["ACC_FORMAT"] == "F16":
             raise self.unknown("the 16-bit floating-point accumulator")
         ifm = self._input("IFM", self.ifm_shape(function, window, shape))
+        scaler = self._ofm_scaler(function not in UNSCALED_POOLS)
+        if function is Function.AVERAGE_POOL and scaler.rounding is Rounding.DOUBLE:
+            scaler = Scaler()  # its reciprocal is so fine that rounding twice changes nothing
         return self._kernel(
             function,
             ifm,
-            self._output(shape, self._ofm_scaler(), records),
+            self._output(shape, scaler, records),
             window=window,
             weights=weights,
             ifm_block_depth=ifm_block_depth(ifm.source.dtype, traversal) if function.reduces_depth else 0,

@@ -40,8 +40,11 @@ _TABLES = {  # lookup, index type, entry type
     "TANH": (Lookup.TANH, "i2", "i2"),
     "SIGMOID": (Lookup.SIGMOID, "i2", "i2"),
 }
-_UNSCALED_OUTPUT = (Function.DIV, Function.SHL, Function.SHR, Function.LSR)
-_UNSCALED_INPUTS = (Function.MUL, *_UNSCALED_OUTPUT)
+_SHIFTS = (Function.SHL, Function.SHR, Function.LSR)
+_SHIFT_MASK = 31
+_UNSCALED_OUTPUT = (Function.DIV, *_SHIFTS)
+_UNSCALED_INPUTS = (Function.MUL, Function.DIV)
+_SCALED_INPUT_TYPES = (np.int8, np.uint8, np.int16)
 _CHAIN_BUFFERS = 3
 _RESIZE_SHIFT = 16  # the resize unit gives its result shifted up by this much
 _INDEX_BYTES = 4
@@ -82,7 +85,7 @@ class U85Decoder(Decoder):
             function,
             shape,
             ifm,
-            None if accumulator.no_output else self._output(shape, *self._scaling(weights)),
+            None if accumulator.no_output else self._output(shape, *self._scaling(function, weights)),
             ifm2=ifm2,
             window=window,
             weights=weights,
@@ -93,30 +96,31 @@ class U85Decoder(Decoder):
 
     def _resize(self, mode: str) -> Kernel:
         shape, scaler = self.extent("OFM"), self._scaler("OFM_SCALE")
-        if mode == "REPLICATE":
-            raise self.unknown("resize mode REPLICATE")
         if scaler.shift < _RESIZE_SHIFT:
             raise self.unknown(f"a resize whose OFM shift is below {_RESIZE_SHIFT}")
-        function = Function[f"RESIZE_{mode}"]
-        resize = Resize(self._resample("Y", "HEIGHT"), self._resample("X", "WIDTH"))
+        function = Function.RESIZE_BILINEAR if mode == "BILINEAR" else Function.RESIZE_NEAREST
+        resize = Resize(self._resample("Y", "HEIGHT", mode), self._resample("X", "WIDTH", mode))
         ifm = self._input("IFM", self.ifm_shape(function, resize, shape))
-        scaler = replace(scaler, shift=scaler.shift - _RESIZE_SHIFT, dbl_rnd=scaler.dbl_rnd + _RESIZE_SHIFT)
+        scaler = Scaler(1, scaler.shift - _RESIZE_SHIFT, scaler.rounding, scaler.dbl_rnd + _RESIZE_SHIFT)
         return self._kernel(function, shape, ifm, self._output(shape, scaler), resize=resize)
 
-    def _resample(self, axis: str, size: str) -> Resample:
+    def _resample(self, axis: str, size: str, mode: str) -> Resample:
         r = self.registers
         unit, step = r[f"RESIZE_{axis}_SCALE_N_M1"] + 1, r[f"RESIZE_{axis}_STEP"]
-        return Resample(
-            unit, step.whole * unit + step.fraction, r[f"RESIZE_{axis}_OFFSET"], r[f"KERNEL_{size}_M1"] + 1
-        )
+        offset = r[f"RESIZE_{axis}_OFFSET"]
+        if mode == "REPLICATE":
+            offset -= unit // 2  # the pixel at or before a position is the nearest to half a pixel earlier
+        return Resample(unit, step.whole * unit + step.fraction, offset, r[f"KERNEL_{size}_M1"] + 1)
 
     def elementwise(self, function: Function) -> Kernel:
         shape, scaler = self.extent("OFM"), self._scaler("OFM_SCALE")
         a, b = self._elementwise_input("IFM", function, shape), None
         if function is Function.SELECT_SIGN:
-            b = replace(a, scaler=self._scaler("IFM2_SCALE"))
+            b = replace(a, scaler=a.scaler and self._scaler("IFM2_SCALE"))
         elif function not in UNARY:
             b = self._elementwise_input("IFM2", function, shape)
+        if b and function in _SHIFTS:
+            b = replace(b, mask=_SHIFT_MASK)
         if function is Function.LSR and a.source.dtype.itemsize < 4:
             a = replace(a, source=_unsigned(a.source))  # zeros enter at the top of the IFM's own width
         if function in _UNSCALED_OUTPUT:
@@ -194,13 +198,18 @@ class U85Decoder(Decoder):
         scale = self.registers[register]
         return Scaler(scale.multiplier, scale.shift, Rounding[scale.rounding], scale.dbl_rnd)
 
-    def _scaling(self, weights: Weights | None) -> tuple[Scaler, ScaleRecords | None]:
+    def _scaling(self, function: Function, weights: Weights | None) -> tuple[Scaler, ScaleRecords | None]:
         scaler, is_global = self._scaler("OFM_SCALE"), bool(self.registers["OFM_PRECISION"].global_scale)
+        rounding = Scaler(1, 0, scaler.rounding, scaler.dbl_rnd)
+        if function is Function.AVERAGE_POOL:
+            if not is_global:
+                raise self.unknown("AVERAGE with a scale for each channel")
+            return rounding, None  # it has a scale of its own
         if is_global and not weights:
             return scaler, None
         bias_bytes = 4 if self.registers["ACC_FORMAT"].format == "I32" else 6
         records = ScaleRecords(self.streams("SCALE"), bias_bytes, bias_only=is_global)
-        return scaler if is_global else Scaler(1, 0, scaler.rounding, scaler.dbl_rnd), records
+        return scaler if is_global else rounding, records
 
     def _storage(self, name: str, shape: Shape4D) -> FeatureMap | ChainBuffer:
         storage = self.registers[name + "_PRECISION"].storage
@@ -227,7 +236,8 @@ class U85Decoder(Decoder):
             source = Scalar(value if dtype.kind == "i" else value & 0xFFFF_FFFF, dtype)
         else:
             source = self._storage(name, broadcast(shape, "H" in mode, "W" in mode, "C" in mode))
-        scaler = None if function in _UNSCALED_INPUTS else self._scaler(name + "_SCALE")
+        is_scaled = dtype in _SCALED_INPUT_TYPES and function not in _UNSCALED_INPUTS
+        scaler = self._scaler(name + "_SCALE") if is_scaled else None
         return Operand(source, self.value(name + "_ZERO_POINT", dtype), scaler)
 
     def _output(self, shape: Shape4D, scaler: Scaler, records: ScaleRecords | None = None) -> OutputStage:
@@ -238,11 +248,12 @@ class U85Decoder(Decoder):
         if (precision.transpose != "HWC") + (reverse is not None) + isinstance(ofm, ChainBuffer) > 1:
             raise self.unknown("more than one of transposing, reversing and chaining")
         table, dtype = (None, ofm.dtype) if activation.function == "NONE" else self._table(activation)
+        if dtype.itemsize == 8:
+            return OutputStage(ofm, scaler, records, axes=(h, w, c), reverse=reverse)
         wide = table and table.lookup in (Lookup.TANH, Lookup.SIGMOID)
         clamp = None if activation.no_clamp or wide else self.clamp(dtype)
-        return OutputStage(
-            ofm, scaler, records, self.value("OFM_ZERO_POINT", dtype), clamp, table, (h, w, c), reverse
-        )
+        zero_point = self.value("OFM_ZERO_POINT", dtype)
+        return OutputStage(ofm, scaler, records, zero_point, clamp, table, (h, w, c), reverse, wraps=True)
 
     def _table(self, activation: Any) -> tuple[Table, DType]:
         """The table, and the type of the value that indexes it."""

@@ -22,9 +22,9 @@ class Function(Enum):
     MAX_POOL = auto()
     MIN_POOL = auto()
     SUM_POOL = auto()
-    AVERAGE_POOL = auto()  # divides by the taps that are not padding, with ties away from zero
+    AVERAGE_POOL = auto()  # times `reciprocal` of the taps that are not padding, rounded as SHR is
     REDUCE_SUM = auto()  # over depth
-    ARGMAX_X = auto()  # the first maximum's index, shifted up by 16
+    ARGMAX_X = auto()  # the first maximum's index, above the low 16 bits of that maximum
     ARGMAX_Y = auto()
     NOTHING = auto()  # passes on the accumulator's starting value; has no IFM
 
@@ -73,6 +73,7 @@ class Operand:
     source: Place
     zero_point: int = 0
     scaler: Scaler | None = None
+    mask: int = -1  # the bits that count, if it is the amount of a shift
 
 
 class Traversal(Enum):
@@ -129,7 +130,7 @@ class Kernel:
     resize: Resize | None = None
     weights: Weights | None = None
     ifm_block_depth: int = 0  # IFM channels held at once, where depth is reduced
-    accumulator_bits: int = 32
+    accumulator_bits: int = 32  # sums wrap at this width; elementwise operations and resizes have none
     start: Start = Start.ZERO
     blockdep: int = 0
     shram: Shram | None = None
@@ -240,7 +241,7 @@ class Indices:
     """An int32 for each range of a DMA, which replaces the innermost counter on one side."""
 
     ranges: Ranges  # four bytes each, repeated as the DMA's own ranges are
-    limit: int  # the highest index allowed
+    limit: int  # a range whose index is above this, or negative, is skipped
     scatter: bool  # they select the destination, rather than the source
 
 

@@ -64,6 +64,7 @@ class OutputStage:
     table: Table | None = None
     axes: tuple[int, int, int] = (0, 1, 2)  # which of the result's H, W and C lies along each axis of the OFM
     reverse: int | None = None  # the axis of the OFM that is stored backwards
+    wraps: bool = False  # whether only 32 bits of the sum with the zero point reach the clamp
 
     @property
     def reorders(self) -> bool:

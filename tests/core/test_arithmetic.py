@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 
 import npusim
 from examples.tflite_builder import Model, Quantisation
-from npusim.core.machine import Machine
 from npusim.errors import StreamError
 from npusim.geometry import Slide, Window
 from npusim.host.reference import Reference
-from npusim.operations import Dma, Function, Indices, Operand, OutputStage, Ranges, Rounding, Scaler, Start
-from tests.core.handmade import REGION, computed, feature_map, kernel, program_of
+from npusim.operations import Function, Operand, OutputStage, Rounding, Scaler, Start
+from tests.core.handmade import computed, feature_map, kernel
 
 OFM = 1 << 17
 HALF = Fraction(1, 2)
@@ -54,7 +53,9 @@ def test_scaling_rounds_as_defined(rounding, bits, out, multiplier, shift, dbl_r
     low, high = np.iinfo(out).min, np.iinfo(out).max
     output = OutputStage(feature_map(OFM, (1, 1, 32), out), scaler, zero_point=3, clamp=(low, high))
     if bits == 40:  # only accumulators are so wide, and their product passes 64 bits
-        operation = kernel(Function.NOTHING, None, output, ifm2=Operand(source), start=Start.IFM2)
+        operation = kernel(
+            Function.NOTHING, None, output, ifm2=Operand(source), start=Start.IFM2, accumulator_bits=48
+        )
     else:
         operation = kernel(Function.SUM_POOL, Operand(source), output)
     expected = [min(max(rounded(int(value), scaler) + 3, low), high) for value in values]
@@ -104,21 +105,6 @@ def test_a_division_by_zero_is_an_error():
     )
     with pytest.raises(StreamError, match="offset 0x40: a divisor is zero"):
         computed(division, {b: [5, 0, 2]})
-
-
-@pytest.mark.parametrize("index", [-1, 10, 2**31 - 1])
-def test_an_index_out_of_range_is_an_error(index):
-    indices = feature_map(4096, (1, 1, 2), "int32")
-    rows = ((2, 8),)
-    gather = Dma(
-        8,
-        Ranges(REGION, 0, 8, rows),
-        Ranges(REGION, OFM, 8, rows),
-        Indices(Ranges(REGION, 4096, 4, ((2, 4),)), 9, False),
-    )
-    program = program_of([gather], {indices: [9, index]})
-    with pytest.raises(StreamError, match="an index is outside 0 to 9"):
-        Machine(program).execute(program.streams[0], gather)
 
 
 @pytest.mark.parametrize(

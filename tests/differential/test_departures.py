@@ -260,11 +260,11 @@ def test_int32_overflow_saturates(run):
 
 
 @on_u85
-def test_int16_matmul_saturates_where_the_oracle_wraps_at_32_bits(run):
+def test_int16_matmul_wraps_at_32_bits_as_the_oracle_does(run):
     y = run(Op.matmul, [(1, 17, 45), (1, 45, 21)], to=Quantisation("int16", 2**-26), types="", ties="int16")
     a, b = y.operands
-    scaled = a.values @ b.values * int(a.scale * b.scale / y.scale)
-    y.departs(scaled, scaled.astype("int32"))
+    assert np.any(np.sign(a.values @ b.values) == -np.sign(y.oracle))
+    assert np.array_equal(y.actual, y.oracle)
 
 
 @everywhere

@@ -3,8 +3,10 @@
 import numpy as np
 
 from npusim.core.jobs import Bytes
-from npusim.core.kernels.lanes import Lanes, lanes_of, load, move, peek, poke, store, store_where
+from npusim.core.kernels.lanes import Lanes, lanes_of, load, move, peek, poke, store, store_where, where
 from npusim.jit import inline
+
+Scale = tuple[int, int, int, int]  # multiplier, the nudges for each sign, and shift
 
 
 @inline
@@ -65,6 +67,18 @@ def copy_bytes(array: Bytes, at: int, source: Bytes, source_at: int, size: int) 
         poke(array, at, np.int32, peek(source, source_at, np.int32))
     else:
         move(array, at, source, source_at, size)
+
+
+@inline
+def scaled(values: Lanes, scale: Scale) -> Lanes:
+    multiplier, nudge, nudge_negative, shift = scale
+    return (values * multiplier + where(values < 0, lanes_of(nudge_negative, np.int64), nudge)) >> shift
+
+
+@inline
+def wrapped(values: Lanes, bits: int) -> Lanes:
+    """The low bits, as a signed number."""
+    return values << (64 - bits) >> (64 - bits)
 
 
 @inline

@@ -3,7 +3,7 @@
 import numpy as np
 
 from npusim.core.jobs import ACCUMULATOR, Bytes, Input, Job
-from npusim.core.kernels.elements import item, load_staged
+from npusim.core.kernels.elements import Scale, item, load_staged, scaled
 from npusim.core.kernels.lanes import (
     Lanes,
     first_lanes,
@@ -28,13 +28,13 @@ def elementwise(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, br
     origins, channels = job.ifm.origins, brick * job.ifm.brick_step
     origins2, channels2 = job.ifm2.origins, brick * job.ifm2.brick_step
     scale, scale2, scales = _scale(job.ifm), _scale(job.ifm2), job.ifm.scaled | job.ifm2.scaled
-    real = first_lanes(job.output.ofm.depth - brick * BRICK)
+    real, mask = first_lanes(job.output.ofm.depth - brick * BRICK), job.ifm2.mask
     for i in range(count):
         a = load_staged(work, item(tables, origins, pixel + i) + channels)
         b = load_staged(work, item(tables, origins2, pixel + i) + channels2)
         negative = a < 0
         if scales:
-            a, b = _scaled(a, scale), _scaled(b, scale2)
+            a, b = scaled(a, scale), scaled(b, scale2)
         if function is Function.ADD:
             result = a + b
         elif function is Function.MUL:
@@ -46,7 +46,7 @@ def elementwise(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, br
                 return False
             result = quotient(a, where(real, b, 1))
         else:
-            result = _apply(function, a, b, rounding)
+            result = _apply(function, a, b & mask, rounding)
         store(work, i * ACCUMULATOR, result)
     return True
 
@@ -89,15 +89,9 @@ def _apply(function: Function, a: Lanes, b: Lanes, rounding: Rounding) -> Lanes:
 
 
 @inline
-def _scale(operand: Input) -> tuple[int, int, int, int]:
+def _scale(operand: Input) -> Scale:
     """Read once: LLVM cannot tell that the loop's stores leave the job alone."""
     return operand.multiplier, operand.nudge, operand.nudge_negative, operand.shift
-
-
-@inline
-def _scaled(values: Lanes, scale: tuple[int, int, int, int]) -> Lanes:
-    multiplier, nudge, nudge_negative, shift = scale
-    return (values * multiplier + where(values < 0, lanes_of(nudge_negative, np.int64), nudge)) >> shift
 
 
 @inline

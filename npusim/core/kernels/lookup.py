@@ -3,6 +3,7 @@
 import numpy as np
 
 from npusim.core.jobs import Bytes, Output
+from npusim.core.kernels.elements import wrapped
 from npusim.core.kernels.lanes import (
     Lanes,
     gather,
@@ -21,8 +22,7 @@ def look_up(output: Output, array: Bytes, values: Lanes) -> Lanes:
     index = lanes_of((values >> bits) - output.first_index, np.int32)
     entries = lanes_of(gather(array, output.entries, index * output.entry_size), np.int64)
     if lookup is Lookup.DIRECT:
-        spare = 64 - 8 * output.entry_size
-        return entries << spare >> spare
+        return wrapped(entries, 8 * output.entry_size)
     base, slope = lanes_of(lanes_of(entries, np.int16), np.int64), entries >> 16
     result = (base << bits) + slope * (values & ((1 << bits) - 1))
     negative = lanes_of(values < 0, np.int64)  # -1 takes a tie downwards, which keeps the curve symmetric

@@ -3,7 +3,7 @@
 import numpy as np
 
 from npusim.core.jobs import ACCUMULATOR, Bytes, Output
-from npusim.core.kernels.elements import as_int32, copy_bytes, item, store_bits, store_bits_where
+from npusim.core.kernels.elements import as_int32, copy_bytes, item, store_bits, store_bits_where, wrapped
 from npusim.core.kernels.lanes import first_lanes, gather, lanes_of, load, maximum, minimum, store, where
 from npusim.core.kernels.lookup import look_up
 from npusim.jit import inline, kernel
@@ -42,6 +42,8 @@ def _write(
     nudge = load(tables, scales + 2 * ACCUMULATOR, np.int64)
     nudge_negative = load(tables, scales + 3 * ACCUMULATOR, np.int64)
     shift = load(tables, scales + 4 * ACCUMULATOR, np.int64)
+    correction = load(tables, scales + 5 * ACCUMULATOR, np.int64)
+    both, accumulator_bits, sum_bits = correction + bias, output.accumulator_bits, output.sum_bits
     zero_point, low, high = output.zero_point, output.low, output.high
     has_table, entries, first_index = not bare and output.lookup != 0, output.entries, output.first_index
     ofm, c = output.ofm, brick * BRICK
@@ -49,7 +51,8 @@ def _write(
     channel, depth = item(tables, ofm.channels, c), BRICK if bare else minimum(BRICK, ofm.depth - c)
 
     for i in range(count):
-        values = load(work, i * ACCUMULATOR, np.int64) + bias
+        values = load(work, i * ACCUMULATOR, np.int64)
+        values = values + both if plain else wrapped(values + correction, accumulator_bits) + bias
         rounding = where(values < 0, nudge_negative, nudge)
         if plain:
             narrow = lanes_of((as_int32(values) * as_int32(multiplier) + rounding) >> shift, np.int32)
@@ -62,7 +65,7 @@ def _write(
             split = minimum(shift, 16)
             lower = (values * (multiplier & ((1 << split) - 1)) + rounding) >> split
             values = (values * (multiplier >> split) + lower) >> (shift - split)
-            values = minimum(maximum(values + zero_point, low), high)
+            values = minimum(maximum(wrapped(values + zero_point, sum_bits), low), high)
             if has_table:
                 values = look_up(output, tables if output.built_in else memory, values)
 

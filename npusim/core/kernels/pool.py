@@ -3,19 +3,19 @@
 import numpy as np
 
 from npusim.core.jobs import ACCUMULATOR, Bytes, Job
-from npusim.core.kernels.elements import item, load_staged
+from npusim.core.kernels.elements import Scale, item, load_staged, scaled
 from npusim.core.kernels.lanes import (
     first_lanes,
     lanes_of,
     load,
     maximum,
     member,
-    quotient,
+    peek,
     store,
     total,
     where,
 )
-from npusim.jit import kernel
+from npusim.jit import inline, kernel
 from npusim.operations import BRICK, Function
 
 
@@ -30,8 +30,7 @@ def pool(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: in
             for tap in range(tap_count):
                 result += load_staged(work, at + item(tables, taps, tap))
             if function is Function.AVERAGE_POOL:
-                divisor = item(tables, job.weights, pixel + i)
-                result = quotient(where(result < 0, result - divisor // 2, result + divisor // 2), divisor)
+                result = scaled(result, _scale_at(tables, item(tables, job.weights, pixel + i)))
         elif function in (Function.MAX_POOL, Function.MIN_POOL):
             flip = -1 if function is Function.MIN_POOL else 0  # ~x reverses the order, and never overflows
             best = lanes_of(-(2**31), np.int32)
@@ -52,4 +51,11 @@ def pool(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: in
             for tap in range(1, tap_count):
                 values = load_staged(work, at + item(tables, taps, tap))
                 result, highest = where(values > highest, tap << 16, result), maximum(highest, values)
+            result |= highest & 0xFFFF
         store(work, i * ACCUMULATOR, result)
+
+
+@inline
+def _scale_at(tables: Bytes, at: int) -> Scale:
+    multiplier, nudge = peek(tables, at, np.int64), peek(tables, at + 8, np.int64)
+    return multiplier, nudge, peek(tables, at + 16, np.int64), peek(tables, at + 24, np.int64)

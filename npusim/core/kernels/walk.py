@@ -20,15 +20,13 @@ from npusim.operations import BRICK, Function
 
 @kernel
 def run_calls(calls: NDArray[Any], jobs: NDArray[Any], memory: Bytes, work: Bytes, tables: Bytes) -> int:
-    """Returns how many calls finished: fewer than all if one met data that has no known result."""
+    """Returns how many calls finished: fewer than all if one divided by zero."""
     for index in range(len(calls)):
         call = calls[index]
         job = jobs[call.job]
         if job.function == COPY:
-            finished = _copy(job.copy, call, memory, tables)
-        else:
-            finished = _compute(job, call, memory, work, tables)
-        if not finished:
+            _copy(job.copy, call, memory, tables)
+        elif not _compute(job, call, memory, work, tables):
             return index
     return len(calls)
 
@@ -77,7 +75,7 @@ def _combine(
 
 
 @inline
-def _copy(copy: Copy, call: Call, memory: Bytes, tables: Bytes) -> bool:
+def _copy(copy: Copy, call: Call, memory: Bytes, tables: Bytes) -> None:
     sources, destinations, length, limit = copy.sources, copy.destinations, copy.length, copy.limit
     source_moved, destination_moved = call.ifm, call.ofm
     for i in range(copy.ranges):
@@ -86,8 +84,7 @@ def _copy(copy: Copy, call: Call, memory: Bytes, tables: Bytes) -> bool:
         if limit >= 0:
             index = peek(memory, item(tables, copy.indices, i), np.int32)
             if not 0 <= index <= limit:
-                return False
+                continue
             source += index * copy.source_step
             destination += index * copy.destination_step
         copy_bytes(memory, destination, memory, source, length)
-    return True
