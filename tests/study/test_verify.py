@@ -129,12 +129,10 @@ def test_a_build_may_follow_litert_where_the_interpreters_disagree(tmp_path):
 
 def test_an_overflow_in_the_oracle_is_not_the_builds_fault(tmp_path):
     model = Operators()
-    a, b = (model.input((1, 1, 8, 256), "int16") for _ in range(2))
-    scale = a.quantisation.scale * b.quantisation.scale / 3
-    source = model.save(
-        tmp_path / "loud.tflite", model.matmul(a, b, (False, True), to=Quantisation("int16", scale))
-    )
-    program = npusim.load(source, U85)
+    x = model.input((8, 256), "int16")
+    y = model.fully_connected(x, 8, to=Quantisation("int16", x.quantisation.scale / 2**16))
+    source = model.save(tmp_path / "loud.tflite", y)
+    program = npusim.load(source, U55)
     assert differs_from_reference(source, program)
     assert verify(source, program, samples=1).first_mismatch is None
 
