@@ -51,7 +51,7 @@ class Operands:
         kernel, function = self.kernel, self.kernel.function
         if kernel.start is Start.ZERO:
             return None
-        if function in (Function.AVERAGE_POOL, Function.ARGMAX_X, Function.ARGMAX_Y):
+        if function in (Function.ARGMAX_X, Function.ARGMAX_Y):
             raise StreamError(f"no rule is known for {function.name} with a starting value", kernel.offset)
         start = kernel.ifm2 if kernel.start is Start.IFM2 and kernel.ifm2 else Operand(accumulators(kernel))
         return replace(self._pointwise(start), width=8)

@@ -77,6 +77,7 @@ class U55Decoder(Decoder):
     def elementwise(self, function: Function) -> Kernel:
         r, shape = self.registers, self.extent("OFM")
         a, b, ifm2_start = self._input("IFM", shape), None, None
+        is_wide = 4 in (a.source.dtype.itemsize, self.dtype("OFM").itemsize)  # then nothing is multiplied
         scaler = self._ofm_scaler(function in SCALED_ELEMENTWISE)
         if function is Function.SELECT_SIGN:
             b = replace(a, scaler=self._ofm_scaler())
@@ -85,11 +86,11 @@ class U55Decoder(Decoder):
             ifm2_start = None if isinstance(b.source, Scalar) else r["IFM2_IB_START"]
             if r["IFM2_BROADCAST"].swap:
                 a, b = b, a
-            if function in (Function.ADD, Function.SUB):
+            if function in (Function.ADD, Function.SUB) and not is_wide:
                 scale_a, scale_b = self._input_scalers()
                 a, b = Operand(a.source, a.zero_point, scale_a), Operand(b.source, b.zero_point, scale_b)
-        if function is Function.MUL and a.source.dtype.itemsize == 4:
-            scaler = Scaler(1, scaler.shift, scaler.rounding)  # only the shift applies
+        if is_wide:
+            scaler = Scaler(1, scaler.shift, scaler.rounding)
         output = self._output(shape, scaler)
         if function is Function.SHL and output.clamp == INT32_RANGE:
             output = replace(output, clamp=None)  # bits shifted out are lost
@@ -158,8 +159,6 @@ class U55Decoder(Decoder):
         precision, opa = r["IFM_PRECISION"], r["OPA_SCALE"]
         if precision.scale_mode == "OPA_OPB_16":
             return Scaler(opa.multiplier & 0xFFFF), Scaler(r["OPB_SCALE"])
-        if size not in INPUT_SHIFTS:
-            raise self.unknown(f"scale mode {precision.scale_mode} on 32-bit inputs")
         # Shifting the input up and the product down again moves only the first of the two roundings.
         scaled = Scaler(opa.multiplier, opa.shift, ROUNDINGS[precision.rounding], dbl_rnd=INPUT_SHIFTS[size])
         halved = Scaler(1 << INPUT_SHIFTS[size] - 1)

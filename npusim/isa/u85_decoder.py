@@ -68,6 +68,8 @@ class U85Decoder(Decoder):
         shape, accumulator = self.extent("OFM"), self.registers["ACC_FORMAT"]
         start, window = Start[accumulator.start], UNIT_WINDOW
         ifm = ifm2 = weights = None
+        if function is Function.AVERAGE_POOL and accumulator.no_output:
+            function = Function.SUM_POOL  # it is the output stage that divides
         if function is not Function.NOTHING:
             window = self.window()
             ifm = self._input("IFM", self.ifm_shape(function, window, shape))

@@ -22,7 +22,7 @@ class Function(Enum):
     MAX_POOL = auto()
     MIN_POOL = auto()
     SUM_POOL = auto()
-    AVERAGE_POOL = auto()  # times `reciprocal` of the taps that are not padding, rounded as SHR is
+    AVERAGE_POOL = auto()  # a sum, times the reciprocal of the taps that are not padding; rounded as SHR is
     REDUCE_SUM = auto()  # over depth
     ARGMAX_X = auto()  # the first maximum's index, above the low 16 bits of that maximum
     ARGMAX_Y = auto()

@@ -37,6 +37,15 @@ def run(npu, action, mode, a=None, b=None, **registers):
     return computed(operation, {operand.source: values for operand, values in given if values is not None})
 
 
+def after(operations, contents, place, constants=b""):
+    """What a feature map holds once the operations have run."""
+    program = program_of(operations, contents, constants)
+    machine, (stream,) = Machine(program), program.streams
+    for operation in operations:
+        machine.execute(stream, operation)
+    return machine.read(stream, place)[0]
+
+
 def noise(low=-128, high=127, shape=SHAPE):
     return np.random.default_rng(high).integers(low, high, shape, endpoint=True)
 
@@ -84,6 +93,15 @@ def test_a_padded_u55_average_ignores_the_ofm_scale(rounding):
     assert np.array_equal(result, nearest_average(noise()))
 
 
+def test_a_u85_average_divides_only_as_it_outputs_and_by_the_last_operations_taps():
+    holding, keeping = ({"microblock": "2X2"} | mode for mode in ({"no_output": 1}, {"start": "KEEP"}))
+    registers = maps(INT8, INT8, INT32) | NO_CLAMP | {"OFM_SCALE": {"rounding": "NATURAL"}}
+    first = decoded(U85, "POOL", "AVERAGE", **registers, **WINDOW, ACC_FORMAT=holding)
+    last = decoded(U85, "POOL", "AVERAGE", **registers, ACC_FORMAT=keeping)
+    result = after([first, last], {last.ifm.source: noise()}, last.output.ofm)
+    assert np.array_equal(result, windows(noise(), 0).sum(-1) + noise())
+
+
 def test_only_a_u85_scales_a_maximum():
     half, maxima = {"multiplier": 1, "shift": 1}, windows(noise(), -128).max(-1)
     assert np.array_equal(run(U55, "POOL", "MAX", noise(), **WINDOW, OFM_SCALE=half), maxima)
@@ -104,6 +122,14 @@ def test_u85_input_scales_apply_only_to_8_bits_and_signed_16(precision, scaled):
     registers = maps(precision, precision, INT32) | NO_CLAMP | {"IFM_SCALE": 2**14, "IFM2_SCALE": 3}
     result = run(U85, "ELEMENTWISE", "ADD", a, b, **registers)
     assert np.array_equal(result, 2**14 * a + 3 * b if scaled else a + b)
+
+
+@pytest.mark.parametrize("mode", ["OPA_OPB_16", "OPA_32"])
+@pytest.mark.parametrize(("ifm", "ofm"), [(INT32, INT32), (INT32, INT8), (INT8, INT32)])
+def test_a_u55_addition_with_32_bits_on_either_side_only_shifts(ifm, ofm, mode):
+    a, b, registers = noise(0, 100), noise(0, 31), maps(ifm | {"scale_mode": mode}, ifm, ofm)
+    scales = {"OPA_SCALE": 2**15, "OPB_SCALE": 2**15, "OFM_SCALE": {"multiplier": 77, "shift": 1}}
+    assert np.array_equal(run(U55, "ELEMENTWISE", "ADD", a, b, **registers, **scales), (a + b + 1) >> 1)
 
 
 def test_a_32_bit_leaky_relu_has_no_scale_for_either_sign():
@@ -165,12 +191,12 @@ def test_a_convolution_wraps_without_its_bias_and_whatever_its_zero_point():
     weights, values = noise(150, 255, (8, 1, 1, depth)), noise(0, 65535, (1, 1, depth))
     (stream,) = encode_weights(weight_order(decoded(U85, "CONV", **registers), U85), weights)
     conv = decoded(U85, "CONV", **registers, WEIGHT_BASE=80, WEIGHT_LENGTH=len(stream))
-    program = program_of([conv], {conv.ifm.source: values}, bias.to_bytes(10, "little") * 8 + stream)
-    machine = Machine(program)
-    machine.execute(program.streams[0], conv)
+    result = after(
+        [conv], {conv.ifm.source: values}, conv.output.ofm, bias.to_bytes(10, "little") * 8 + stream
+    )
     sums = weights.reshape(8, -1) @ (values.ravel() - 9)
     assert sums.min() > 2**31
-    assert machine.read(program.streams[0], conv.output.ofm).ravel().tolist() == list(wrapped(sums) + bias)
+    assert result.ravel().tolist() == list(wrapped(sums) + bias)
 
 
 @pytest.mark.parametrize("unit", [3, 4])
@@ -194,11 +220,8 @@ def test_a_chain_buffer_holds_values_cut_to_the_ofms_type():
     chained = INT8 | {"storage": "CHAINED"}
     first = decoded(U85, "ELEMENTWISE", "ADD", **maps(INT8, INT8, chained), **NO_CLAMP)
     second = decoded(U85, "ELEMENTWISE", "ABS", **maps(chained, INT8, INT32), **NO_CLAMP)
-    program = program_of([first, second], {first.ifm.source: noise(), first.ifm2.source: 100})
-    machine, stream = Machine(program), program.streams[0]
-    for operation in first, second:
-        machine.execute(stream, operation)
-    assert np.array_equal(machine.read(stream, second.output.ofm)[0], abs(wrapped(noise() + 100, 8)))
+    result = after([first, second], {first.ifm.source: noise(), first.ifm2.source: 100}, second.output.ofm)
+    assert np.array_equal(result, abs(wrapped(noise() + 100, 8)))
 
 
 @pytest.mark.parametrize("side", ["SRC", "DST"])
@@ -208,9 +231,6 @@ def test_a_gather_or_scatter_skips_an_index_out_of_range(side):
     registers |= {"DMA0_SRC_STRIDE0": 16, "DMA0_DST_STRIDE0": 16, "DMA0_SIZE0": 5, "DMA0_DST": 0x400}
     dma = decoded(U85, "DMA_START", **registers, DMA0_IDX_REGION=1, DMA0_IDX=0x800, DMA0_IDX_MAX=4)
     source, destination = (feature_map(address, (1, 5, 16), "int8") for address in (0, 0x400))
-    contents = {source: np.c_[10:15], destination: 0}
-    program = program_of([dma], contents | {feature_map(0x800, (1, 1, 5), "int32"): [-1, 4, 5, 2**31 - 1, 0]})
-    machine = Machine(program)
-    machine.execute(program.streams[0], dma)
-    rows = machine.read(program.streams[0], destination)[0, 0, :, 15]
+    indices = {feature_map(0x800, (1, 1, 5), "int32"): [-1, 4, 5, 2**31 - 1, 0]}
+    rows = after([dma], {source: np.c_[10:15], destination: 0} | indices, destination)[0, :, 15]
     assert rows.tolist() == ([0, 14, 0, 0, 10] if side == "SRC" else [14, 0, 0, 0, 11])

@@ -12,7 +12,7 @@ from npusim.errors import StreamError
 from npusim.isa import limits
 from npusim.operations import Kernel, Wait
 from npusim.report.disassembly import summary
-from tests.isa.streams import INT8, INT32, U55, U65, U85, stream
+from tests.isa.streams import INT8, U55, U65, U85, stream
 
 HUGE = {"OFM_HEIGHT_M1": 4095, "OFM_WIDTH_M1": 4095}
 
@@ -36,12 +36,6 @@ HUGE = {"OFM_HEIGHT_M1": 4095, "OFM_WIDTH_M1": 4095}
         (U55, ["CONV"], {"IFM_PRECISION": {"precision": "B64"}}, "a 64-bit IFM"),
         (U55, ["POOL", "REDUCE_SUM"], {}, "gives one channel, but the OFM has 8"),
         (U55, ["ELEMENTWISE", "ADD"], {"IFM_UPSCALE": "ZEROS"}, "elementwise operation with upscaling"),
-        (
-            U55,
-            ["ELEMENTWISE", "ADD"],
-            {"IFM_PRECISION": INT32 | {"scale_mode": "OPA_32"}},
-            "on 32-bit inputs",
-        ),
         (U55, ["DMA_START"], {"DMA0_DST_REGION": {"stride_mode": "2D"}}, "a 2D DMA"),
         (U65, ["DMA_START"], {"DMA0_DST_REGION": {"stride_mode": "2D"}}, "a DMA of no bytes"),
         (U85, ["CONV"], {"ACC_FORMAT": {"microblock": "4X4"}}, "ethos-u85-256 has no 4X4 microblock"),

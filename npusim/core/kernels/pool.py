@@ -3,7 +3,7 @@
 import numpy as np
 
 from npusim.core.jobs import ACCUMULATOR, Bytes, Job
-from npusim.core.kernels.elements import Scale, item, load_staged, scaled
+from npusim.core.kernels.elements import item, load_staged, scaled, wrapped
 from npusim.core.kernels.lanes import (
     first_lanes,
     lanes_of,
@@ -29,8 +29,6 @@ def pool(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: in
         if function in (Function.SUM_POOL, Function.AVERAGE_POOL, Function.RESIZE_NEAREST):
             for tap in range(tap_count):
                 result += load_staged(work, at + item(tables, taps, tap))
-            if function is Function.AVERAGE_POOL:
-                result = scaled(result, _scale_at(tables, item(tables, job.weights, pixel + i)))
         elif function in (Function.MAX_POOL, Function.MIN_POOL):
             flip = -1 if function is Function.MIN_POOL else 0  # ~x reverses the order, and never overflows
             best = lanes_of(-(2**31), np.int32)
@@ -56,6 +54,11 @@ def pool(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: in
 
 
 @inline
-def _scale_at(tables: Bytes, at: int) -> Scale:
-    multiplier, nudge = peek(tables, at, np.int64), peek(tables, at + 8, np.int64)
-    return multiplier, nudge, peek(tables, at + 16, np.int64), peek(tables, at + 24, np.int64)
+def average(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int) -> None:
+    """Multiply each pixel's sums by the reciprocal of its number of taps."""
+    for i in range(count):
+        at = item(tables, job.weights, pixel + i)
+        multiplier, nudge = peek(tables, at, np.int64), peek(tables, at + 8, np.int64)
+        scale = multiplier, nudge, peek(tables, at + 16, np.int64), peek(tables, at + 24, np.int64)
+        sums = wrapped(load(work, i * ACCUMULATOR, np.int64), 32)
+        store(work, i * ACCUMULATOR, scaled(sums, scale))

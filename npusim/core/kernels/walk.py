@@ -12,7 +12,7 @@ from npusim.core.kernels.lanes import load, maximum, minimum, peek, store
 from npusim.core.kernels.mac import convolve
 from npusim.core.kernels.matmul import multiply
 from npusim.core.kernels.output import write_output
-from npusim.core.kernels.pool import pool
+from npusim.core.kernels.pool import average, pool
 from npusim.core.kernels.stage import stage
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK, Function
@@ -52,6 +52,8 @@ def _compute(job: Job, call: Call, memory: Bytes, work: Bytes, tables: Bytes) ->
                     return False
                 if job.start.width:
                     _combine(function, job.start, work, tables, pixel, count, brick)
+                if function == Function.AVERAGE_POOL.value:
+                    average(job, work, tables, pixel, count)
                 write_output(job.output, call.ofm, memory, work, tables, pixel, count, brick)
             pixel += count
     return True
