@@ -72,6 +72,8 @@ class Output(NamedTuple):
     built_in: int = 0  # whether that is in `tables` rather than `memory`
     entry_size: int = 0
     first_index: int = 0
+    least: int = 0  # the range of the result of tanh or sigmoid
+    most: int = 0
 
 
 class Copy(NamedTuple):

@@ -11,6 +11,7 @@ from npusim.operations import BRICK, Lookup, OutputStage, Ranges, Table
 SCALE_PARTS = 6  # bias, multiplier, both nudges, shift and correction
 DIRECT_ENTRIES, INTERPOLATED_ENTRIES = 256, 512
 FRACTION_BITS = {Lookup.DIRECT: 0, Lookup.LINEAR: 7, Lookup.LINEAR_WIDE: 7, Lookup.TANH: 8, Lookup.SIGMOID: 9}
+CURVE_RANGES = {Lookup.TANH: (-32767, 32767), Lookup.SIGMOID: (1, 32767)}
 
 
 def lower_output(
@@ -70,6 +71,10 @@ def _with_table(output: Output, table: Table, tables: Tables) -> Output:
     # Clamping to the table's span keeps every index inside it.
     lowest, highest = first << bits, ((first + count) << bits) - 1
     low, high = (min(max(limit, lowest), highest) for limit in (output.low, output.high))
+    if table.lookup in CURVE_RANGES:
+        natural = CURVE_RANGES[table.lookup]
+        least, most = np.clip(natural, *(table.clamp or natural)).tolist()
+        output = output._replace(least=least, most=most)
     if isinstance(table.entries, bytes):
         output = output._replace(
             entries=tables.add(np.frombuffer(table.entries, np.uint8), np.uint8), built_in=True

@@ -190,7 +190,9 @@ class _Assembler:
         )
         if clip.itemsize == 4:
             clip, output = np.dtype(np.int16), replace(output, clamp=None)  # the limits are ignored
-        low, high = output.clamp or (np.iinfo(clip).min, np.iinfo(clip).max)
+        low, high = (
+            (output.table and output.table.clamp) or output.clamp or (np.iinfo(clip).min, np.iinfo(clip).max)
+        )
         self.set_value("OFM_ZERO_POINT", output.zero_point, clip)
         self.set_value("ACTIVATION_MIN", low, clip)
         self.set_value("ACTIVATION_MAX", high, clip)

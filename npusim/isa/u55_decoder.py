@@ -178,10 +178,10 @@ class U55Decoder(Decoder):
         table = self._table(activation.function, clip, ofm.dtype)
         if clip.itemsize == 4:  # too wide for the 16-bit zero point and limits
             return OutputStage(ofm, scaler, records, clamp=INT32_RANGE)
-        clamp = (
-            None if table and table.lookup in (Lookup.TANH, Lookup.SIGMOID) else self._saturating_clamp(clip)
-        )
-        return OutputStage(ofm, scaler, records, self.value("OFM_ZERO_POINT", clip), clamp, table)
+        zero_point, clamp = self.value("OFM_ZERO_POINT", clip), self._saturating_clamp(clip)
+        if table and table.lookup in (Lookup.TANH, Lookup.SIGMOID):  # their input is wider than the limits
+            return OutputStage(ofm, scaler, records, zero_point, table=replace(table, clamp=clamp))
+        return OutputStage(ofm, scaler, records, zero_point, clamp, table)
 
     def _saturating_clamp(self, dtype: DType) -> tuple[int, int]:
         span = 1 << 8 * dtype.itemsize

@@ -50,6 +50,7 @@ class Table:
     entries: Ranges | bytes  # in the internal region, or built into the hardware
     entry_type: DType
     first_index: int  # the value that selects entry 0 of a direct table: -128 or 0
+    clamp: tuple[int, int] | None = None  # of the result, for tanh and sigmoid
 
 
 @dataclass(frozen=True, slots=True)

@@ -132,6 +132,18 @@ def test_a_u55_addition_with_32_bits_on_either_side_only_shifts(ifm, ofm, mode):
     assert np.array_equal(run(U55, "ELEMENTWISE", "ADD", a, b, **registers, **scales), (a + b + 1) >> 1)
 
 
+@pytest.mark.parametrize("function", ["SIGMOID", "TANH"])
+def test_a_u55_clamps_the_result_of_its_built_in_functions_and_not_their_input(function):
+    values = noise(-32768, 32767)
+    registers = maps(INT16, INT16, INT16) | {"ACTIVATION": function, "OFM_SCALE": 4}
+    free, limited = (
+        run(U55, "POOL", "AVERAGE", values, **registers, ACTIVATION_MIN=low, ACTIVATION_MAX=high)
+        for low, high in ((0x8000, 0x7FFF), (11, 32757))
+    )
+    assert free.min() < 11 < 32757 < free.max()
+    assert np.array_equal(limited, free.clip(11, 32757))
+
+
 def test_a_32_bit_leaky_relu_has_no_scale_for_either_sign():
     registers = maps(INT32, INT32, INT32) | NO_CLAMP | {"IFM_SCALE": 2, "IFM2_SCALE": 3}
     assert np.array_equal(run(U85, "ELEMENTWISE", "LRELU", noise(), **registers), noise())

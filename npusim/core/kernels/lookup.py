@@ -29,7 +29,7 @@ def look_up(output: Output, array: Bytes, values: Lanes) -> Lanes:
     if lookup is Lookup.LINEAR:
         return (result + 64) >> 7
     if lookup is Lookup.TANH:
-        return minimum(maximum((result + 128 + negative) >> 8, -32767), 32767)
+        return minimum(maximum((result + 128 + negative) >> 8, output.least), output.most)
     if lookup is Lookup.SIGMOID:
-        return minimum(maximum((result + (1 << 24) + 512 + negative) >> 10, 1), 32767)
+        return minimum(maximum((result + (1 << 24) + 512 + negative) >> 10, output.least), output.most)
     return result
