@@ -1,8 +1,9 @@
 # Each target sets up what it needs in .venv. Nothing is installed anywhere else.
 PYTHON ?= python3
 BIN := .venv/bin
+VELAS := 3.12.0 4.2.0 4.5.0 5.0.0 5.1.0 5.2.0
 
-.PHONY: reports demo test lint fuzz corpus matrix benchmarks clean
+.PHONY: reports demo test lint fuzz corpus matrix releases some-release benchmarks clean
 
 demo: .venv/.npusim
 	mkdir -p out
@@ -21,12 +22,22 @@ lint: .venv/.lint
 fuzz: .venv/.test
 	PYTHONPATH=examples $(BIN)/python -m tests.fuzz $(FUZZ)
 
-# These three read third-party models and measurements from ../shared.
+# The next targets read third-party models and measurements from ../shared.
 corpus: .venv/.test
 	$(BIN)/pytest -q -n auto -m corpus
 
 matrix: .venv/.test
 	$(BIN)/pytest -q -n auto -m "" --whole-matrix
+
+releases: $(VELAS:%=release-%)
+
+# A part of one release's tests. The commit decides which.
+some-release:
+	$(MAKE) SHARE=0.25 release-$$(git rev-parse HEAD | cksum | awk '{ n = split("$(VELAS)", v); print v[$$1 % n + 1] }')
+
+release-%: .venv/.test .venv/vela/%/bin/vela
+	NPUSIM_VELA=$(CURDIR)/.venv/vela/$*/bin/vela $(BIN)/pytest -q -n auto -m "" --each-family --share $(or $(SHARE),1) \
+		tests/differential tests/tosa tests/corpus/test_sources.py
 
 benchmarks: .venv/.npusim
 	$(BIN)/python -m benchmarks
@@ -39,6 +50,11 @@ clean:
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.PRECIOUS: .venv/vela/%/bin/vela
+.venv/vela/%/bin/vela: | $(BIN)/python
+	$(PYTHON) -m venv --without-pip .venv/vela/$*
+	$(BIN)/pip --python .venv/vela/$*/bin/python install -q ethos-u-vela==$* $(if $(filter 3.% 4.0.% 4.1.%,$*),"numpy<2")
 
 .venv/.npusim: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e .

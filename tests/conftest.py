@@ -1,6 +1,7 @@
 """What all tests share: the example network, compiled models, the cache and the property-test profile."""
 
 import os
+import random
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from hypothesis import settings
 
 import npusim
 from examples.network import write_network
+from tests.support import releases
+from tests.support.matrix import turn
 from tests.support.paths import ROOT, SHARED
 
 # Vela's builds and numba's kernels outlive a run, but stay out of the user's own cache.
@@ -24,18 +27,43 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the differential and corpus tests on all eleven NPUs, not on a part of them",
     )
+    parser.addoption(
+        "--each-family", action="store_true", help="run every corpus model on one NPU of each family"
+    )
+    parser.addoption(
+        "--share", type=float, default=1, help="run only this share of the tests; each commit takes others"
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "whole_matrix: runs only with --whole-matrix")
+    config.addinivalue_line("markers", "each_family(runs): whether it runs with --each-family")
+    config.addinivalue_line(
+        "markers", "since(first, for_u85): runs only with these releases of Vela or later"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("whole_matrix"):
-        config.hook.pytest_deselected(
-            items=[item for item in items if item.get_closest_marker("whole_matrix")]
-        )
-        items[:] = [item for item in items if not item.get_closest_marker("whole_matrix")]
+    chosen = {item for item in items if _is_asked_for(item, config) and _suits_the_release(item)}
+    if (share := config.getoption("share")) < 1:
+        chosen = {item for item in chosen if random.Random(f"{turn()} {item.nodeid}").random() < share}
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = [item for item in items if item in chosen]
+
+
+def _is_asked_for(item, config):
+    if config.getoption("whole_matrix"):
+        return True
+    if config.getoption("each_family") and (mark := item.get_closest_marker("each_family")):
+        return mark.args[0]
+    return not item.get_closest_marker("whole_matrix")
+
+
+def _suits_the_release(item):
+    npu = str(item.callspec.params.get("npu", "")) if hasattr(item, "callspec") else ""
+    return releases.has(npu) and all(
+        releases.within(mark.args["u85" in npu]) for mark in item.iter_markers("since")
+    )
 
 
 @pytest.fixture(scope="session")

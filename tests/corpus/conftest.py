@@ -5,6 +5,7 @@ from npusim.host.child import Child
 from npusim.host.reference import Reference, installed_interpreters
 from tests.corpus.manifest import CORPUS, entries
 from tests.support.comparison import difference
+from tests.support.releases import as_in_source
 
 RUNS, STATEFUL_RUNS = 2, 10
 
@@ -30,15 +31,15 @@ def assert_equals_oracle():
         with Reference(model, entry["oracle"], child=child) as reference:
             return [(inputs, reference.run(inputs)) for inputs in runs]
 
-    def assert_equals_oracle(program, source, variant=None):
+    def assert_equals_oracle(program, source, variant=None, check=True):
         key = source, variant is None
         if key not in known:
             known[key] = oracle(program, source, variant or CORPUS / source)
-        simulator = npusim.Simulator(program)
+        simulator = npusim.Simulator(program, check=check)
         for run, (inputs, expected) in enumerate(known[key]):
             for tensor, actual, wanted in zip(program.outputs, simulator.run(inputs), expected, strict=True):
-                fault = difference(actual, wanted)
-                assert not fault, f"{tensor.name}, on input {run}"
+                fault = difference(as_in_source(actual, wanted, program.npu.name), wanted)
+                assert not fault, f"{tensor.name}, on input {run}: {fault}"
         return [expected for _, expected in known[key]]
 
     yield assert_equals_oracle

@@ -1,7 +1,7 @@
-"""Every source model of the corpus equals its oracle, for every NPU and with --optimise Size."""
+"""Every source model of the corpus equals its oracle, for every NPU and with --optimise Size.
 
-import subprocess
-import zlib
+So it does with older releases of Vela, but for their known faults.
+"""
 
 import flatbuffers
 import numpy as np
@@ -13,8 +13,8 @@ from npusim.hardware.npu import NPUS
 from npusim.host.reference import MICRO, Reference
 from npusim.operations import Kernel
 from tests.corpus.manifest import CORPUS, entries
-from tests.support.matrix import cell
-from tests.support.paths import ROOT
+from tests.support.matrix import cell, turn
+from tests.support.releases import Fault, fault_of, since
 
 pytestmark = pytest.mark.corpus
 
@@ -28,16 +28,31 @@ VEILS = {Code.SOFTMAX, Code.LOGISTIC, Code.ARG_MAX, Code.CUSTOM}
 
 WAKE_WORD, MISCOMPILED = "micro_wake_word_okay_nabu", "ethos-u85-256-size"  # pinned by a test of its own
 
+ONE_OF_EACH_FAMILY = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
+FAULTS = [
+    Fault("micro_wake_word", "u55|u65", "3.12", "4.2"),
+    Fault("ssd_mobilenet_v1", "u55|u65", "3.12", "4.5"),
+    Fault("nanodet", "u55|u65", "3.12", "4.5", "Vela could not compile"),
+    Fault("movenet", "u85", "4.2", "4.2", "Vela could not compile"),
+    Fault("dtln_lstm", "u85", "4.2", "4.2", "cannot run the CPU operator UNIDIRECTIONAL_SEQUENCE_LSTM"),
+    Fault("ssd_mobilenet_v1|nanodet|seanet_transpose", "u85", "4.2", "4.2"),
+    Fault("dtln_lstm", "u85", "4.5", "4.5"),
+    Fault("dtln_lstm", "u65|u85", "5.0", "5.0"),
+    Fault("nnid_lstm", "u55|u65", "5.0", "5.0"),
+]
+FALSE_ALARMS = [Fault("movenet", "u55|u65", "5.0", "5.0")]  # of npusim's check
+
 
 def matrix():
     """Usually each model gets one build, and the commit decides which."""
-    head = subprocess.run("git rev-parse HEAD", shell=True, cwd=ROOT, capture_output=True).stdout
-    for turn, entry in enumerate(entries("source"), zlib.crc32(head)):
+    for number, entry in enumerate(entries("source"), turn()):
         for index, (name, build) in enumerate(BUILDS.items()):
             if (entry["name"], name) != (WAKE_WORD, MISCOMPILED):
-                yield cell(
-                    entry["file"], *build, usual=index == turn % len(BUILDS), id=f"{entry['name']}-{name}"
+                usual, mark = (
+                    index == number % len(BUILDS),
+                    pytest.mark.each_family(name in ONE_OF_EACH_FAMILY),
                 )
+                yield cell(entry["file"], *build, usual=usual, id=f"{entry['name']}-{name}", marks=[mark])
 
 
 def unveiled(source, path):
@@ -62,13 +77,21 @@ def unveiled(source, path):
 
 @pytest.mark.parametrize(("source", "npu", "options"), list(matrix()))
 def test_source_equals_its_oracle(assert_equals_oracle, tmp_path, source, npu, options):
-    runs = assert_equals_oracle(npusim.load(CORPUS / source, npu, **options), source)
+    if fault := fault_of(FAULTS, source, npu):
+        with pytest.raises(
+            npusim.NpusimError if fault.error else AssertionError, match=fault.error or "differ"
+        ):
+            assert_equals_oracle(npusim.load(CORPUS / source, npu, **options), source)
+        pytest.xfail("a known fault of this release")
+    check = not fault_of(FALSE_ALARMS, source, npu)
+    runs = assert_equals_oracle(npusim.load(CORPUS / source, npu, **options), source, check=check)
     if variant := unveiled(CORPUS / source, tmp_path / "unveiled.tflite"):
-        runs = assert_equals_oracle(npusim.load(variant, npu, **options), source, variant)
+        runs = assert_equals_oracle(npusim.load(variant, npu, **options), source, variant, check)
     compared = [np.stack(tensor) for tensor in zip(*runs, strict=True)]
     assert any(values.min() < values.max() for values in compared), "a constant output shows nothing"
 
 
+@since("5.2")
 def test_optimising_for_size_initialises_u85_variables_at_other_addresses(shared, tmp_path):
     """The outputs are wrong only until the first state has been shifted out of the model's delay lines."""
     source = unveiled(shared / f"corpus/source/{WAKE_WORD}.tflite", tmp_path / "unveiled.tflite")

@@ -178,7 +178,7 @@ def moves():
     yield from cases(Op.strided_slice, [SMALL], (0, 1, 2, 1), (1, 12, 11, 18), (1, 2, 3, 1))
     yield from cases(Op.pad, [SMALL], [*margins[:3], (5, 2)])
     yield from cases(Op.pad, [SMALL], margins, value=1.5)
-    yield from cases(graphs.padded_conv, [SMALL], short="uint8")
+    yield from cases(graphs.padded_conv, [SMALL], types=SIGNED, ties="uint8")
     yield from cases(Op.mirror_pad, [SMALL], margins, "REFLECT", litert="int16")
     yield from cases(Op.mirror_pad, [SMALL], margins, "SYMMETRIC", litert="int16")
     yield from cases(Op.tile, [SMALL], (1, 2, 3, 2), litert=SIGNED)

@@ -10,6 +10,7 @@ from npusim.program import CpuOperator
 from tests.differential.case import Oracle
 from tests.support.comparison import difference
 from tests.support.operators import Operators
+from tests.support.releases import as_in_source
 
 
 class Pack:
@@ -17,7 +18,11 @@ class Pack:
 
     def __init__(self, cases, path, child=None, runs=2):
         self.model = Operators()
-        self.outputs = [(case, tensor) for case in cases for tensor in case.build(self.model)]
+        self.outputs, self._owners = [], {}
+        for case in cases:
+            first = len(self.model.tensors)
+            self.outputs += [(case, tensor) for tensor in case.build(self.model)]
+            self._owners |= {tensor.name: str(case) for tensor in self.model.tensors[first:]}
         self.path = self.model.save(path, *(tensor for _, tensor in self.outputs))
         (self.oracle,) = {case.oracle for case, _ in self.outputs}
         self._child = child
@@ -39,12 +44,19 @@ class Pack:
         assert [node.operator for node in program.nodes if isinstance(node, CpuOperator)] == []
         return program
 
-    def faults(self, run, count=None):
+    def left_to_the_cpu(self, npu):
+        """The cases that do not run wholly on the NPU."""
+        nodes = [node for node in npusim.load(self.path, npu).nodes if isinstance(node, CpuOperator)]
+        tensors = (tensor for node in nodes for tensor in (*node.inputs, *node.outputs))
+        names = {tensor.name.removesuffix("_int8") for tensor in tensors}  # as Vela renames booleans
+        return {case for name, case in self._owners.items() if name in names}
+
+    def faults(self, run, npu, count=None):
         """What is wrong with each case, given `run(inputs) -> outputs`, in the first `count` runs."""
         found = {}
         for inputs, expected in zip(self.inputs[:count], self.expected, strict=False):
             for (case, _), actual, wanted in zip(self.outputs, run(inputs), expected, strict=True):
-                if fault := dullness(wanted) or difference(actual, wanted):
+                if fault := dullness(wanted) or difference(as_in_source(actual, wanted, npu), wanted):
                     found.setdefault(str(case), fault)
         return found
 
@@ -58,7 +70,7 @@ class Pack:
             return simulator.outputs()
 
         for run, count in (simulator.run, len(self.inputs)), (step_through, 1):
-            faults = "".join(f"\n{case}: {fault}" for case, fault in self.faults(run, count).items())
+            faults = "".join(f"\n{case}: {fault}" for case, fault in self.faults(run, npu, count).items())
             assert not faults, f"in {run.__name__}:{faults}"
             simulator.reset()
         return simulator.program

@@ -1,9 +1,12 @@
 """Random networks, for what only neighbours bring about: fusing, chaining, cascades and shared memory.
 
-They have no TRANSPOSE or ABS, which Vela miscompiles beside some neighbours.
+They have no TRANSPOSE or ABS, which Vela miscompiles beside some neighbours. Older releases do that
+to SLICE and RELU too.
 """
 
 import numpy as np
+
+from tests.support.releases import within
 
 LAYERS = 7
 
@@ -50,7 +53,7 @@ def _pool(m, x, tensors):
 
 def _activation(m, x, tensors):
     # Unless scales are powers of two, Vela's float32 multipliers would show.
-    return m.unary(x, _pick(m, "TANH", "LOGISTIC", "QUANTIZE", *["RELU"] * m.ties))
+    return m.unary(x, _pick(m, "TANH", "LOGISTIC", "QUANTIZE", *["RELU"] * (m.ties and within("5.0"))))
 
 
 def _residual(m, x, tensors):
@@ -89,4 +92,4 @@ def _enlarge(m, x, tensors):
 
 
 _KINDS = [_conv, _residual] * 3 + [_depthwise, _activation] * 2
-_KINDS += [_pool, _concatenate, _crop, _pad, _reshape, _enlarge]
+_KINDS += [_pool, _concatenate, *[_crop] * within("5.1"), _pad, _reshape, _enlarge]

@@ -17,6 +17,7 @@ from tests.differential.catalogue import SMALL, state
 from tests.differential.random_network import random_network
 from tests.support.matrix import on
 from tests.support.operators import Operators
+from tests.support.releases import LEGACY_CORE, since, within
 
 U55, U65, U85 = Family
 IMAGE = (1, 96, 80, 3)
@@ -41,7 +42,8 @@ def network(make_pack):
 
 @on("u55-64", "u65-512", "u85-512")
 def test_cascades_with_rolling_buffers(network, npu):
-    assert most_tiles(network.verify(npu, "--optimise", "Size", memory_mode="Shared_Sram")) == 2
+    program = network.verify(npu, "--optimise", "Size", memory_mode="Shared_Sram")
+    assert any(len(found.tiles) == 2 for kernel in operations(program) for _, found, _ in kernel.maps())
 
 
 @on("u55-256", "u85-128")
@@ -91,6 +93,7 @@ def test_chaining(network, npu):
 
 
 @on("u85-512", families=[U85])
+@since("4.5")
 def test_accumulators_outlive_an_operation(make_pack, npu):
     huge = cases(Operators.conv, [(1, 40, 45, 3)], 20, kernel=16, stride=14, types=SIGNED)
     runtime = cases(Operators.with_runtime_weights, [SMALL], "CONV_2D", (4, 2, 2, 19), types=SIGNED)
@@ -103,27 +106,31 @@ def test_accumulators_outlive_an_operation(make_pack, npu):
 
 @on("u55-128", "u65-512", families=[U55, U65])
 def test_legacy_core(network, npu):
-    assert most_tiles(network.verify(npu, "--debug-force-legacy-core")) == 4
+    assert most_tiles(network.verify(npu, *LEGACY_CORE)) == 4
 
 
 @on("u65-256")
+@since("5.0", u85="4.2")
 def test_cop2(network, npu):
     (stream,) = network.verify(npu, "--cop-format", "COP2").streams
     assert stream.header.format == "COP2"
 
 
 @on("u55-128", "u85-256")
+@since("5.0")
 def test_separate_io_regions(network, npu):
     program = network.verify(npu, "--cop-format", "COP2", "--separate-io-regions")
     assert {found.region for kernel in operations(program) for _, found, _ in kernel.maps()} >= {3, 4}
 
 
 @on("u55-256", "u85-2048")
+@since("4.0")
 def test_raw_output(network, npu):
     assert "npz" in network.verify(npu, "--output-format", "raw").container
 
 
 @on("u65-256", "u85-256", families=[U65, U85])
+@since("5.0", u85="4.2")
 def test_dedicated_sram_that_spills(network, npu):
     program = network.verify(npu, "--arena-cache-size", "24576", memory_mode="Dedicated_Sram")
     (stream,) = program.streams
@@ -153,8 +160,10 @@ def test_random_networks(make_pack, goal, npu):
 
 
 @on("u55-64", "u85-1024")
+@since("3.12", u85="5.1")
 def test_state_lasts_until_a_reset(make_pack, npu):
-    pack = make_pack([case for case in state() if "u85" in npu or not case.u85_only], runs=10)
+    on_npu = (case for case in state() if not case.u85_only or ("u85" in npu and within("5.2")))
+    pack = make_pack(on_npu, runs=10)
     simulator = npusim.Simulator(pack.verify(npu))
     first, again = (simulator.run(pack.inputs[0]) for _ in range(2))
     assert all((a != b).any() for a, b in zip(first, again, strict=True))

@@ -1,8 +1,10 @@
-"""Where Vela 5.2.0's stream is not the source model. docs/vela-differences.md lists the same cases.
+"""Where Vela 5.2's stream is not the source model. docs/vela-differences.md lists the same cases.
 
 Each test writes out what the stream computes instead, and requires exactly that. It fails too once Vela
-agrees with the oracle, so that the list stays true.
+agrees with the oracle, so that the list stays true. Each holds for older releases too, back to its `since`.
 """
+
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -10,12 +12,14 @@ import pytest
 import npusim
 from examples.tflite_builder import Quantisation, probability
 from npusim.hardware.npu import Family
+from npusim.operations import Kernel, Start
 from tests.differential import graphs
 from tests.differential.case import cases
 from tests.differential.catalogue import LARGE, MEDIUM, SMALL
 from tests.differential.outcome import Outcome, fixed_point, round_once, round_twice
 from tests.support.matrix import on
 from tests.support.operators import Operators as Op
+from tests.support.releases import LEGACY_CORE, since, within
 
 U55, U65, U85 = Family
 everywhere = on("u55-128", "u85-256")
@@ -48,6 +52,7 @@ def test_mul_derives_its_multiplier_in_float32(run):
 
 @everywhere
 @pytest.mark.parametrize(("graph", "argument", "alpha"), [(Op.leaky_relu, 1.75, 1.75), (Op.unary, "RELU", 0)])
+@since("3.12", u85="4.5")
 def test_relus_derive_their_multipliers_in_float32(run, graph, argument, alpha):
     y = run(graph, [LARGE], argument, types="int16", to=Quantisation("int16", 0.000236113))
     (x,) = y.operands
@@ -72,6 +77,7 @@ def test_uint8_fully_connected_rounds_twice_where_litert_rounds_once(run):
 
 
 @everywhere
+@since("5.0", u85="5.1")
 def test_sum_rounds_once(run):
     y = run(Op.reduce, [MEDIUM], "SUM", (3,), types="int8")
     x, _ = y.operands
@@ -89,6 +95,7 @@ def test_int16_leaky_relu_with_a_negative_slope_negates_before_rounding(run):
 
 
 @on_u85
+@since("5.1")
 def test_comparison_of_unlike_scales_rounds_once(run):
     y = run(Op.binary, [LARGE, LARGE], "LESS", types="int8")
     scaled = [(x.values << 8, *fixed_point(x.scale)) for x in y.operands]
@@ -122,7 +129,7 @@ def convolution_scaling(y):
 
 @on_u55_and_u65
 def test_legacy_core_rounds_int16_convolution_with_int32_bias_once(run):
-    y = run(conv_with_int32_bias, [(1, 97, 83, 9)], types="int16", flags=["--debug-force-legacy-core"])
+    y = run(conv_with_int32_bias, [(1, 97, 83, 9)], types="int16", flags=LEGACY_CORE)
     sums, scaling = pointwise_sums(*y.operands), convolution_scaling(y)
     y.departs(round_once(sums, *scaling), round_twice(sums, *scaling))
 
@@ -134,16 +141,19 @@ def test_legacy_core_rounds_int16_convolution_with_int32_bias_once(run):
 def test_int16_convolution_with_int32_bias_loses_most_of_its_multiplier(run):
     y = run(conv_with_int32_bias, [(1, 97, 83, 9)], types="int16")
     sums, (multiplier, shift) = pointwise_sums(*y.operands), convolution_scaling(y)
-    y.departs(round_twice(sums, multiplier & 0x7FFF, shift), round_twice(sums, multiplier, shift))
+    rounded = round_twice if within("5.2") else round_once
+    y.departs(rounded(sums, multiplier & 0x7FFF, shift), round_twice(sums, multiplier, shift))
 
 
 @on_u55_and_u65
+@since("5.1")
 def test_uint8_transpose_loses_the_upper_half_of_its_range(run):
     y = run(Op.transpose, [SMALL], (0, 2, 1, 3), types="uint8")
     y.departs(np.where(y.oracle < 128, y.oracle.astype(int), 0) - y.zero_point)
 
 
 @everywhere
+@since("5.0", u85="5.1")
 def test_sum_over_two_axes_reduces_only_the_first(run):
     y = run(Op.reduce, [SMALL], "SUM", (1, 2), types="int8")
     x, _ = y.operands
@@ -153,6 +163,7 @@ def test_sum_over_two_axes_reduces_only_the_first(run):
 
 
 @everywhere
+@since("5.0", u85="4.2")
 def test_fully_connected_with_run_time_weights_loses_its_bias(run):
     y = run(Op.with_runtime_weights, [(9, 50)], "FULLY_CONNECTED", (21, 50), types="int8")
     x, weights, bias = y.operands
@@ -172,6 +183,7 @@ def transposed_between_activations(m, x):
 
 
 @on_u85
+@since("4.5")
 def test_activation_is_lost_behind_a_transposed_activation(run):
     y = run(transposed_between_activations, [SMALL], types="int8")
     (transposed,) = y.operands
@@ -179,6 +191,7 @@ def test_activation_is_lost_behind_a_transposed_activation(run):
 
 
 @pytest.mark.parametrize("npu", ["ethos-u55-32", "ethos-u55-64"])
+@since("5.0")
 def test_table_behind_a_transpose_is_loaded_beyond_the_shram(run):
     with pytest.raises(npusim.StreamError, match="bytes 16384 to 16640 of the NPU's internal memory"):
         run(transposed_between_activations, [SMALL], types="int8")
@@ -188,10 +201,16 @@ def padded_magnitude(m, x):
     return m.pad(m.unary(m.conv(x, 52), "ABS"), [(0, 0), (0, 1), (1, 0), (0, 0)])
 
 
+def padded_leak(m, x):
+    return m.pad(m.leaky_relu(m.conv(x, 52), 0.125), [(0, 0), (0, 1), (1, 0), (0, 0)])
+
+
 @on_u85
-def test_chained_abs_ignores_the_strides_of_the_tensor_that_it_writes_into(run):
+@since("5.1")
+@pytest.mark.parametrize(("graph", "dtype"), [(padded_magnitude, "int8"), (padded_leak, "int16")])
+def test_a_chained_activation_ignores_the_strides_of_the_tensor_that_it_writes_into(run, graph, dtype):
     with pytest.raises(npusim.HazardError, match="never written"):
-        run(padded_magnitude, [(1, 12, 9, 16)], types="", ties="int8")
+        run(graph, [(1, 12, 9, 16)], types="", ties=dtype)
 
 
 def padded_enlargement(m, x):
@@ -199,42 +218,108 @@ def padded_enlargement(m, x):
 
 
 @on_u85
+@since("5.1")
 def test_strided_transpose_convolution_misses_part_of_a_padded_tensor(run):
     with pytest.raises(npusim.HazardError, match="never written"):
         run(padded_enlargement, [(1, 6, 5, 16)], types="int8")
 
 
+@since("5.0")
 def test_int64_arg_max_keeps_only_half_of_its_output_for_itself(make_pack):
     shapes = [(1, 13, 11, depth) for depth in (19, 20, 21, 22)]
     pack = make_pack([next(cases(Op.arg_max, [s], 3, "int64", types="int8", litert="int8")) for s in shapes])
     outputs = npusim.Simulator(pack.compile("ethos-u55-128"), check=False).run(pack.inputs[0])
-    right = np.equal(outputs, pack.expected[0]).reshape(len(shapes), -1)
+    right = np.equal(*(np.reshape(arrays, (len(shapes), -1)) for arrays in (outputs, pack.expected[0])))
     assert right[:, : 13 * 11 // 2].all()
     assert set(right.all(1)) == {False, True}  # the last one to be computed survives
+
+
+def assert_reads_instead(pack, npu, moved):
+    """The stream gives for an input what the oracle gives for `moved(input)`."""
+    (x,), (other,) = pack.inputs
+    other[...] = moved(x)
+    (actual,) = npusim.Simulator(pack.compile(npu)).run([x])
+    (oracle,), (of_other,) = pack.expected
+    assert np.array_equal(actual, of_other)
+    assert not np.array_equal(actual, oracle)
 
 
 def enlarged_crop(m, x):
     return m.transpose_conv(m.slice(x, (0, 3, 0, 3), (1, 12, 7, 13)), 8, 3, 2, "SAME")
 
 
+@since("4.5")
 def test_a_strided_transpose_convolution_loses_the_first_row_of_a_slice(make_pack):
     pack = make_pack(cases(enlarged_crop, [(1, 15, 7, 16)], types="int8"), runs=2)
-    (x,), (lowered,) = pack.inputs
-    lowered[...] = np.roll(x, 3, axis=1)
-    (actual,) = npusim.Simulator(pack.compile("ethos-u85-256")).run([x])
-    (oracle,), (of_lowered,) = pack.expected
-    assert np.array_equal(actual, of_lowered)
-    assert not np.array_equal(actual, oracle)
+    assert_reads_instead(pack, "ethos-u85-256", lambda x: np.roll(x, 3, axis=1))
 
 
+@since("4.5")
 def test_depthwise_with_a_stride_over_3_reads_the_first_channels_again(make_pack):
     pack = make_pack(cases(Op.depthwise, [MEDIUM], 5, stride=4, types="int16"), runs=2)
-    (x,), (repeated,) = pack.inputs
-    repeated[...] = x[..., np.arange(37) % 32]  # this NPU has accumulators for 32 of the channels at a time
-    (actual,) = npusim.Simulator(pack.compile("ethos-u85-256")).run([x])
-    (oracle,), (of_repeated,) = pack.expected
-    assert np.array_equal(actual, of_repeated)
-    assert not np.array_equal(actual, oracle)
+    # This NPU has accumulators for 32 of the channels at a time.
+    assert_reads_instead(pack, "ethos-u85-256", lambda x: x[..., np.arange(37) % 32])
+
+
+def multiplied_crop(m, x):
+    return m.depthwise(m.slice(x, (0, 0, 0, 2), (1, 12, 11, 2)), multiplier=2)
+
+
+def dilated_crop(m, x):
+    return m.conv(m.slice(x, (0, 0, 0, 1), (2, 10, 9, 2)), 11, 3, dilation=3)
+
+
+@everywhere
+@since("5.1")
+@pytest.mark.parametrize(("graph", "batch", "padding"), [(multiplied_crop, 1, 1), (dilated_crop, 2, 3)])
+def test_a_split_convolution_after_a_slice_is_padded_only_at_its_end(run, graph, batch, padding):
+    y = run(graph, [(batch, 12, 11, 4)], types="int8")
+    assert np.array_equal(y.actual[:, :-padding, :-padding], y.oracle[:, padding:, padding:])
+    assert not np.array_equal(y.actual, y.oracle)
+
+
+@on_u55_and_u65
+@since("5.1")
+def test_a_strided_transpose_convolution_after_a_slice_is_padded_only_at_its_end(run):
+    y = run(enlarged_crop, [(1, 15, 7, 16)], types="int8")
+    assert np.array_equal(y.actual[:, :-2, :-2], y.oracle[:, 2:, 2:])
+    assert not np.array_equal(y.actual, y.oracle)
+
+
+def thinned_conv(m, x):
+    return m.conv(m.strided_slice(x, (0, 0, 0, 0), x.shape, (1, 2, 2, 1)), 8, 3)
+
+
+@everywhere
+@since("5.0", u85="4.5")
+def test_a_padded_convolution_after_a_strided_slice_starts_a_pixel_late(make_pack, npu):
+    pack = make_pack(cases(thinned_conv, [(1, 16, 16, 8)], types="int8"))
+    assert_reads_instead(pack, npu, lambda x: np.roll(x, (-1, -1), (1, 2)))
+
+
+def summed_crop(m, x):
+    return m.reduce(m.slice(x, (0, 1, 3, 0), (1, 12, 8, 1)), "SUM", (3,), to=x.quantisation)
+
+
+@on_u55_and_u65
+@since("5.0")
+def test_a_sum_after_a_slice_reads_from_the_first_pixel(make_pack, npu):
+    pack = make_pack(cases(summed_crop, [(1, 13, 11, 1)], types="int16"))
+    assert_reads_instead(pack, npu, lambda x: np.roll(x, (1, 3), (1, 2)))
+
+
+def long_strides(m, x):
+    padded = m.pad(m.conv(x, 32), [(0, 0), (2, 2), (2, 2), (0, 0)])
+    return m.conv(m.conv(padded, 96, 5, 4, "VALID"), 8)
+
+
+@since("5.1")
+def test_a_convolution_with_a_stride_over_3_adds_slices_of_its_depth_to_the_same_accumulators(make_pack):
+    pack = make_pack(cases(long_strides, [(1, 16, 16, 32)], types="int8"), runs=1)
+    program = pack.compile("ethos-u85-256", memory_mode="Shared_Sram")
+    kernels = [op for op in program.streams[0].operations if isinstance(op, Kernel)]
+    assert any(b.start is Start.KEEP and a.shape.c != b.shape.c for a, b in pairwise(kernels))
+    assert pack.faults(npusim.Simulator(program, check=False).run, "ethos-u85-256")
 
 
 # Wide arithmetic, where no interpreter can say what the hardware does.
@@ -253,10 +338,19 @@ def test_int32_mul_with_a_scale_is_shifted_but_not_multiplied(run):
 
 
 @on_u55_and_u65
+@since("5.0")
 def test_int32_overflow_saturates(run):
     y = run(int32_binary, [], "MUL", 100_000, types="int32", litert="int32")
     a, b = y.operands
     y.departs(a.values * b.values, (a.values * b.values).astype("int32"))
+
+
+@on_u55_and_u65
+def test_an_int16_layer_saturates_where_the_oracle_wraps_at_32_bits(run):
+    y = run(Op.fully_connected, [(8, 4096)], 8, to=Quantisation("int16", 2**-30), types="", ties="int16")
+    x, weights, _ = y.operands
+    scaled = pointwise_sums(*y.operands) * int(x.scale * weights.scale / y.scale)
+    y.departs(scaled, scaled.astype("int32"))
 
 
 @on_u85

@@ -1,4 +1,4 @@
-"""Pairs of operators that Vela 5.2.0 fuses wrongly. docs/vela-differences.md lists the same cases."""
+"""Pairs of operators that Vela 5.2 fuses wrongly. docs/vela-differences.md lists the same cases."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import pytest
 import npusim
 from npusim.hardware.npu import Family
 from tests.support.matrix import on
+from tests.support.releases import since
 from tests.tosa import operators as op
 from tests.tosa.graph import Graph
 
@@ -32,6 +33,7 @@ def run(graph, npu, tmp_path):
 
 
 @on("u55-128", "u85-256")
+@since("5.0")
 def test_a_reduction_after_a_slice_reads_the_whole_input(graph, run):
     part = op.cut(graph, graph.input(SHAPE, "int8"), (0, 2, 1, 1), (1, 4, 3, 3))
     output = run(op.reduce(graph, "MAX", part, 3))
@@ -39,6 +41,7 @@ def test_a_reduction_after_a_slice_reads_the_whole_input(graph, run):
 
 
 @on("u55-128", "u85-256")
+@since("5.2")
 def test_a_rescale_after_padding_in_depth_starts_again_at_its_first_channel(graph, run):
     factors = np.arange(1, 7)
     padded = op.pad(graph, graph.input(SHAPE, "int8", -20, 20), [(0, 0), (0, 0), (0, 0), (1, 0)], 0)
@@ -47,6 +50,7 @@ def test_a_rescale_after_padding_in_depth_starts_again_at_its_first_channel(grap
 
 
 @on("u85-256", families=[Family.U85])
+@since("5.2")
 def test_a_rescale_to_int32_keeps_the_clamp_of_a_16_bit_bitwise_operator(graph, run):
     inverted = graph.operator("BITWISE_NOT", [graph.input(SHAPE, "int16")])
     output = run(op.rescale(graph, inverted, "int32", 28, multiplier=1 << 30))
@@ -54,6 +58,7 @@ def test_a_rescale_to_int32_keeps_the_clamp_of_a_16_bit_bitwise_operator(graph, 
 
 
 @on("u55-128", families=[Family.U55, Family.U65])
+@since("5.2")
 def test_a_rescale_from_int32_ignores_the_padding_after_it(graph, run):
     narrow = op.rescale(graph, graph.input(SHAPE, "int32", -100, 100), "int8", 30, multiplier=1 << 30)
     with pytest.raises(npusim.HazardError, match="bytes that nothing wrote"):
@@ -61,6 +66,7 @@ def test_a_rescale_from_int32_ignores_the_padding_after_it(graph, run):
 
 
 @on("u55-128", families=[Family.U55, Family.U65])
+@since("5.2")
 def test_a_rescale_to_int32_ignores_the_slice_before_it(graph, run):
     part = op.cut(graph, graph.input(SHAPE, "int8"), (0, 2, 1, 1), (1, 4, 3, 3))
     with pytest.raises(npusim.HazardError, match="share bytes"):

@@ -9,6 +9,7 @@ import pytest
 import npusim
 from npusim.hardware.npu import NPUS, Family
 from tests.support.matrix import on
+from tests.support.releases import Fault, fault_of, since
 from tests.tosa.cases import TOPICS
 from tests.tosa.graph import Graph
 
@@ -32,14 +33,20 @@ DEPARTURES = {
     "mul_32-40": (set(Family), _rounded_twice),
     "mul_32_overflow": ({Family.U55, Family.U65}, _saturated_product),
 }
+FAULTS = [
+    Fault("^max_pool.*True", "u55|u65", "5.0", "5.1"),
+    Fault("^tile", "u55", "5.0", "5.0", "misaligned"),
+]
 
 
 @on("u55-128", "u85-256")
+@since("5.0")
 @pytest.mark.parametrize("topic", TOPICS)
 def test_outputs_equal_the_reference_model(topic, npu, tmp_path):
     family, graph, inputs = NPUS[npu].family, Graph(), {}
     for case in TOPICS[topic]:
-        if case.u55 or family is Family.U85:
+        fault = fault_of(FAULTS, case.name, npu)
+        if (case.u55 or family is Family.U85) and not (fault and fault.error):
             first = len(graph.samples)
             graph.seed(case.name)
             graph.output(case.build(graph, *case.arguments))
@@ -60,4 +67,4 @@ def test_outputs_equal_the_reference_model(topic, npu, tmp_path):
         if not np.array_equal(output, expected):
             wrong.append(name)
     assert inputs
-    assert wrong == []
+    assert wrong == [name for name in inputs if fault_of(FAULTS, name, npu)]
