@@ -82,7 +82,7 @@ class CpuRuntime:
         opened = session.opened.get((node, interpreter)) or self._open(session, node, kernel, interpreter)
         for shared, array in zip(opened.inputs, inputs, strict=True):
             shared[...] = array
-        session.child.call("run_shared", opened.key)
+        session.child.call("run_operator", opened.key)
         return opened.outputs
 
     def _start(self) -> _Session:
@@ -110,8 +110,7 @@ class CpuRuntime:
         layout = [(tensor.shape, tensor.dtype.str, offset) for tensor, offset in tensors]
         inputs, outputs = layout[: len(node.inputs)], layout[len(node.inputs) :]
         key = len(session.opened)
-        session.child.call("open", key, interpreter, *excerpt)
-        session.child.call("share", key, inputs, outputs)
+        session.child.call("open_operator", key, interpreter, tuple(excerpt), inputs, outputs)
         opened = _Opened(key, views(session.memory, inputs), views(session.memory, outputs))
         session.opened[node, interpreter] = opened
         return opened

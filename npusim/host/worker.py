@@ -4,24 +4,29 @@ It is run as a script, and imports nothing of npusim so as to start quickly. It 
 calls of `Worker`'s methods on its standard input and output, until its parent goes away.
 """
 
+from __future__ import annotations
+
 import mmap
 import os
 import pickle
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from npusim.program import Arrays
 
 MICRO = "tflite-micro"
 LITERT = "litert-reference"
 TIME_LIMIT_SECONDS = 300
+KEPT_ARENA_BYTES = 1 << 29  # past this, an operator's interpreter is made anew for each run
 
-Arrays = list[NDArray[Any]]
-Layout = Sequence[tuple[tuple[int, ...], str, int]]  # the shape, type and offset of arrays in shared memory
+SharedLayout = Sequence[tuple[tuple[int, ...], str, int]]  # each array's shape, type and offset
 
 
 class _Micro:
@@ -58,18 +63,23 @@ class _LiteRt:
         return [self.interpreter.get_tensor(index) for index in self.outputs]
 
 
-def views(memory: mmap.mmap, layout: Layout) -> Arrays:
+def views(memory: mmap.mmap, layout: SharedLayout) -> Arrays:
     return [np.ndarray(shape, dtype, memory, offset) for shape, dtype, offset in layout]
+
+
+def _interpreter(name: str, model: bytes, outputs: int, arena_bytes: int) -> _Micro | _LiteRt:
+    return _Micro(model, outputs, arena_bytes) if name == MICRO else _LiteRt(model)
 
 
 class Worker:
     def __init__(self) -> None:
         self.models: dict[int, _Micro | _LiteRt] = {}
-        self.shared: dict[int, tuple[Arrays, Arrays]] = {}
+        self.operators: dict[int, tuple[Callable[[Arrays], Arrays], Arrays, Arrays]] = {}
         self.memory: mmap.mmap | None = None
+        self.kept_bytes = 0
 
     def open(self, key: int, interpreter: str, model: bytes, outputs: int, arena_bytes: int) -> None:
-        self.models[key] = _Micro(model, outputs, arena_bytes) if interpreter == MICRO else _LiteRt(model)
+        self.models[key] = _interpreter(interpreter, model, outputs, arena_bytes)
 
     def close(self, key: int) -> None:
         self.models.pop(key, None)
@@ -81,13 +91,26 @@ class Worker:
         with Path(path).open("r+b") as file:
             self.memory = mmap.mmap(file.fileno(), 0)
 
-    def share(self, key: int, inputs: Layout, outputs: Layout) -> None:
-        assert self.memory is not None
-        self.shared[key] = views(self.memory, inputs), views(self.memory, outputs)
+    def open_operator(
+        self, key: int, interpreter: str, excerpt: tuple[bytes, int, int], *layouts: SharedLayout
+    ) -> None:
+        """An operator has no state but its inputs and outputs, which lie in the shared memory.
 
-    def run_shared(self, key: int) -> None:
-        inputs, outputs = self.shared[key]
-        for output, result in zip(outputs, self.models[key].run(inputs), strict=True):
+        Operators run in a cycle, so those that are kept are the first ones and not the latest.
+        """
+        assert self.memory is not None
+        inputs, outputs = (views(self.memory, layout) for layout in layouts)
+        *_, arena_bytes = excerpt
+        create = partial(_interpreter, interpreter, *excerpt)
+        if self.kept_bytes and self.kept_bytes + arena_bytes > KEPT_ARENA_BYTES:
+            self.operators[key] = lambda arrays: create().run(arrays), inputs, outputs
+        else:
+            self.operators[key] = create().run, inputs, outputs
+            self.kept_bytes += arena_bytes
+
+    def run_operator(self, key: int) -> None:
+        run, inputs, outputs = self.operators[key]
+        for output, result in zip(outputs, run(inputs), strict=True):
             output[...] = result.reshape(output.shape)
 
 

@@ -1,5 +1,6 @@
 """CPU operators, state, and the child process that the interpreters run in."""
 
+import mmap
 import subprocess
 import sys
 import time
@@ -13,9 +14,11 @@ from ai_edge_litert import schema_py_generated as schema
 import npusim
 from examples.tflite_builder import Quantisation
 from npusim.formats.vela_tflite import read_vela_tflite
+from npusim.hardware.npu import find_npu
 from npusim.host.child import Child
 from npusim.host.cpu import CpuRuntime
 from npusim.host.reference import LITERT, MICRO, Reference, installed_interpreters
+from npusim.host.worker import KEPT_ARENA_BYTES
 from npusim.report.disassembly import listing
 from tests.formats.containers import edited
 from tests.support.operators import Operators
@@ -227,3 +230,22 @@ def test_the_child_neither_reruns_nor_outlives_a_script(tmp_path):
         while ") Z " not in Path(f"/proc/{int(pid)}/stat").read_text():
             assert time.monotonic() < deadline
             time.sleep(0.01)
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads the child's size in /proc")
+def test_the_child_keeps_only_so_many_arenas(tmp_path, child):
+    model = Operators()
+    y, x = model.input((1, 4, 4, 4)), model.input((1, 4, 4, 4))
+    for _ in range(400):  # at 4 MiB each
+        y = model.add(y, x)
+    source = model.save(tmp_path / "long.tflite", y)
+    program = read_vela_tflite(source.read_bytes(), "long", find_npu("u55-128"))
+    runtime, sizes = CpuRuntime(program), []
+    result, addend = inputs = npusim.random_inputs(program)
+    for node in program.nodes:
+        result = runtime.run(node, [result, addend])[0].copy()
+        pages = Path(f"/proc/{runtime._session.child._process.pid}/statm").read_text().split()[0]
+        sizes.append(int(pages) * mmap.PAGESIZE)
+    assert sizes[-1] - sizes[0] < 1.2 * KEPT_ARENA_BYTES
+    with Reference(source, child=child) as reference:
+        np.testing.assert_array_equal(reference.run(inputs)[0], result)
