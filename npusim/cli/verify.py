@@ -28,6 +28,10 @@ def verify(
     ] = study.SAMPLES,
     seed: Seed = 0,
     exact: Annotated[bool, Option("--exact", help="Count a rounding difference as a mismatch.")] = False,
+    check: Annotated[bool, Option(help="Count a hazard in the stream as a mismatch.")] = True,
+    allow_unchecked: Annotated[
+        bool, Option("--allow-unchecked", help="Exit with 0 even if some layers could not be checked.")
+    ] = False,
     json_file: JsonFile = None,
 ) -> None:
     """Compare a compiled model with its source, layer by layer, and name the first wrong one."""
@@ -42,9 +46,9 @@ def verify(
         samples = len(inputs[0])
     with progress("Verifying", samples) as advance:
         result = study.verify(
-            source, program, inputs, samples=samples, seed=seed, exact=exact, progress=advance
+            source, program, inputs, samples=samples, seed=seed, exact=exact, check=check, progress=advance
         )
     written = save({json_file: verification_json(result)} if json_file else {})
     show_verification(result, written)
-    if result.first_mismatch:
+    if result.first_mismatch or not (result.passed or allow_unchecked):
         raise typer.Exit(FINDING)

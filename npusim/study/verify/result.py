@@ -19,6 +19,7 @@ class Difference:
     stream: int | None  # which of the program's streams wrote the element; None if the CPU did
     stream_offset: int | None
     includes: tuple[str, ...] = ()  # earlier layers that memory never showed, so the cause may be in them
+    cause: str | None = None  # why a difference of one step is not put down to rounding
 
     @property
     def largest(self) -> float:
@@ -26,10 +27,36 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class BuildFault:
+    """A hazard in a command stream, or an operation that cannot be executed."""
+
+    layer: str
+    operator: str
+    is_inferred: bool  # from the operation's shape and place, for want of a debug database
+    cause: str
+    stream: int | None  # None if it shows only as the CPU reads a tensor
+    stream_offset: int | None
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """A layer on which the interpreters differ, and the build does not follow the preferred one."""
+
+    layer: str
+    operator: str
+    agrees: str
+    differs: str
+    differing: int  # elements, between the two interpreters
+    elements: int
+    largest: float
+
+
+@dataclass(frozen=True)
 class Unchecked:
     layer: str
     operator: str
     reason: str
+    samples: int  # on which it was not checked
 
 
 @dataclass(frozen=True)
@@ -41,9 +68,19 @@ class Verification:
     interpreters: tuple[str, ...]
     tensors: int  # that the source model computes
     compared: int  # of those, how many were found in the simulation
-    first_mismatch: Difference | None
-    rounding: tuple[
-        Difference, ...
-    ]  # layers that are one step off, each judged on the simulation's own inputs
+    first_mismatch: Difference | BuildFault | None  # the first wrong tensor, or else the first of `faults`
+    faults: tuple[BuildFault, ...]
+    warnings: tuple[BuildFault, ...]  # races that are excused as Vela's
+    rounding: tuple[Difference, ...]  # each found on the simulation's own inputs to the layer
+    disagreements: tuple[Disagreement, ...]
     unchecked: tuple[Unchecked, ...]
     constant_outputs: tuple[str, ...]  # these inputs say little about them
+
+    @property
+    def never_checked(self) -> tuple[Unchecked, ...]:
+        return tuple(layer for layer in self.unchecked if layer.samples == self.samples)
+
+    @property
+    def passed(self) -> bool:
+        """Whether every layer was checked, and none is wrong."""
+        return not (self.first_mismatch or self.never_checked)

@@ -1,0 +1,137 @@
+"""Builds that are unsafe or cannot run to their end: running what can be, and naming the faulty layer."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from npusim import isa
+from npusim.errors import StreamError
+from npusim.memory.bounds import require_in_bounds
+from npusim.memory.finding import Finding
+from npusim.operations import Kernel
+from npusim.program import Arrays, CpuOperator, Node, Program, Stream, Tensor
+from npusim.simulator import Simulator
+from npusim.study.verify.comparison import LayerComparison
+from npusim.study.verify.matching import Observation, observe
+from npusim.study.verify.result import BuildFault
+
+# Any other error in a run is that of an input, or is something that npusim cannot do.
+_BAD_PARAMETERS = ("weight stream", "scale stream")
+
+
+class FaultSite(NamedTuple):
+    node: int  # an index into Program.nodes, which may be before the first or after the last
+    offset: int | None
+    cause: str
+    layer: str | None = None
+
+    @staticmethod
+    def of(finding: Finding) -> "FaultSite":
+        site = finding.sites[-1]
+        return FaultSite(site.node, site.offset, f"{finding.kind}: {finding.message}", site.layer)
+
+
+class Execution:
+    """Runs a build up to its first operation that cannot be executed, if it has one."""
+
+    def __init__(self, compiled: Program) -> None:
+        self.program = compiled
+        self.stop: FaultSite | None = None
+        for number, node in enumerate(compiled.nodes):
+            try:
+                if isinstance(node, Stream):
+                    require_in_bounds(node)
+            except StreamError as error:
+                self._stop_at(number, error)
+                self.program = replace(compiled, nodes=(*compiled.nodes[:number], _cut(node, error.offset)))
+                break
+        self._simulator = Simulator(self.program, check=False)
+
+    def run(self, inputs: Arrays) -> tuple[list[Observation], Arrays | None]:
+        """All that was written, and the outputs, unless it stopped before them."""
+        observations: list[Observation] = []
+        try:
+            observations.extend(observe(self._simulator.steps(inputs, blocks=False)))
+        except StreamError as error:
+            number = self._failed_node(observations, error.offset)
+            if number is None or not error.message.startswith(_BAD_PARAMETERS):
+                raise
+            self._stop_at(number, error)
+        return observations, None if self.stop else self._simulator.outputs()
+
+    def _stop_at(self, node: int, error: StreamError) -> None:
+        self.stop = FaultSite(node, error.offset, error.message.partition("; ")[0])  # the rest is advice
+
+    def _failed_node(self, observations: list[Observation], offset: int) -> int | None:
+        """The first stream with a kernel at this offset that has not run."""
+        done = {(each.node, each.place.offset) for each in observations if isinstance(each.place, Kernel)}
+        for number, node in enumerate(self.program.nodes):
+            if (node, offset) not in done and any(k.offset == offset for k in _kernels(node, offset)):
+                return number
+        return None
+
+
+def _cut(stream: Node, offset: int) -> Stream:
+    """The stream up to an offset, less any chain of operations that this leaves unfinished."""
+    assert isinstance(stream, Stream)
+    kernels = (kernel for kernel in _kernels(stream) if kernel.offset < offset)
+    end = max((k.offset + 4 for k in kernels if k.output and not k.continues_chain), default=0)
+    stop = isa.command_set(stream.npu)["OP_STOP"].encode(0xFFFF)
+    return replace(stream, commands=stream.commands[:end] + stop, outputs=())
+
+
+def _kernels(node: Node, start: int = 0) -> Iterator[Kernel]:
+    """From an offset on, as far as they can be decoded."""
+    with suppress(StreamError):
+        for operation in isa.operations(node.commands, node.npu) if isinstance(node, Stream) else ():
+            if isinstance(operation, Kernel) and operation.offset >= start:
+                yield operation
+
+
+class FaultNamer:
+    """Finds a fault's layer in the debug database, or else by what the operations from it on write."""
+
+    def __init__(self, compiled: Program, comparison: LayerComparison) -> None:
+        self._compiled = compiled
+        nodes = (node for node in comparison.oracle.source.nodes if isinstance(node, CpuOperator))
+        self._layers = {tensor: node for node in nodes for tensor in node.outputs}
+        self._by_name = {tensor.name: tensor for tensor in self._layers}
+        self._written_by = {
+            part.place: value.tensor
+            for value, match in reversed(comparison.matches.items())
+            for part in match.parts
+            if isinstance(part.place, Kernel)
+        }
+        right = {x.tensor for value in comparison.matches for x in (value, *value.unseen_before())}
+        self._unconfirmed = [tensor for tensor in self._layers if tensor not in right]
+
+    def fault(self, site: FaultSite) -> BuildFault:
+        nodes = self._compiled.nodes
+        node = nodes[site.node] if 0 <= site.node < len(nodes) else None
+        stream = node if isinstance(node, Stream) else None
+        number = self._compiled.streams.index(stream) if stream else None
+        name, is_inferred = (site.layer, False) if site.layer else self._layer(stream, site.offset or 0)
+        operator = self._layers[self._by_name[name]].operator if name in self._by_name else "unknown"
+        return BuildFault(name, operator, is_inferred, site.cause, number, site.offset)
+
+    def _layer(self, stream: Stream | None, offset: int) -> tuple[str, bool]:
+        """A DMA, or a kernel that writes a scratch result, serves the next kernel that writes a tensor."""
+        for kernel in _kernels(stream, offset) if stream else ():
+            if stream and (layer := stream.layers.get(kernel.offset)):
+                return layer.name, False
+            fitting = (tensor for tensor in self._unconfirmed if _could_write(kernel, tensor))
+            if tensor := self._written_by.get(kernel) or next(fitting, None):
+                return tensor.name, True
+        tensors = (*self._unconfirmed, *reversed(self._layers))
+        return tensors[0].name if tensors else "unknown", True
+
+
+def _could_write(kernel: Kernel, tensor: Tensor) -> bool:
+    """Whether its OFM looks like the tensor, or like a stripe or a depth slice of it."""
+    if not (output := kernel.output) or output.ofm.dtype.itemsize != tensor.dtype.itemsize:
+        return False
+    shape, (width, depth) = output.ofm.shape, (1, 1, *tensor.shape)[-2:]
+    is_whole = shape.size * tensor.dtype.itemsize == tensor.nbytes
+    is_part = shape.w == width and shape.c <= depth
+    return (is_whole or is_part) and (output.table is not None or output.zero_point == tensor.zero_point)
