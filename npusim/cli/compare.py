@@ -1,5 +1,6 @@
 """`npusim compare`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -41,9 +42,9 @@ def compare(
     json_file: JsonFile = None,
 ) -> None:
     """Lay two builds or saved results side by side: cycles, traffic, memory and outputs."""
-    check_destinations([json_file], [*target.files(a), b, *(input_files or ())])
+    check_destinations([json_file], [*target.files(a), *target.files(b), *(input_files or ())])
     thresholds = dict(map(_threshold, threshold or ()))
-    sides = [read_result(p) if p.suffix.lower() == ".json" else Simulator(*target.open(p)) for p in (a, b)]
+    sides = _sides(a, b, target)
     programs = [side.program for side in sides if isinstance(side, Simulator)]
     if not programs and (input_files or target != Target()):
         raise UsageError("two saved results are compared as they are; options for models do not apply")
@@ -53,6 +54,21 @@ def compare(
     show_comparison(comparison, (str(a), str(b)), layers, written)
     if not comparison.passed:
         raise typer.Exit(FINDING)
+
+
+def _sides(a: Path, b: Path, target: Target) -> list[study.Side]:
+    """Beside a compiled model, a source model has the options for compiling to itself."""
+    models = [path for path in (a, b) if path.suffix.lower() != ".json"]
+    sources = [path for path in models if target.source(path)]
+    opened = {}
+    if len(models) == 2 and len(sources) == 1:
+        (compiled,) = (path for path in models if path not in sources)
+        opened[compiled] = Simulator(
+            *replace(target, npu=None, vela=None, vela_executable=None).open(compiled)
+        )
+        npu = target.npu or opened[compiled].program.npu.name
+        target = replace(target, npu=npu, regions=None, inputs_at=None, outputs_at=None)
+    return [opened.get(p) or (Simulator(*target.open(p)) if p in models else read_result(p)) for p in (a, b)]
 
 
 def _threshold(text: str) -> tuple[str, float]:

@@ -1,7 +1,8 @@
 """A comparison, on the terminal and as JSON."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rich.console import RenderableType
@@ -9,7 +10,8 @@ from rich.text import Text
 
 from npusim.report.terminal import Cell, facts, heading, show, table
 from npusim.report.text import byte_size, counted, duration, short_name
-from npusim.study.compare import METRICS, Comparison, Pair, traffic
+from npusim.study.compare import CPU_OPERATORS, METRICS, Comparison, PaddedOfm, cpu_operators, traffic
+from npusim.study.pairing import LayerPair
 from npusim.study.result import LayerRecord, Result
 
 _TOTALS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -25,6 +27,7 @@ _LAYER_METRICS: dict[str, Callable[[LayerRecord], int]] = {
     "traffic": lambda layer: traffic(layer.ports),
     "sram": lambda layer: layer.sram_bytes,
 }
+_SHOWN = 5  # depths that are padded; the JSON has them all
 _AGREEMENT = {True: ("agree", "green"), False: ("differ", "bold red"), None: ("not compared", "yellow")}
 
 
@@ -46,6 +49,8 @@ def show_comparison(comparison: Comparison, names: tuple[str, str], layers: int,
         facts(sides),
         table(["", ">A", ">B", ">change"], _totals(a, b)),
         _layers(comparison.layers, layers),
+        *_padding(comparison.padded),
+        *_untimed(comparison),
         heading(f"Outputs {word}: {comparison.outputs.detail}.", style),
         *_gate(comparison),
         written,
@@ -57,9 +62,40 @@ def _described(name: str, result: Result) -> str:
 
 
 def _totals(a: Result, b: Result) -> Iterator[list[Cell]]:
+    is_comparable = cpu_operators(a) == cpu_operators(b)
     for metric, (label, text) in _TOTALS.items():
         before, after = METRICS[metric](a), METRICS[metric](b)
-        yield [label, text(before), text(after), _change(before, after)]
+        change = _change(before, after)
+        yield [label, text(before), text(after), change if is_comparable else change.plain]
+    before, after = cpu_operators(a).total(), cpu_operators(b).total()
+    if before or after:
+        yield ["untimed CPU operators", str(before), str(after), _change(before, after)]
+
+
+def _untimed(comparison: Comparison) -> Iterator[Text]:
+    a, b = cpu_operators(comparison.a), cpu_operators(comparison.b)
+    for side, more in (("A", a - b), ("B", b - a)):
+        if more:
+            only = f"Only {side} leaves {_operators(more)} to the CPU"
+            yield heading(f"{only}. That work is in none of {side}'s figures, so they flatter it.", "yellow")
+
+
+def _operators(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {operator}" for operator, count in counts.most_common())
+
+
+def _padding(padded: Sequence[PaddedOfm]) -> Iterator[str]:
+    alike = defaultdict(list)
+    for side, layer, channels, stored in padded:
+        alike[side, channels, stored].append(layer)
+    lines = [
+        f"In {side}, {counted(channels, 'channel')} {'is' if channels == 1 else 'are'} stored as {stored}: "
+        + short_name(first)
+        + (f" and {counted(len(more), 'more layer')}." if more else ".")
+        for (side, channels, stored), (first, *more) in alike.items()
+    ]
+    if lines:
+        yield "\n".join([*lines[:_SHOWN], "The NPU keeps feature maps in bricks of 16 channels (NHCWB16)."])
 
 
 def _change(before: float, after: float) -> Text:
@@ -68,12 +104,12 @@ def _change(before: float, after: float) -> Text:
     return Text(f"{after / before - 1:+.1%}" if before else "new", "red" if after > before else "green")
 
 
-def _figures(pair: Pair, metric: str) -> tuple[int, int]:
+def _figures(pair: LayerPair, metric: str) -> tuple[int, int]:
     one, other = (_LAYER_METRICS[metric](layer) if layer else 0 for layer in pair)
     return one, other
 
 
-def _layers(pairs: list[Pair], most: int) -> RenderableType | None:
+def _layers(pairs: list[LayerPair], most: int) -> RenderableType | None:
     def movement(index: int) -> list[int]:
         return [abs(b - a) for a, b in (_figures(pairs[index], metric) for metric in _LAYER_METRICS)]
 
@@ -88,7 +124,7 @@ def _layers(pairs: list[Pair], most: int) -> RenderableType | None:
     return table(columns, (_layer_row(pairs[index]) for index in shown), title)
 
 
-def _layer_row(pair: Pair) -> list[Cell]:
+def _layer_row(pair: LayerPair) -> list[Cell]:
     def cells(metric: str, text: Callable[[int], str]) -> list[str]:
         return [text(_LAYER_METRICS[metric](layer)) if layer else "-" for layer in pair]
 
@@ -104,10 +140,13 @@ def _layer_row(pair: Pair) -> list[Cell]:
 
 def _gate(comparison: Comparison) -> Iterator[Text]:
     for metric, a, b, threshold in comparison.regressions:
-        rise = f"{b / a - 1:.2%}" if a else "more than any share"
-        yield heading(
-            f"Regression: {metric} rose by {rise}, and the threshold is {threshold:g}%.", "bold red"
-        )
+        if metric == CPU_OPERATORS:
+            what = "more work" if comparison.moved_to_cpu else "all of its work"
+            cause = f"B leaves {what} to the CPU, where no threshold can measure it"
+        else:
+            rise = f"{b / a - 1:.2%}" if a else "more than any share"
+            cause = f"{metric} rose by {rise}, and the threshold is {threshold:g}%"
+        yield heading(f"Regression: {cause}.", "bold red")
     if comparison.thresholds and not comparison.regressions:
         limits = ", ".join(f"{metric} {percent:g}%" for metric, percent in comparison.thresholds.items())
         yield heading(f"Within the thresholds: {limits}.", "green")
@@ -116,7 +155,8 @@ def _gate(comparison: Comparison) -> Iterator[Text]:
 def comparison_json(comparison: Comparison) -> str:
     def side(result: Result) -> dict[str, Any]:
         identity = result.model_dump(mode="json", include={"model", "npu", "system", "settings", "assumed"})
-        return identity | {metric: gauge(result) for metric, gauge in METRICS.items()}
+        metrics = {metric: gauge(result) for metric, gauge in METRICS.items()}
+        return identity | metrics | {CPU_OPERATORS: dict(cpu_operators(result))}
 
     def layer(record: LayerRecord | None) -> dict[str, Any] | None:
         if record is None:
@@ -132,5 +172,6 @@ def comparison_json(comparison: Comparison) -> str:
         "thresholds": dict(comparison.thresholds),
         "regressions": [regression._asdict() for regression in comparison.regressions],
         "layers": [{"a": layer(a), "b": layer(b)} for a, b in comparison.layers],
+        "padded": [ofm._asdict() for ofm in comparison.padded],
     }
     return json.dumps(document, indent=2) + "\n"

@@ -1,17 +1,28 @@
 """Two builds, or two saved results, side by side."""
 
-import re
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from npusim.errors import UsageError
-from npusim.program import Arrays
-from npusim.study.agreement import Agreement, Side, agreement
-from npusim.study.result import LayerRecord, PortRecords, Result
+import numpy as np
 
-Pair = tuple[LayerRecord | None, LayerRecord | None]  # a layer of A and of B
+from npusim.errors import HostError, UsageError
+from npusim.inputs import random_inputs
+from npusim.program import COPY, Arrays, Program
+from npusim.simulator import Simulator
+from npusim.study.pairing import LayerPair, OfmDepth, ofm_depths, paired, with_inferred_layers
+from npusim.study.result import PortRecords, Result, Run
+from npusim.timing import simulate
+
+Side = Simulator | Result
+
+CPU_OPERATORS = "cpu_operators"  # the metric of a regression that no threshold allows
+
+
+def cpu_operators(result: Result) -> Counter[str]:
+    """They are in none of the metrics. A runtime's own copying is not counted."""
+    return Counter(node.operator for node in result.untimed if node.operator != COPY)
 
 
 def traffic(ports: PortRecords) -> int:
@@ -36,22 +47,49 @@ class Regression(NamedTuple):
     threshold: float  # percent
 
 
+class Agreement(NamedTuple):
+    same: bool | None  # None if the outputs could not be compared
+    detail: str
+
+
+class PaddedOfm(NamedTuple):
+    """A layer whose depth differs between the sides, and on this one does not fill its last brick."""
+
+    side: str
+    layer: str
+    channels: int
+    stored: int
+
+
 @dataclass(frozen=True)
 class Comparison:
     a: Result
     b: Result
-    layers: list[Pair]
+    layers: list[LayerPair]
     outputs: Agreement
     thresholds: Mapping[str, float]
+    padded: tuple[PaddedOfm, ...] = ()
+
+    @property
+    def moved_to_cpu(self) -> Counter[str]:
+        """The operators whose cost B's figures leave out, and A's do not."""
+        return cpu_operators(self.b) - cpu_operators(self.a)
 
     @property
     def regressions(self) -> list[Regression]:
-        """The metrics in which B is worse than A by more than their threshold."""
+        """The metrics in which B is worse than A by more than their threshold.
+
+        No threshold is met by leaving work to the CPU, where it is not measured.
+        """
         gauged = (
             Regression(name, METRICS[name](self.a), METRICS[name](self.b), percent)
             for name, percent in self.thresholds.items()
         )
-        return [r for r in gauged if (r.b - r.a) * 100 > r.a * r.threshold]
+        found = [r for r in gauged if (r.b - r.a) * 100 > r.a * r.threshold]
+        if self.thresholds and (self.moved_to_cpu or not self.b.layers):
+            before, after = (cpu_operators(side).total() for side in (self.a, self.b))
+            found.append(Regression(CPU_OPERATORS, before, after, 0))
+        return found
 
     @property
     def passed(self) -> bool:
@@ -73,32 +111,83 @@ def compare(
             raise UsageError(f"there is no threshold on {name!r}; choose from {', '.join(METRICS)}")
         if not 0 <= percent < float("inf"):
             raise UsageError(f"the threshold on {name} is {percent}; give a percentage from 0 up")
-    agreed = agreement(a, b, inputs, seed) if outputs else Agreement(None, "as asked")
-    first, second = (side if isinstance(side, Result) else Result.of(side.time()) for side in (a, b))
-    return Comparison(first, second, _paired(first.layers, second.layers), agreed, dict(thresholds or {}))
+    agreed = _agreement(a, b, inputs, seed) if outputs else Agreement(None, "as asked")
+    (first, depths_a), (second, depths_b) = _timed(a, b)
+    layers = paired(first.layers, second.layers)
+    padded = tuple(_padded(layers, depths_a, depths_b))
+    return Comparison(first, second, layers, agreed, dict(thresholds or {}), padded)
 
 
-def _paired(a: Sequence[LayerRecord], b: Sequence[LayerRecord]) -> list[Pair]:
-    """By name, or where a side has only stream offsets for names, by the work done. The order is A's."""
-    named = [not all(re.search(r" at 0x[0-9a-f]+", layer.name) for layer in side) for side in (a, b)]
+def _timed(a: Side, b: Side) -> list[tuple[Result, dict[str, OfmDepth]]]:
+    """A saved result has no stream, so its layers cannot be joined, and their shapes are unknown."""
+    if isinstance(a, Simulator) and isinstance(b, Simulator):
+        timings = [simulate(with_inferred_layers(side.program), side.system) for side in (a, b)]
+        return [(Result.of(timing), ofm_depths(timing)) for timing in timings]
+    return [(side if isinstance(side, Result) else Result.of(side.time()), {}) for side in (a, b)]
 
-    def key(layer: LayerRecord) -> Hashable:
-        if all(named):
-            return layer.name
-        return layer.macs if any(named) else (layer.macs, layer.operator)  # a database renames operators too
 
-    places = defaultdict[Hashable, deque[int]](deque)
-    for place, layer in enumerate(a):
-        places[key(layer)].append(place)
-    partners: dict[int, LayerRecord] = {}
-    extras, place = defaultdict(list), -1  # layers of B alone, by the layer of A that they follow
-    for layer in b:
-        if places[key(layer)]:
-            place = places[key(layer)].popleft()
-            partners[place] = layer
-        else:
-            extras[place].append(layer)
-    pairs: list[Pair] = [(None, layer) for layer in extras[-1]]
-    for place, layer in enumerate(a):
-        pairs += [(layer, partners.get(place)), *((None, extra) for extra in extras[place])]
-    return pairs
+def _padded(layers: list[LayerPair], *depths: dict[str, OfmDepth]) -> Iterator[PaddedOfm]:
+    for pair in layers:
+        found = {
+            side: (layer.name, known[layer.name])
+            for side, layer, known in zip("AB", pair, depths, strict=True)
+            if layer and layer.name in known
+        }
+        if len({depth.channels for _, depth in found.values()}) > 1:
+            yield from (
+                PaddedOfm(side, name, *d) for side, (name, d) in found.items() if d.stored > d.channels
+            )
+
+
+def _agreement(a: Side, b: Side, inputs: Arrays | None, seed: int | None) -> Agreement:
+    simulators = [side for side in (a, b) if isinstance(side, Simulator)]
+    runs = [side.run for side in (a, b) if isinstance(side, Result) and side.run]
+    if len(simulators) + len(runs) < 2:
+        return Agreement(None, "a result of `npusim time` has none; save one of `npusim run`")
+    if len({_signature(simulator.program) for simulator in simulators}) > 1:
+        return Agreement(None, "the models take different inputs")
+    if seed is None:
+        seed = next((run.seed for run in runs if run.seed is not None), 0)
+    values = []
+    for simulator in simulators:
+        given = inputs or random_inputs(simulator.program, seed)
+        try:
+            values.append(_run(simulator, given))
+        except HostError as error:
+            return Agreement(None, str(error))
+        runs.append(Run.of(simulator.program, given, values[-1]))
+    fresh = "the given input" if inputs else f"random input {seed}"
+    return _agreement_of_runs(*runs, values=values, source=fresh if simulators else "their saved input")
+
+
+def _agreement_of_runs(one: Run, other: Run, *, values: list[Arrays], source: str) -> Agreement:
+    """`values` are the outputs of whichever sides were run here."""
+    if [array.sha256 for array in one.inputs] != [array.sha256 for array in other.inputs]:
+        return Agreement(None, "the two ran on different inputs")
+    if len(one.outputs) != len(other.outputs):
+        return Agreement(False, "the two have different numbers of outputs")
+    for index, (a, b) in enumerate(zip(one.outputs, other.outputs, strict=True)):
+        if a.sha256 != b.sha256:
+            return Agreement(False, f"output {index}{_difference([v[index] for v in values])}, on {source}")
+    return Agreement(True, f"bit for bit, on {source}")
+
+
+def _signature(program: Program) -> Hashable:
+    return tuple((tensor.nbytes, tensor.dtype) for tensor in program.inputs)
+
+
+def _run(simulator: Simulator, inputs: Arrays) -> Arrays:
+    tensors = simulator.program.inputs
+    stacked = any(array.nbytes > tensor.nbytes for array, tensor in zip(inputs, tensors, strict=False))
+    return simulator.run_many(inputs) if stacked else simulator.run(inputs)
+
+
+def _difference(arrays: Arrays) -> str:
+    """A saved result holds only a digest of each output, so this needs both models."""
+    if len(arrays) < 2:
+        return ""
+    one, other = (array.ravel().astype(np.float64) for array in arrays)
+    if one.size != other.size or arrays[0].dtype != arrays[1].dtype:
+        return " is of another shape or type"
+    gaps = np.abs(one - other)
+    return f" has {np.count_nonzero(gaps):,} of {one.size:,} values changed, by up to {gaps.max():g}"

@@ -83,3 +83,62 @@ def test_saved_results(cli, compared, build, tmp_path):
     assert (result.status, saved["regressions"][0]["metric"]) == (1, "cycles")
     assert "sram.read_latency: 32 -> 200" in result.out
     assert cli("compare", ran, timed, "--npu", "ethos-u55-128").status == 2
+
+
+def convolutions(path, depth, layers=3, size=32):
+    model = Operators()
+    x = model.input((1, size, size, 1))
+    for _ in range(layers):
+        x = model.conv(x, depth, 3)
+    return model.save(path, model.conv(model.pool(x, "MAX", 2), 1, 3))
+
+
+def is_paired(saved):
+    return [None not in pair.values() for pair in saved["layers"]]
+
+
+@pytest.mark.parametrize("flags", [(), ("--optimise", "Size")])  # in depth slices, and in stripes
+@pytest.mark.parametrize("named", [True, False])
+def test_one_more_channel_is_a_whole_brick(compared, build, tmp_path, named, flags):
+    a, b = (
+        build(
+            f"d{depth}", flags=flags, source=convolutions(tmp_path / "m.tflite", depth, size=64), named=named
+        )
+        for depth in (16, 17)
+    )
+    result, saved = compared(a, b, "--no-outputs")
+    assert is_paired(saved) == [True] * 5
+    assert "In B, 17 channels are stored as 32" in result.out
+    assert {(each["side"], each["channels"], each["stored"]) for each in saved["padded"]} == {("B", 17, 32)}
+    assert compared(b, b, "--no-outputs")[1]["padded"] == []
+
+
+def test_an_added_layer_leaves_the_others_paired(compared, build, tmp_path):
+    a, b = (
+        build(f"n{layers}", source=convolutions(tmp_path / "m.tflite", depth, layers), named=False)
+        for depth, layers in ((8, 2), (12, 3))
+    )
+    assert is_paired(compared(a, b, "--no-outputs")[1]) == [True, True, False, True, True]
+
+
+@pytest.mark.parametrize("ignored", ["MAX_POOL_2D", "MAX_POOL_2D,CONV_2D"])
+def test_work_that_moves_to_the_cpu_is_no_saving(cli, compared, tmp_path, ignored):
+    model = convolutions(tmp_path / "model.tflite", 8)
+    cli("run", model, "--npu", "U55-128", "--json", "baseline.json")
+    command = "baseline.json", model, "--npu", "U55-128", f"--vela=--ignore-ops {ignored}"
+    result, saved = compared(*command, "--threshold", "1000")
+    assert (result.status, [each["metric"] for each in saved["regressions"]]) == (1, ["cpu_operators"])
+    assert saved["b"]["cpu_operators"]["MAX_POOL_2D"] == 1
+    result, _ = compared(*command)
+    assert result.status == 0 and "Only B leaves" in result.out
+
+
+def test_options_for_vela_are_for_the_side_that_is_a_source(cli, compared, build, example):
+    small = build("small", flags=("--optimise", "Size"))
+    for sides in ((example, small), (small, example)):
+        result, saved = compared(*sides, "--vela=--optimise Size", "--threshold", "0")
+        assert (result.status, saved["a"]["cycles"]) == (0, saved["b"]["cycles"])
+    _, saved = compared(small, example, "--npu", "U55-256", "--no-outputs")
+    assert (saved["a"]["npu"], saved["b"]["npu"]) == ("ethos-u55-128", "ethos-u55-256")
+    assert cli("compare", small, small, "--vela=--optimise Size").status == 2
+    assert "cannot run no-vela" in cli("compare", small, example, "--vela-executable", "no-vela").err
