@@ -15,7 +15,7 @@ from npusim.report.spreadsheets import sweep_csv
 from npusim.report.sweep import sweep_parts
 from npusim.report.terminal import progress, show
 from npusim.study.sweep import Study, read_study, run_study
-from npusim.study.sweep.cluster import dask_executor
+from npusim.study.sweep.executors import dask_executor
 
 
 def sweep(
@@ -86,6 +86,7 @@ def _study(
         overrides={**base.overrides, **target.overrides},
         vela_flags=(*base.vela_flags, *target.vela_flags),
         recompile=recompile or base.recompile,
+        vela_executable=target.vela_executable,
     )
 
 

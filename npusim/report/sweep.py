@@ -49,8 +49,9 @@ def sweep_parts(sweep: Sweep) -> Iterator[RenderableType]:
 
 
 def _diagnosis(sweep: Sweep, model: str) -> dict[str, str | list[str]]:
-    """It takes a dozen more simulations, which only the answer to a goal is worth."""
-    if not (sweep.goals and (examined := sweep.examine(model))):
+    """It takes a dozen more simulations, which are worth it only for an answer that speed could improve."""
+    point = sweep.choice(model)
+    if not (sweep.goals and point and sweep.lacks_only_time(point) and (examined := sweep.examine(model))):
         return {}
     helps = [*map(trial_text, examined.advice.worthwhile[:3])]
     return {

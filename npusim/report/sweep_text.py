@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from npusim.report.text import byte_size, counted, duration, percent
 from npusim.study.advice import Trial
 from npusim.study.sweep import Point, Sweep
-from npusim.study.sweep.keys import DEFAULT, Value, is_size
+from npusim.study.sweep.keys import DEFAULT, SweepValue, is_size
 from npusim.timing.accuracy import measured_error
 
 
-def value_text(key: str, value: Value) -> str:
+def value_text(key: str, value: SweepValue) -> str:
     if is_size(key) and isinstance(value, int):
         return byte_size(value).replace(".0 ", " ")
     return str(value).removeprefix("ethos-" if key == "npu" else "")
@@ -37,6 +37,8 @@ def answer(sweep: Sweep, model: str) -> str:
         return f"The fastest for {model} is {_outcome(point)}"
     if not sweep.met_for(model):
         return f"No point meets {goals} for {model}. The nearest is {_outcome(point)}"
+    if len(sweep.points_of(model)) == 1:
+        return f"{model} meets {goals} on {_outcome(point)}"
     best = "smallest" if "npu" in sweep.axes else "cheapest"
     return f"The {best} that meets {goals} for {model} is {_outcome(point)}"
 
@@ -64,7 +66,7 @@ def cautions(sweep: Sweep, model: str) -> list[str]:
 
 def _margin(sweep: Sweep, point: Point) -> float:
     """By what share a point is within the tightest of the goals on time."""
-    timed = (goal for goal in sweep.goals if goal.attribute in ("latency_ms", "cycles") and goal.limit)
+    timed = (goal for goal in sweep.goals if goal.is_on_time and goal.limit)
     return min((1 - getattr(point.figures, goal.attribute) / goal.limit for goal in timed), default=1.0)
 
 

@@ -1,11 +1,12 @@
 """What would make a model faster, found by changing one thing at a time and simulating again."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from npusim.errors import HostError
+from npusim.errors import HostError, UsageError
 from npusim.hardware.npu import NPUS, Npu
 from npusim.hardware.system import PORTS, Memory, MemoryMode, System, default_preset
 from npusim.loading import load
@@ -46,41 +47,51 @@ class Advice:
 
 def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[str] = ()) -> Advice:
     """Try better memories on the same binary and, given the source model and its flags, other builds."""
-    sram = _sram(timing)
+    before = Occupancy(timing).use
 
-    def trial(change: str, after: Timing, *options: str) -> Trial:
+    def trial(change: str, after: Timing, *options: str) -> list[Trial]:
+        """Empty for a change that the system has no room for, or that only moves work to the CPU."""
         recompiled = after.program is not timing.program
         moved = recompiled or after.system.memory_mode != timing.system.memory_mode
+        use = Occupancy(after).use if moved else before
+        overflows = (
+            u.size is not None and u.needed > max(u.size, before[port].needed) for port, u in use.items()
+        )
+        if any(overflows) or len(after.untimed) > len(timing.untimed):
+            return []
         saving = 1 - after.cycles / timing.cycles if timing.cycles else 0.0
-        return Trial(change, options, after.cycles, saving, _sram(after) - sram if moved else 0, recompiled)
+        return [
+            Trial(
+                change, options, after.cycles, saving, use["sram"].needed - before["sram"].needed, recompiled
+            )
+        ]
 
-    def retimed(change: str, settings: dict[str, Any]) -> Trial:
+    def retimed(change: str, settings: dict[str, Any]) -> list[Trial]:
         options = (f"--set {key}={value}".removesuffix(".0") for key, value in settings.items())
         return trial(change, simulate(timing.program, timing.system.replace(settings)), *options)
 
-    trials = [retimed(*change) for change in _faster_memories(timing)]
+    trials = [each for change in _faster_memories(timing) for each in retimed(*change)]
     trials = [whole for whole in trials if not any(_does_as_well(part, whole) for part in trials)]
     if source:
-        for change, options, npu, system, flags in _rebuilds(timing, vela_flags):
-            with suppress(HostError):  # a build that Vela refuses is no advice
-                program = load(source, npu, memory_mode=system.memory_mode, vela_flags=flags)
-                trials.append(trial(change, simulate(program, system), options))
+        vela = timing.program.compilation.executable
+        for change, options, npu, system, flags in _rebuilds(timing, vela_flags, before["sram"].needed):
+            with suppress(HostError, UsageError):  # a build that Vela or the user's flags rule out
+                program = load(
+                    source, npu, memory_mode=system.memory_mode, vela_flags=flags, vela_executable=vela
+                )
+                trials += trial(change, simulate(program, system), options)
     elif timing.system.memory_mode is MemoryMode.SHARED_SRAM:  # the driver alone can move the constants
-        trials.append(retimed(_MORE_SRAM[MemoryMode.SHARED_SRAM][0], {"memory_mode": MemoryMode.SRAM_ONLY}))
+        trials += retimed(_MORE_SRAM[MemoryMode.SHARED_SRAM][0], {"memory_mode": MemoryMode.SRAM_ONLY})
     perfect = timing.system.model_copy(update={"sram": Memory(), "ext": Memory()})
     return Advice(
         trials=tuple(sorted(trials, key=lambda trial: trial.cycles)),
-        ideal=trial("memories with no latency or limits", simulate(timing.program, perfect)),
+        ideal=trial("memories with no latency or limits", simulate(timing.program, perfect))[0],
     )
 
 
 def _does_as_well(part: Trial, whole: Trial) -> bool:
     """Whether some of a trial's changes save about as much as all of them."""
     return set(part.options) < set(whole.options) and whole.saving < part.saving + WORTHWHILE
-
-
-def _sram(timing: Timing) -> int:
-    return Occupancy(timing).use["sram"].needed
 
 
 def _faster_memories(timing: Timing) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -112,7 +123,7 @@ def _faster_memories(timing: Timing) -> Iterator[tuple[str, dict[str, Any]]]:
                 yield change, settings
 
 
-class _Rebuild(NamedTuple):
+class _OtherBuild(NamedTuple):
     change: str
     options: str
     npu: Npu
@@ -120,23 +131,23 @@ class _Rebuild(NamedTuple):
     flags: Sequence[str]
 
 
-def _rebuilds(timing: Timing, flags: Sequence[str]) -> Iterator[_Rebuild]:
+def _rebuilds(timing: Timing, flags: Sequence[str], sram: int) -> Iterator[_OtherBuild]:
     npu, system = timing.npu, timing.system
     for larger in NPUS.values():
         if (larger.family, larger.macs) == (npu.family, npu.macs * 2):
             options = f"--npu {larger}{_same_system(timing, larger)}"
-            yield _Rebuild(f"the next larger NPU, {larger}", options, larger, system, flags)
+            yield _OtherBuild(f"the next larger NPU, {larger}", options, larger, system, flags)
     if system.memory_mode in _MORE_SRAM:
         change, mode = _MORE_SRAM[system.memory_mode]
-        yield _Rebuild(change, f"--memory-mode {mode}", npu, system.replace({"memory_mode": mode}), flags)
-    for change, more in _other_flags(timing, flags):
-        yield _Rebuild(change, f"--vela='{more}'", npu, system, (*flags, *more.split()))
+        yield _OtherBuild(change, f"--memory-mode {mode}", npu, system.replace({"memory_mode": mode}), flags)
+    for change, more in _other_flags(timing, flags, sram):
+        yield _OtherBuild(change, f"--vela='{more}'", npu, system, (*flags, *more.split()))
 
 
-def _other_flags(timing: Timing, flags: Sequence[str]) -> Iterator[tuple[str, str]]:
-    if timing.system.memory_mode is MemoryMode.DEDICATED_SRAM and (cache := _sram(timing)):
-        yield "twice the SRAM cache", f"--arena-cache-size {2 * cache}"
-    if {"Size", "--optimise=Size"} & set(flags):
+def _other_flags(timing: Timing, flags: Sequence[str], sram: int) -> Iterator[tuple[str, str]]:
+    if timing.system.memory_mode is MemoryMode.DEDICATED_SRAM and sram:
+        yield "twice the SRAM cache", f"--arena-cache-size {2 * sram}"
+    if re.findall(r"--optimise[= ](\w+)", " ".join(flags))[-1:] == ["Size"]:  # the last one counts
         yield "compiling for speed, not size", "--optimise Performance"
 
 

@@ -47,6 +47,17 @@ def test_a_goal_sets_the_exit_status(cli, compiled, goal, status, answer):
     assert [row["cheapest"] for row in rows()] == [str(not status), "False"]
 
 
+@pytest.mark.parametrize("options", [(), ("--npu", "U55-128"), ("--vary", "npu=U55-128")])
+def test_a_compiled_model_is_held_to_a_goal_as_it_is(cli, compiled, options):
+    status, out, _ = cli("sweep", compiled, *options, "--goal", "latency<1s", *QUICK)
+    assert status == 0 and "meets latency < 1s on ethos-u55-128" in out and "would help" in out
+
+
+def test_speed_is_not_advised_for_a_missed_goal_on_memory(cli, compiled):
+    status, out, _ = cli("sweep", compiled, "--goal", "sram<1KB", "--report", "page.html", *QUICK)
+    assert status == 1 and "would help" not in out + Path("page.html").read_text("utf-8")
+
+
 def test_a_failed_point_is_a_row_with_its_reason(cli, compiled):
     status, out, _ = cli("sweep", compiled, "--vary", "ext.pulse_on=0,320", "--csv", "out.csv", *QUICK)
     failed, fine = rows()
@@ -112,6 +123,8 @@ def test_the_command_line_adds_to_a_study_file(cli, compiled):
     [
         ([], "needs a goal or something to vary"),
         (["--vary", "npu=all"], "compiled already, and varying npu needs its source"),
+        (["--goal", "sram=1MB", "--npu", "u85-256"], "was compiled for ethos-u55-128"),
+        (["--goal", "sram=1MB", "--vela-executable", "vela"], "options for Vela would do nothing"),
         (["--vary", "clock_mhz=1", "--recompile"], "recompiling needs its source"),
         (["--vary", "clock_mhz=1", "--vary", "clock_mhz=2"], "gives clock_mhz twice"),
         (["--vary", "ext.pulse_on=0"], "every point failed"),
@@ -133,7 +146,7 @@ def test_on_a_dask_cluster_that_shares_no_files(cli, example, tmp_path, monkeypa
         monkeypatch.chdir(tmp_path)
         done = cli(*sweep, "--scheduler", cluster.scheduler_address, "--no-resume", "--csv", "dask.csv")
         with Client(cluster) as client:
-            client.run(exec, "import sys; sys.modules['npusim.study.sweep.cluster'] = None")
+            client.run(exec, "import sys; sys.modules['npusim.study.sweep.executors'] = None")
         without = cli(*sweep, "--scheduler", cluster.scheduler_address, "--no-resume")
     assert without.status == 2 and "on the Dask scheduler and workers" in without.err
     assert done.status == 0 and len(list(elsewhere.glob("vela/*"))) == 1
@@ -174,3 +187,35 @@ def test_a_killed_sweep_leaves_no_worker_and_resumes(under_way, tmp_path):
     again = [*under_way.args[:-1], "--vary=ext.read_latency=1,3000"]
     out = subprocess.check_output(again, env=os.environ | {"NPUSIM_CACHE": str(tmp_path)})
     assert b"1 taken from an earlier run" in out
+
+
+@pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="looks for processes in /proc")
+@pytest.mark.parametrize(
+    ("send", "number"), [("kill", "SIGTERM"), ("killpg", "SIGTERM"), ("killpg", "SIGINT")]
+)
+def test_a_signal_ends_every_vela_and_removes_its_folder(example, tmp_path, send, number):
+    (scratch := tmp_path / "scratch").mkdir()
+    (vela := tmp_path / "vela").write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && echo 5.2.0 && exit\ntouch "{tmp_path}/$$.pid"\nexec sleep 100\n'
+    )
+    vela.chmod(0o755)
+    command = [
+        sys.executable,
+        "-m",
+        "npusim",
+        "sweep",
+        example,
+        "-j2",
+        "--vary=npu=all",
+        "--vela-executable",
+        vela,
+    ]
+    environment = os.environ | {"NPUSIM_CACHE": str(tmp_path), "TMPDIR": str(scratch)}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, start_new_session=True) as sweep:
+        while sweep.poll() is None and len(started := list(tmp_path.glob("*.pid"))) < 2:
+            time.sleep(0.05)
+        getattr(os, send)(sweep.pid, getattr(signal, number))
+        assert (sweep.communicate(timeout=60)[1], sweep.returncode) == (b"", 128 + getattr(signal, number))
+    assert [note.stem for note in tmp_path.glob("*.pid")] == [note.stem for note in started]
+    assert [note.stem for note in started if Path("/proc", note.stem).exists()] == []
+    assert list(scratch.iterdir()) == []

@@ -37,3 +37,21 @@ def test_a_cache_that_is_too_small(example, example_for):
     timing = simulate(example_for("ethos-u65-256", vela_flags=flags))
     (trial,) = (t for t in advise(timing, example, flags).worthwhile if t.change == "twice the SRAM cache")
     assert 8192 < trial.extra_sram <= 16384
+
+
+def changes(advice):
+    return [trial.change for trial in advice.trials]
+
+
+def test_a_change_that_the_system_has_no_room_for_is_no_advice(example, example_for):
+    needed = npusim.check(example_for()).memory["sram"].needed
+    for size, is_advised in ((needed, False), ("4MB", True)):
+        timing = simulate(example_for(), resolve_system("u55-128", overrides={"sram.size": size}))
+        for advice in (advise(timing), advise(timing, example)):
+            assert ("the weights in SRAM too" in changes(advice)) == is_advised
+
+
+def test_advice_follows_the_flags_that_count(example, example_for):
+    flags = ("--optimise", "Size", "--optimise", "Performance", "--accelerator-config", "ethos-u55-128")
+    advice = advise(npusim.Simulator(example_for(vela_flags=flags)).time(), example, flags)
+    assert [trial.change for trial in advice.trials if trial.recompiled] == ["the weights in SRAM too"]

@@ -1,3 +1,5 @@
+import shlex
+import sys
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product
@@ -6,7 +8,7 @@ import pytest
 
 import npusim
 from npusim.host import vela
-from npusim.study.sweep import tasks, worker
+from npusim.study.sweep import measurement, runner
 
 NPU = "ethos-u55-128"
 LATENCIES = {"ext.read_latency": range(50, 1001, 50)}
@@ -15,7 +17,7 @@ LATENCIES = {"ext.read_latency": range(50, 1001, 50)}
 @pytest.fixture(autouse=True)
 def journals(tmp_path, monkeypatch):
     monkeypatch.setattr("npusim.study.sweep.journal.cache_dir", lambda: tmp_path)
-    worker._opened.cache_clear()
+    measurement._opened.cache_clear()
     return tmp_path / "sweeps"
 
 
@@ -69,7 +71,7 @@ def test_it_resumes_after_an_interruption(example_for, journals):
     journal.write_bytes(journal.read_bytes().replace(b'"cycles":', b'"cycles":1', 1)[:-20])  # two are damaged
     told = []
     resumed = npusim.sweep(example_for(), LATENCIES, jobs=1, progress=lambda more, total: told.append(more))
-    assert resumed.resumed == told[0] == tasks.BATCH - 2 and sum(told) == 20
+    assert resumed.resumed == told[0] == runner.BATCH - 2 and sum(told) == 20
     fresh = npusim.sweep(example_for(), LATENCIES, jobs=1, resume=False)
     assert fresh.resumed == 0 and cycles(resumed) == cycles(fresh)
 
@@ -138,3 +140,56 @@ def test_a_goal_alone_searches_for_the_least_sram(example):
     npu = "ethos-u65-256"  # whose SRAM is a cache, which neither of Vela's strategies spares
     result = npusim.sweep(example, goals=["latency<1s"], npu=npu, jobs=1)
     assert result.choice().figures.sram_bytes <= 1024 < min(p.figures.sram_bytes for p in result.points[:2])
+
+
+@pytest.mark.parametrize("npu", ["U65-256", "U55-128"])
+def test_the_search_keeps_within_the_systems_sram(example, npu):
+    """The limit is a little under what the fastest build takes, which on a U55 is more than its arena."""
+    fastest = npusim.sweep(example, {"optimise": "Performance"}, npu=npu, jobs=1).choice().figures
+    limit = fastest.sram_bytes - 16
+    for settings in (
+        {"overrides": {"sram.size": limit}, "goals": ["latency<1s"]},
+        {"goals": [f"sram={limit}"]},
+    ):
+        result = npusim.sweep(example, npu=npu, jobs=1, **settings)
+        given = [p.values["arena_cache_size"] for p in result.points if result.meets_goals(p)]
+        assert result.met and max(given) >= fastest.vela_sram_bytes - 16
+        assert fastest.vela_sram_bytes - 16 in [p.values["arena_cache_size"] for p in result.points]
+
+
+def test_the_search_leaves_the_users_flags_alone(example):
+    flags = "--optimise Size --arena-cache-size=50000"
+    (point,) = npusim.sweep(example, goals=["sram=1MB"], npu=NPU, vela_flags=flags, jobs=1).points
+    assert point.figures.vela_flags[-3:] == tuple(flags.split())
+
+
+def test_a_compiled_model_is_one_point_of_a_search(example, example_for):
+    result = npusim.sweep([example_for(), example], goals=["latency<1s"], npu=NPU, jobs=1)
+    assert result.met and len(result.points_of("example (1)")) == 1 < len(result.points_of("example (2)"))
+
+
+def test_advice_stays_within_the_goals(example_for):
+    def advised(*goals):
+        result = npusim.sweep(example_for(), goals=["latency<1us", *goals], jobs=1)
+        return [trial.change for trial in result.examine().advice.worthwhile]
+
+    needed = npusim.check(example_for()).memory["sram"].needed
+    assert set(advised()) - set(advised(f"sram={needed}")) == {"the weights in SRAM too"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell script")
+def test_points_are_not_recalled_for_another_vela(example, tmp_path, monkeypatch):
+    other = tmp_path / "vela"
+    other.write_text(
+        '#!/bin/sh\n[ "$1" = --version ] && echo 5.9.9 && exit\n'
+        f'exec {shlex.quote(sys.executable)} -m ethosu.vela "$@"\n'
+    )
+    other.chmod(0o755)
+
+    def swept(**options):
+        result = npusim.sweep(example, {"clock_mhz": 100}, npu=NPU, jobs=1, **options)
+        return result.resumed, result.points[0].figures.vela_version == "5.9.9"
+
+    assert [swept(), swept(vela_executable=other), swept()] == [(0, False), (0, True), (1, False)]
+    monkeypatch.setenv("NPUSIM_VELA", str(other))
+    assert swept() == (1, True)

@@ -12,6 +12,8 @@ from tests.support.paths import ROOT
         ("ext.bandwidth", "0.1:0.3:0.1,1.0", "ext.bandwidth", [0.1, 0.2, 0.3, 1]),
         ("clock_mhz", range(100, 201, 100), "clock_mhz", [100, 200]),
         ("npu", "Ethos-U65-*", "npu", ["ethos-u65-256", "ethos-u65-512"]),
+        ("npu", "U55-128,u85_1024", "npu", ["ethos-u55-128", "ethos-u85-1024"]),
+        ("sram.size", "256KB,0x400", "sram.size", [1 << 18, 1024]),
         ("memory-mode", "sram_only", "memory_mode", ["Sram_Only"]),
         ("optimize", ["size"], "optimise", ["Size"]),
         (
@@ -80,6 +82,7 @@ def test_the_example_studies(path):
     ("text", "message"),
     [
         ("goal = []", "did you mean 'goals'"),
+        ("vela_executable = 'sh'", "cannot name a program to run"),
         ("version = 2", "upgrade npusim"),
         ("models = 3", "models cannot be 3"),
         ("[vary", "study.toml: Expected"),

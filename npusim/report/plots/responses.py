@@ -17,7 +17,7 @@ from npusim.report.plots.canvas import PLAIN, Plot, say_empty, styled
 from npusim.report.plots.latency import goal_lines, latency_axis, needs_log_scale
 from npusim.report.sweep_text import value_text
 from npusim.study.sweep import Point, Sweep
-from npusim.study.sweep.keys import DEFAULT, Value, is_size
+from npusim.study.sweep.keys import DEFAULT, SweepValue, is_size
 
 MOST_CURVES = 6
 MOST_LABELS = 16  # along an axis
@@ -62,7 +62,9 @@ def key_pairs(sweep: Sweep, model: str | None = None) -> list[tuple[str, str | N
     return pairs if any(pair[0] == x for pair in pairs) else [(x, None), *pairs]
 
 
-def _section(sweep: Sweep, model: str | None, free: set[str | None]) -> tuple[dict[str, Value], list[Point]]:
+def _section(
+    sweep: Sweep, model: str | None, free: set[str | None]
+) -> tuple[dict[str, SweepValue], list[Point]]:
     """Points that differ only in the free keys: as many as can be, and through the chosen one if possible."""
     held = [key for key, values in sweep.axes.items() if key not in free and len(values) > 1]
     sections = defaultdict(list)
@@ -73,7 +75,7 @@ def _section(sweep: Sweep, model: str | None, free: set[str | None]) -> tuple[di
     return {key: best[0].values[key] for key in held}, best
 
 
-def _values(points: list[Point], key: str) -> list[Value]:
+def _values(points: list[Point], key: str) -> list[SweepValue]:
     return list(dict.fromkeys(point.values[key] for point in points))
 
 
@@ -141,6 +143,6 @@ def _cell_text(sweep: Sweep, point: Point) -> str:
     return f"{latency} ✓" if sweep.goals and sweep.meets_goals(point) else latency
 
 
-def _ticks(key: str, values: Sequence[Value]) -> tuple[range, list[str]]:
+def _ticks(key: str, values: Sequence[SweepValue]) -> tuple[range, list[str]]:
     positions = range(0, len(values), len(values) // (MOST_LABELS + 1) + 1)
     return positions, [value_text(key, values[position]) for position in positions]

@@ -1,7 +1,6 @@
 """Timing models at every combination of some settings, and choosing among the results."""
 
-from npusim.study.sweep.definition import Study, read_study
-from npusim.study.sweep.goals import Goal
+from npusim.study.sweep.definition import Goal, Study, read_study
 from npusim.study.sweep.results import Point, Sweep
 from npusim.study.sweep.runner import run_study, sweep
 

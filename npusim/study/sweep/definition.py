@@ -1,13 +1,14 @@
 """What a sweep is asked: its models, what stays fixed, what varies, and its goals."""
 
 import math
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -18,8 +19,69 @@ from npusim.hardware.schema import flattened, refused_setting
 from npusim.hardware.system import System, presets
 from npusim.program import Program
 from npusim.storage import StrPath
-from npusim.study.sweep.goals import Goal
-from npusim.study.sweep.keys import MAX_POINTS, Value, canonical_key, canonical_values
+from npusim.study.sweep.keys import MAX_POINTS, SweepValue, canonical_key, canonical_values
+from npusim.study.sweep.measurement import Figures
+from npusim.units import byte_count
+
+# Each quantity's attribute in Figures, and an example of a limit on it.
+_QUANTITIES = {
+    "latency": ("latency_ms", "1ms"),
+    "cycles": ("cycles", "500000"),
+    "sram": ("sram_bytes", "256KiB"),
+    "ext": ("ext_bytes", "2MiB"),
+    "macs": ("npu_macs", "256"),
+}
+_MILLISECONDS = {"s": 1e3, "ms": 1, "us": 1e-3, "µs": 1e-3}
+
+
+class Goal(NamedTuple):
+    """An upper limit that a point must stay within."""
+
+    attribute: str
+    limit: float
+    strict: bool
+    text: str
+
+    @staticmethod
+    def parse(text: str) -> "Goal":
+        """Read `latency<1ms` or `sram<=256KiB`. A plain `=`, which needs no quotes in a shell, means `<=`."""
+        match = re.fullmatch(r"\s*(\w+)\s*(<=|<|=)\s*(.+?)\s*", text)
+        if not match or match[1].lower() not in _QUANTITIES:
+            examples = ", ".join(f"{name}<={example}" for name, (_, example) in _QUANTITIES.items())
+            raise UsageError(f"cannot read the goal {text!r}; goals are like {examples}")
+        name, strict, amount = match[1].lower(), match[2] == "<", match[3]
+        attribute, example = _QUANTITIES[name]
+        limit = _limit(attribute, amount.lower())
+        if limit is None or not 0 <= limit < math.inf:
+            raise UsageError(f"cannot read the limit in the goal {text!r}; write it like {name}<={example}")
+        return Goal(attribute, limit, strict, f"{name} {'<' if strict else '<='} {amount}")
+
+    @property
+    def is_on_time(self) -> bool:
+        return self.attribute in ("latency_ms", "cycles")
+
+    def met_by(self, figures: Figures) -> bool:
+        value: float = getattr(figures, self.attribute)
+        return value < self.limit if self.strict else value <= self.limit
+
+    def excess(self, figures: Figures) -> float:
+        """How far over the limit, as a share of it."""
+        value: float = getattr(figures, self.attribute)
+        return max(value - self.limit, 0) / (self.limit or 1)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _limit(attribute: str, amount: str) -> float | None:
+    if attribute.endswith("_bytes"):
+        return byte_count(amount)
+    number = amount.rstrip("".join(_MILLISECONDS))
+    units = _MILLISECONDS if attribute == "latency_ms" else {"": 1}
+    try:
+        return float(number) * units[amount.removeprefix(number)]
+    except (ValueError, KeyError):
+        return None
 
 
 @dataclass(frozen=True)
@@ -35,8 +97,9 @@ class Study:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     vela_flags: Sequence[str] = ()
     recompile: bool = False  # for each system too, with a vela.ini that describes it
+    vela_executable: StrPath | None = None  # never from a study file, which must be safe to run
 
-    def combinations(self) -> list[dict[str, Value]]:
+    def combinations(self) -> list[dict[str, SweepValue]]:
         """Of the varied keys and their values, both in their one spelling."""
         axes = _axes(self.vary)
         count = len(self.models) * math.prod(map(len, axes.values()))
@@ -48,7 +111,7 @@ class Study:
         return tuple(map(Goal.parse, self.goals))
 
 
-def _axes(vary: Mapping[str, Any]) -> dict[str, tuple[Value, ...]]:
+def _axes(vary: Mapping[str, Any]) -> dict[str, tuple[SweepValue, ...]]:
     axes = {}
     for text, values in vary.items():
         if (key := canonical_key(text)) in axes:
@@ -85,7 +148,7 @@ def read_study(path: StrPath) -> Study:
 
 
 def _study(file: _StudyFile, folder: Path) -> Study:
-    def located(system: Value) -> str:
+    def located(system: SweepValue) -> str:
         return str(system if str(system).strip().lower() in presets() else folder / str(system))
 
     vary = _axes(flattened(file.vary))
@@ -103,6 +166,8 @@ def _study(file: _StudyFile, folder: Path) -> Study:
 def _first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     key = str(problem["loc"][0])
+    if key == "vela_executable":
+        return "a study file cannot name a program to run; give --vela-executable on the command line"
     if problem["type"] == "extra_forbidden":
         nearest = get_close_matches(key, _StudyFile.model_fields, n=1, cutoff=0)[0]
         return f"unknown key {key!r}; did you mean {nearest!r}?"

@@ -4,20 +4,18 @@ import hashlib
 import zlib
 from contextlib import suppress
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 import npusim
 from npusim.hardware.system import System
 from npusim.storage import cache_dir
-from npusim.study.sweep.builds import Build
-from npusim.study.sweep.worker import Figures
+from npusim.study.sweep.measurement import Figures, SweepBuild
 
 
 class Journal:
     """A file for one build. Each line is a checksum, a system's digest and its figures."""
 
-    def __init__(self, build: Build) -> None:
+    def __init__(self, build: SweepBuild) -> None:
         self._path = cache_dir() / "sweeps" / f"{_digest(_installation() + build.digest)}.txt"
         self._entries: dict[bytes, bytes] = {}
         with suppress(OSError):
@@ -41,9 +39,9 @@ class Journal:
 
 @cache
 def _installation() -> str:
-    """Changes whenever Vela or any file of npusim does, since the figures might too."""
+    """Changes whenever any file of npusim does, since the figures might too. A build names its Vela."""
     files = sorted(file for kind in ("*.py", "*.toml") for file in Path(npusim.__file__).parent.rglob(kind))
-    return repr((metadata.version("ethos-u-vela"), [(file, file.stat().st_mtime_ns) for file in files]))
+    return repr([(file, file.stat().st_mtime_ns) for file in files])
 
 
 def _key(system: System) -> bytes:

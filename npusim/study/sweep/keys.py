@@ -12,12 +12,12 @@ from npusim.hardware.npu import NPUS, find_npu, vela_spelling
 from npusim.hardware.system import System
 from npusim.units import byte_count
 
-Value = int | float | str
+SweepValue = int | float | str
 
 MAX_POINTS = 100_000
 COMPILER_KEYS = ("npu", "optimise", "arena_cache_size")  # these need a source model
 STRATEGIES = ("Performance", "Size")
-DEFAULT = "default"  # an arena_cache_size that leaves it to the memory mode
+DEFAULT = "default"  # of optimise or arena_cache_size: it is left to Vela's other flags
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 
@@ -30,12 +30,12 @@ def canonical_key(text: str) -> str:
     return key
 
 
-def canonical_values(key: str, values: object) -> tuple[Value, ...]:
+def canonical_values(key: str, values: object) -> tuple[SweepValue, ...]:
     """Take a list, or text with commas. Ranges and patterns are spelled out, and repeats dropped."""
     if isinstance(values, str):
         values = [word for word in values.split(",") if word.strip()]
     items = values if isinstance(values, Iterable) else [values]
-    found: dict[Value, None] = {}
+    found: dict[SweepValue, None] = {}
     for item in items:
         found |= dict.fromkeys(_canonical(key, word) for word in _expanded(key, str(item).strip()))
         if len(found) > MAX_POINTS:
@@ -49,7 +49,7 @@ def is_size(key: str) -> bool:
     return key.endswith("size")
 
 
-def demand(key: str, value: Value) -> float:
+def demand(key: str, value: SweepValue) -> float:
     """Rises with what a value of a numeric system key asks of the hardware."""
     if key.endswith(("latency", "pulse_off")):
         return -float(value)
@@ -75,21 +75,21 @@ def _range(key: str, text: str) -> Iterator[str]:
     return (str(first + index * step) for index in range(int((last - first) / step) + 1))
 
 
-def _canonical(key: str, text: str) -> Value:
+def _canonical(key: str, text: str) -> SweepValue:
     if key == "system":
         return text
     if key == "npu":
         return find_npu(text).name
+    if key in COMPILER_KEYS and text.lower() == DEFAULT:
+        return DEFAULT
     if key == "optimise":
         if text.capitalize() not in STRATEGIES:
             raise UsageError(f"optimise is {' or '.join(STRATEGIES)}, not {text!r}")
         return text.capitalize()
-    if key == "arena_cache_size" and text.lower() == DEFAULT:
-        return DEFAULT
     if is_size(key):
         if (size := byte_count(text)) is None:
             raise UsageError(f"{key} takes bytes, such as 65536 or 64KiB, not {text!r}")
         return size
     # Limits that involve two keys are left to each point, so the other is given room here.
-    value: Value = System().replace({"sram.pulse_on": 1, "ext.pulse_on": 1, key: text}).settings()[key]
+    value: SweepValue = System().replace({"sram.pulse_on": 1, "ext.pulse_on": 1, key: text}).settings()[key]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,6 +1,6 @@
 """From a study to its cases, with every mistake in it found before any work starts."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,58 +11,71 @@ from npusim.formats.limits import read_file
 from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.system import MemoryMode, System, choose_system
 from npusim.hardware.vela_ini import SYSTEM_CONFIG, to_vela_ini
+from npusim.host.vela import ARM_CONFIG, find_vela
 from npusim.loading import load
 from npusim.program import Program
 from npusim.storage import StrPath
-from npusim.study.sweep.builds import Binary, Build, Source
 from npusim.study.sweep.definition import Study
-from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, Value
+from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, SweepValue
+from npusim.study.sweep.measurement import CompiledBuild, SourceBuild, SweepBuild
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class SweepCase:
     """A point before it is measured."""
 
     model: str
-    values: Mapping[str, Value]
+    values: Mapping[str, SweepValue]
     npu: Npu
-    build: Build
+    build: SweepBuild
     system: System
     problem: str | None = None  # why these values cannot go together
 
 
-def plan(study: Study) -> list[Case]:
+OpenedModel = bytes | Program  # a source model, or a compiled one
+
+
+def plan(study: Study) -> list[SweepCase]:
+    return [case for name, model in open_models(study).items() for case in plan_model(study, name, model)]
+
+
+def open_models(study: Study) -> dict[str, OpenedModel]:
+    """By the names that results give them. Options for Vela are for those that it can compile."""
     if not study.models:
         raise UsageError("a sweep needs a model")
     names = [model.name if isinstance(model, Program) else Path(model).stem for model in study.models]
-    cases: list[Case] = []
-    for number, (name, model) in enumerate(zip(names, study.models, strict=True), 1):
-        label = name if names.count(name) == 1 else f"{name} ({number})"
-        cases += _cases(study, label, _opened(study, model))
-    return cases
+    models = {
+        name if names.count(name) == 1 else f"{name} ({number})": _opened(study, model)
+        for number, (name, model) in enumerate(zip(names, study.models, strict=True), 1)
+    }
+    if (study.vela_flags or study.vela_executable) and bytes not in map(type, models.values()):
+        raise UsageError(
+            f"{names[0]} is compiled already, so options for Vela would do nothing; give its source"
+        )
+    return models
 
 
-def _opened(study: Study, model: StrPath | Program) -> bytes | Program:
-    """A source model's bytes, or a compiled one's Program."""
+def _opened(study: Study, model: StrPath | Program) -> OpenedModel:
     if isinstance(model, Program):
         return model
     if is_source(data := model_bytes(model)):
         return data
-    return load(model, study.npu, memory_mode=study.memory_mode, vela_flags=study.vela_flags)
+    return load(model, study.npu, memory_mode=study.memory_mode)
 
 
-def _cases(study: Study, name: str, model: bytes | Program) -> Iterator[Case]:
+def plan_model(study: Study, name: str, model: OpenedModel) -> Iterator[SweepCase]:
     combinations = study.combinations()
-    _require_buildable(study, name, model, combinations[0].keys())
-    content = Binary.of(model) if isinstance(model, Program) else model
+    _require_buildable(study, name, model, combinations)
+    vela = None if isinstance(model, Program) else find_vela(study.vela_executable)
+    content = CompiledBuild.of(model) if isinstance(model, Program) else model
 
     @cache
-    def base_system(npu: Npu, varied: Value | None) -> System:
+    def base_system(npu: Npu, varied: SweepValue | None) -> System:
         chosen = study.system if varied is None else str(varied)
         return choose_system(npu, chosen, study.memory_mode, study.overrides)
 
     flags, configs = _without_configs(study.vela_flags)
-    builds: dict[Build, Build] = {}
+    builds: dict[SweepBuild, SweepBuild] = {}
     for values in combinations:
         npu = model.npu if isinstance(model, Program) else find_npu(str(values.get("npu", study.npu)))
         system, problem = base_system(npu, values.get("system")), None
@@ -70,32 +83,44 @@ def _cases(study: Study, name: str, model: bytes | Program) -> Iterator[Case]:
             system = system.replace({k: v for k, v in values.items() if k not in (*COMPILER_KEYS, "system")})
         except UsageError as error:
             problem = str(error)
-        if isinstance(content, Binary):
-            build: Build = content
+        if isinstance(content, CompiledBuild):
+            build: SweepBuild = content
         else:
-            build = Source(name, content, npu.name, system.memory_mode, (*flags, *_flags(values)), configs)
+            assert vela
+            build = SourceBuild(
+                name, content, npu.name, system.memory_mode, (*flags, *_flags(values)), configs, vela
+            )
             build = _fitted(build, system, npu) if study.recompile else build
-        yield Case(name, values, npu, builds.setdefault(build, build), system, problem)
+        yield SweepCase(name, values, npu, builds.setdefault(build, build), system, problem)
 
 
-def _require_buildable(study: Study, name: str, model: bytes | Program, keys: Collection[str]) -> None:
+def _require_buildable(
+    study: Study, name: str, model: OpenedModel, combinations: list[dict[str, SweepValue]]
+) -> None:
     if isinstance(model, Program):
-        varying = next((f"varying {key}" for key in COMPILER_KEYS if key in keys), None)
+        as_built = (DEFAULT, model.npu.name)
+        keys = (
+            key
+            for key in COMPILER_KEYS
+            for values in combinations
+            if values.get(key, DEFAULT) not in as_built
+        )
+        varying = next((f"varying {key}" for key in keys), None)
         if varying or study.recompile:
             raise UsageError(
                 f"{name} is compiled already, and {varying or 'recompiling'} needs its source model"
             )
-    elif not (study.npu or "npu" in keys):
+    elif not (study.npu or "npu" in combinations[0]):
         raise UsageError(f"{name} is not compiled; name an NPU with --npu, or try each with --vary npu=all")
 
 
-def _flags(values: Mapping[str, Value]) -> Iterator[str]:
+def _flags(values: Mapping[str, SweepValue]) -> Iterator[str]:
     for key in ("optimise", "arena_cache_size"):
         if values.get(key, DEFAULT) != DEFAULT:
             yield from (f"--{key.replace('_', '-')}", str(values[key]))
 
 
-def _fitted(source: Source, system: System, npu: Npu) -> Source:
+def _fitted(source: SourceBuild, system: System, npu: Npu) -> SourceBuild:
     """Tell Vela about the system, so that it schedules for these memories."""
     if source.configs or "--system-config" in source.flags:
         raise UsageError(
@@ -115,7 +140,7 @@ def _without_configs(flags: Sequence[str]) -> tuple[tuple[str, ...], tuple[bytes
     configs = []
     for flag in flags:
         kept += flag.split("=", 1) if flag.startswith("--config=") else [flag]
-        if kept[-2:-1] == ["--config"] and Path(kept[-1]).is_file():
+        if kept[-2:-1] == ["--config"] and kept[-1] != ARM_CONFIG and Path(kept[-1]).is_file():
             configs.append(read_file(Path(kept[-1])))
             del kept[-2:]
     return tuple(kept), tuple(configs)

@@ -8,18 +8,18 @@ from typing import Literal, NamedTuple
 
 from npusim.errors import UsageError
 from npusim.hardware.npu import Npu
-from npusim.study.advice import Advice, advise
-from npusim.study.sweep.goals import Goal
-from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, Value, demand
-from npusim.study.sweep.plan import Case
-from npusim.study.sweep.worker import Figures
+from npusim.study.advice import Advice, Trial, advise
+from npusim.study.sweep.definition import Goal
+from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, SweepValue, demand
+from npusim.study.sweep.measurement import Figures
+from npusim.study.sweep.plan import SweepCase
 from npusim.timing import simulate
 from npusim.timing.result import Timing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Point:
-    case: Case
+    case: SweepCase
     outcome: Figures | str
     build: int  # points with the same number ran the same binary
     how: Literal["compiled", "re-timed"]  # whether it needed a new one
@@ -33,7 +33,7 @@ class Point:
         return self.case.npu
 
     @property
-    def values(self) -> Mapping[str, Value]:
+    def values(self) -> Mapping[str, SweepValue]:
         """Of the varied keys."""
         return self.case.values
 
@@ -54,14 +54,15 @@ class Point:
 
     def timing(self) -> Timing:
         """Simulate it again in this process, for its layers, plots and advice."""
-        return simulate(self.case.build.open(), self.case.system)
+        program = self.case.build.open()
+        return simulate(program, program.system(self.case.system))
 
     def __repr__(self) -> str:
         outcome = self.problem or f"{self.figures.cycles:,} cycles"
         return f"<Point {self.model} {dict(self.values)}: {outcome}>"
 
 
-class Examination(NamedTuple):
+class Diagnosis(NamedTuple):
     point: Point
     timing: Timing
     advice: Advice
@@ -74,10 +75,10 @@ class Sweep:
     goals: tuple[Goal, ...]
     points: tuple[Point, ...] = field(repr=False)  # by model, with the last key changing fastest
     resumed: int  # how many of them an earlier sweep had measured
-    _examined: dict[Point, Examination] = field(default_factory=dict, init=False, repr=False)
+    _examined: dict[Point, Diagnosis] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
-    def axes(self) -> dict[str, tuple[Value, ...]]:
+    def axes(self) -> dict[str, tuple[SweepValue, ...]]:
         """Each varied key, with its values. One that was always left to its default does not count."""
         axes = {
             key: tuple(dict.fromkeys(p.values[key] for p in self.points)) for key in self.points[0].values
@@ -147,14 +148,29 @@ class Sweep:
             return None
         return replace(self, points=tuple(p for p in working if p.figures.untimed == fewest)).choice()
 
-    def examine(self, model: str | None = None) -> Examination | None:
+    def examine(self, model: str | None = None) -> Diagnosis | None:
         """What holds a model's `choice` back, found once."""
         if not (point := self.choice(model)):
             return None
         if point not in self._examined:
             timing = point.timing()
-            self._examined[point] = Examination(point, timing, advise(timing))
+            self._examined[point] = Diagnosis(point, timing, self._within_goals(point, advise(timing)))
         return self._examined[point]
+
+    def lacks_only_time(self, point: Point) -> bool:
+        """Whether being faster is all that the goals could still ask of it."""
+        return all(goal.is_on_time or goal.met_by(point.figures) for goal in self.goals)
+
+    def _within_goals(self, point: Point, advice: Advice) -> Advice:
+        """Without the changes that would take more SRAM than a goal allows."""
+
+        def fits(trial: Trial) -> bool:
+            after = point.figures.model_copy(
+                update={"sram_bytes": point.figures.sram_bytes + trial.extra_sram}
+            )
+            return all(goal.met_by(after) for goal in self.goals if goal.attribute == "sram_bytes")
+
+        return replace(advice, trials=tuple(t for t in advice.trials if t.extra_sram <= 0 or fits(t)))
 
     def _undominated(
         self, points: Iterable[Point], costs: Callable[[Point], Sequence[float]]

@@ -1,0 +1,166 @@
+"""What a worker is sent and what it does: it opens one build, and times it on some systems.
+
+A build carries all that it needs, so a worker need share no disk with the caller.
+"""
+
+import hashlib
+import os
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from npusim.errors import HostError, NpusimError
+from npusim.hardware.system import System
+from npusim.host.vela import Vela
+from npusim.loading import load
+from npusim.memory.lifetimes import MemoryMap, memory_map
+from npusim.memory.preflight import memory_use, preflight
+from npusim.program import CpuOperator, Program, Purpose, Stream
+from npusim.storage import scratch_folder
+from npusim.study.result import PortRecords, Record
+from npusim.timing import Timing, simulate
+
+
+@dataclass(frozen=True)
+class SourceBuild:
+    """A model to compile, and how."""
+
+    name: str
+    model: bytes = field(repr=False)
+    npu: str
+    memory_mode: str | None
+    flags: tuple[str, ...]
+    configs: tuple[bytes, ...]  # the content of each vela.ini
+    vela: Vela  # the caller's, so that its figures are not recalled for another
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model + repr(self).encode()).hexdigest()
+
+    @property
+    def _executable(self) -> str | None:
+        """None for the Vela that is installed beside npusim, wherever that is on a worker."""
+        return self.vela.command[0] if len(self.vela.command) == 1 else None
+
+    def open(self) -> Program:
+        with scratch_folder() as folder:
+            flags = list(self.flags)
+            (folder / "model").write_bytes(self.model)
+            for index, config in enumerate(self.configs):
+                (folder / f"system{index}.ini").write_bytes(config)
+                flags += ["--config", str(folder / f"system{index}.ini")]
+            program = load(
+                folder / "model",
+                self.npu,
+                memory_mode=self.memory_mode,
+                vela_flags=flags,
+                vela_executable=self._executable,
+            )
+        if (version := program.compilation.version) != self.vela.version:
+            raise HostError(f"a worker has Vela {version}; install {self.vela.version} there")
+        used = tuple(flag.removeprefix(f"{folder}{os.sep}") for flag in program.compilation.flags)
+        return replace(program, name=self.name, compilation=replace(program.compilation, flags=used))
+
+
+@dataclass(frozen=True)
+class CompiledBuild:
+    """A compiled model. It travels as bytes, by which a worker knows one that it has already opened."""
+
+    pickled: bytes = field(repr=False)
+
+    @staticmethod
+    def of(program: Program) -> "CompiledBuild":
+        # CPU kernels are not timed, and each copy leaves behind what its original had cached.
+        nodes = (replace(n, kernel=None) if isinstance(n, CpuOperator) else replace(n) for n in program.nodes)
+        setup = (replace(node) for node in program.setup if isinstance(node, Stream))
+        compilation = replace(program.compilation, source=None)
+        bare = replace(program, nodes=tuple(nodes), setup=tuple(setup), compilation=compilation)
+        return CompiledBuild(pickle.dumps(bare))
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.pickled).hexdigest()
+
+    def open(self) -> Program:
+        program: Program = pickle.loads(self.pickled)
+        return program
+
+
+SweepBuild = SourceBuild | CompiledBuild
+
+
+class Figures(Record):
+    """What was measured at one point, and every setting that it was measured with."""
+
+    cycles: int
+    latency_ms: float
+    utilisation: float
+    npu_macs: int
+    sram_bytes: int  # what firmware must reserve
+    vela_sram_bytes: int  # the part of that which Vela's --arena-cache-size limits
+    ext_bytes: int
+    causes: dict[str, int]  # the costliest first
+    ports: PortRecords
+    untimed: int  # CPU operators
+    misfit: str | None  # why the system could not hold or run this build
+    system: str
+    settings: dict[str, Any]
+    assumed: tuple[str, ...]
+    vela_version: str | None
+    vela_flags: tuple[str, ...]
+
+
+class BatchOutcome(NamedTuple):
+    outcomes: list[Figures | str]  # for each system, its figures or why there are none
+    binary: CompiledBuild | None  # so that other workers need not compile it again
+
+
+def measure(build: SweepBuild, systems: Sequence[System], share: bool) -> BatchOutcome:
+    try:
+        program, memory = _opened(build)
+    except NpusimError as error:
+        return BatchOutcome([str(error)] * len(systems), None)
+    outcomes = [_outcome(program, memory, system) for system in systems]
+    return BatchOutcome(outcomes, CompiledBuild.of(program) if share else None)
+
+
+@lru_cache(maxsize=2)
+def _opened(build: SweepBuild) -> tuple[Program, MemoryMap]:
+    program = build.open()
+    return program, memory_map(program)
+
+
+def _outcome(program: Program, memory: MemoryMap, system: System) -> Figures | str:
+    try:
+        timing = simulate(program, program.system(system))
+    except NpusimError as error:
+        return str(error)
+    use = memory_use(program, timing.system, memory)
+    return Figures(
+        cycles=timing.cycles,
+        latency_ms=timing.latency_ms,
+        utilisation=timing.utilisation,
+        npu_macs=program.npu.macs,
+        sram_bytes=use["sram"].needed,
+        vela_sram_bytes=sum(
+            b.size for b in use["sram"].buffers if b.purpose in (Purpose.ARENA, Purpose.FAST_SCRATCH)
+        ),
+        ext_bytes=use["ext"].needed,
+        causes={cause.value: cycles for cause, cycles in timing.causes.items()},
+        ports=PortRecords.model_validate(timing.ports, from_attributes=True),
+        untimed=len(timing.untimed),
+        misfit=_misfit(timing),
+        system=timing.system.name,
+        settings=timing.system.settings(),
+        assumed=timing.system.assumed,
+        vela_version=program.compilation.version,
+        vela_flags=program.compilation.flags,
+    )
+
+
+def _misfit(timing: Timing) -> str | None:
+    if not timing.program.streams:  # or its latency of 0 would meet any goal
+        return "Vela left every operator to the CPU, so there is nothing to time"
+    return next((finding.message for finding in preflight(timing.program, timing.system)), None)
