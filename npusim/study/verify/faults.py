@@ -98,7 +98,7 @@ class FaultNamer:
         self._layers = {tensor: node for node in nodes for tensor in node.outputs}
         self._by_name = {tensor.name: tensor for tensor in self._layers}
         self._written_by = {
-            part.place: value.tensor
+            part.place: [each.tensor for each in (value, *value.unseen_before())]
             for value, match in reversed(comparison.matches.items())
             for part in match.parts
             if isinstance(part.place, Kernel)
@@ -116,13 +116,19 @@ class FaultNamer:
         return BuildFault(name, operator, is_inferred, site.cause, number, site.offset)
 
     def _layer(self, stream: Stream | None, offset: int) -> tuple[str, bool]:
-        """A DMA, or a kernel that writes a scratch result, serves the next kernel that writes a tensor."""
+        """A DMA, or a kernel that writes a scratch result, serves the next kernel that writes a tensor.
+
+        If unseen layers lead up to that tensor, the depth that is written tells them apart.
+        """
+        depth = None
         for kernel in _kernels(stream, offset) if stream else ():
             if stream and (layer := stream.layers.get(kernel.offset)):
                 return layer.name, False
-            fitting = (tensor for tensor in self._unconfirmed if _could_write(kernel, tensor))
-            if tensor := self._written_by.get(kernel) or next(fitting, None):
-                return tensor.name, True
+            depth = depth or kernel.shape.c
+            fitting = [tensor for tensor in self._unconfirmed if _could_write(kernel, tensor)]
+            if served := self._written_by.get(kernel) or fitting[:1]:
+                as_deep = (t for t in served if kernel.offset > offset and t.shape[-1:] == (depth,))
+                return next(as_deep, served[0]).name, True
         tensors = (*self._unconfirmed, *reversed(self._layers))
         return tensors[0].name if tensors else "unknown", True
 
