@@ -120,7 +120,7 @@ class TfliteOracle:
         return found
 
     def _wrapped(self, node: CpuOperator, inputs: Arrays, actual: Values) -> NDArray[np.bool_] | bool:
-        """The 16-bit kernels wrap a rescaled sum at 32 bits, where the NPU saturates.
+        """The 16-bit kernels wrap a rescaled sum at 32 bits, where a U55 or U65 saturates.
 
         A saturated element is right if a far weaker input saturates it the same way.
         """
