@@ -84,7 +84,11 @@ class TfliteOracle:
         return RoundingLimit(_TABLE + ties, _TABLE) if operator in _TABULATED else None
 
     def undecided(self, node: CpuOperator, inputs: Arrays, actual: Values) -> NDArray[np.bool_] | bool:
-        if node.operator in (*_WEIGHTED, "BATCH_MATMUL") and actual.dtype == np.int16:
+        if (
+            node.operator in (*_WEIGHTED, "BATCH_MATMUL")
+            and actual.dtype == np.int16
+            and not self.source.npu.is_u85
+        ):
             return self._wrapped(node, inputs, actual)
         if node.operator in _COMPARISONS and len(inputs) == 2 and _changes_quantisation(node):
             # Each side is rounded to a 256th, once by Vela and twice by the interpreters.
