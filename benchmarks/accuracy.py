@@ -8,8 +8,7 @@ from statistics import median
 
 from benchmarks.measure import ROOT, print_table
 from benchmarks.measurements import all_records, timed_records
-from npusim.hardware.npu import Family
-from npusim.hardware.system import PORTS
+from npusim.hardware.npu import PORTS, Family
 
 OTHER_KINDS = {
     "memory_sweep": "Memory sweeps, FVP",

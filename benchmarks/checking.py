@@ -6,7 +6,7 @@ from dataclasses import replace
 import npusim
 from benchmarks.measure import SOURCES, print_table
 from npusim import isa
-from npusim.memory.hazards import findings
+from npusim.checks.hazards import findings
 from npusim.program import ARENA, CONSTANTS
 
 BUILDS = [

@@ -57,7 +57,7 @@ class Record:
         for port, adapter in self["timing_adapter"].items():
             settings |= {f"{port}.{ours}": adapter[theirs] for theirs, ours in _ADAPTER_KEYS.items()}
             period = adapter["pulse_on"] + adapter["pulse_off"]
-            settings[f"{port}.bandwidth"] = adapter["bwcap"] * self.npu.beat_bytes / period
+            settings[f"{port}.bandwidth"] = adapter["bwcap"] * self.npu.timing.bus_bytes / period
         return resolve_system(self.npu, None, self["memory_mode"], settings)
 
     @property

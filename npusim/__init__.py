@@ -4,14 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from npusim.errors import FormatError, HazardError, HostError, NpusimError, StreamError, UsageError
+from npusim.notebook import Displayable
 
 if TYPE_CHECKING:
+    from npusim.checks.result import check
     from npusim.hardware.system import System
-    from npusim.inputs import random_inputs
     from npusim.loading import load
     from npusim.program import Program
+    from npusim.runtime.inputs import random_inputs
     from npusim.simulator import Simulator
-    from npusim.study.checkup import check
     from npusim.study.sweep import sweep
     from npusim.study.verify import verify
 
@@ -20,9 +21,9 @@ _HOMES = {
     "Program": "program",
     "Simulator": "simulator",
     "System": "hardware.system",
-    "check": "study.checkup",
+    "check": "checks.result",
     "load": "loading",
-    "random_inputs": "inputs",
+    "random_inputs": "runtime.inputs",
     "sweep": "study.sweep",
     "verify": "study.verify",
 }
@@ -53,3 +54,12 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _summary(result: object) -> str:
+    from npusim.report.pages import summary
+
+    return summary(result)
+
+
+Displayable.render = _summary

@@ -33,5 +33,9 @@ class UnsetRegisterError(StreamError):
     """An operation cannot be decoded, as a register that it uses was never written."""
 
 
+class ParameterError(StreamError):
+    """An operation's weights or scales are not those that it needs."""
+
+
 class HazardError(NpusimError):
     """A stream is well formed, but hardware would not reliably give one output for it."""

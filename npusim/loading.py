@@ -4,19 +4,18 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from npusim.errors import FormatError, StreamError, UsageError
+from npusim.errors import FormatError, UsageError
 from npusim.formats.bare import Regions, read_bare
 from npusim.formats.container import Container, is_source, open_model, read_compiled
 from npusim.formats.limits import read_file, require_sound
-from npusim.hardware.memory_mode import MemoryMode
+from npusim.hardware.memory_system import MemoryMode
 from npusim.hardware.npu import Npu, find_npu
-from npusim.operations import Dma, Kernel
-from npusim.program import ARENA, CONSTANTS, Program, Purpose, Reservation, Runtime, Stream
+from npusim.host.build_target import build_target, with_target
+from npusim.program import Compilation, Program, Purpose, Reservation
 from npusim.storage import StrPath
 
 
@@ -42,7 +41,7 @@ def load(
     """
     path = Path(path)
     target = find_npu(npu) if npu else None
-    mode = _memory_mode(memory_mode) if memory_mode else None
+    mode = MemoryMode(memory_mode).value if memory_mode else None
     file = open_model(path, array)
     data = file.data
     is_bare = Container.of(data) in (Container.PAYLOAD, None)
@@ -66,10 +65,9 @@ def load(
         require_sound(program)
     except FormatError as error:
         raise FormatError(f"{path}: {error}") from error
-    if target and target != program.npu and not any_npu:
+    if target and target.name != program.npu.name and not any_npu:
         raise UsageError(f"{path} was compiled for {program.npu}, not for {target}")
-    likeliest, *others = [mode] if mode else _possible_memory_modes(program)
-    return replace(program, memory_mode=likeliest, other_memory_modes=tuple(others))
+    return with_target(program, mode)
 
 
 def recompiled(program: Program, *flags: str) -> Program:
@@ -77,7 +75,7 @@ def recompiled(program: Program, *flags: str) -> Program:
     how, path = program.compilation, Path(f"{program.name}.tflite")
     assert how.source is not None
     other = _compile(how.source, path, program.npu, None, [*how.flags, *flags], how.executable)
-    return replace(other, memory_mode=program.memory_mode)
+    return with_target(other, None)
 
 
 def database_beside(model: Path) -> Path:
@@ -107,7 +105,10 @@ def _compile(
         raise UsageError(
             f"{path} is not compiled; name an NPU to compile it for, such as --npu ethos-u55-128"
         )
-    build = compile_model(source, npu, mode, flags, executable)
+    told = build_target(npu, Compilation(None, tuple(flags), source=source, executable=executable)).system
+    build = compile_model(
+        source, npu, mode or (told.mode_to_compile(npu) if told else None), flags, executable
+    )
     tflite = source if Container.of(source) is Container.TFLITE else None
     program = _read(build.model, build.database, path.stem, npu, tflite)
     defaults = build.compilation.flags[: len(build.compilation.flags) - len(flags)]
@@ -136,46 +137,3 @@ def _read(data: bytes, database: bytes, name: str, npu: Npu | None, source: byte
     from npusim.formats.debug_database import with_layers
 
     return with_layers(program, database, source)
-
-
-def _possible_memory_modes(program: Program) -> list[str]:
-    """The mode that Vela was given, or else those that would give such a program, the likeliest first."""
-    given = re.findall(r"--memory-mode[= ](\w+)", " ".join(program.compilation.flags))
-    recorded = str(program.memory_mode or (given[-1] if given else ""))
-    for mode in MemoryMode:
-        if recorded.startswith(mode):  # as Dedicated_Sram_384KB does
-            return [mode.value, *program.other_memory_modes]
-    if any(buffer.purpose is Purpose.FAST_SCRATCH for buffer in program.buffers):
-        return [MemoryMode.DEDICATED_SRAM.value]
-    if any(map(_stages_weights, program.streams)):
-        return [MemoryMode.SHARED_SRAM.value]
-    modes = [MemoryMode.SHARED_SRAM, MemoryMode.SRAM_ONLY]
-    # Only a .tflite lists a fast scratch that its streams do not use.
-    if (
-        MemoryMode.DEDICATED_SRAM.suits(program.npu)
-        and program.deployment.runtime is not Runtime.TFLITE_MICRO
-    ):
-        modes.append(MemoryMode.DEDICATED_SRAM)
-    return [mode.value for mode in modes]
-
-
-def _stages_weights(stream: Stream) -> bool:
-    """Vela copies weights into the arena only if that is in a faster memory than they are."""
-    staged = set()
-    with suppress(StreamError):  # which is reported when the stream is used
-        for operation in stream.operations:
-            if isinstance(operation, Dma):
-                if (operation.source.region, operation.destination.region) == (CONSTANTS, ARENA):
-                    staged.add(operation.destination.hull)
-            elif isinstance(operation, Kernel) and operation.weights:
-                region, address, *_ = operation.weights.streams[0]
-                if region == ARENA and any(low <= address < high for low, high in staged):
-                    return True
-    return False
-
-
-def _memory_mode(name: str) -> str:
-    try:
-        return MemoryMode(name).value
-    except ValueError:
-        raise UsageError(f"unknown memory mode {name!r}; choose one of {', '.join(MemoryMode)}") from None

@@ -12,14 +12,14 @@ import numpy as np
 
 from npusim.errors import UsageError
 from npusim.hardware.system import System
-from npusim.inputs import Inputs, checked
 from npusim.program import Arrays, Program
+from npusim.runtime.inputs import Inputs, checked
 from npusim.storage import StrPath
 from npusim.timing import Timing, simulate
 
 if TYPE_CHECKING:
-    from npusim.device import Device, Step
-    from npusim.memory.finding import Finding
+    from npusim.checks.finding import Finding
+    from npusim.runtime.interpreter import Runtime, Step
 
 SAMPLES_PER_TASK = 32  # at most
 TASKS_PER_WORKER = 16  # at least, so that workers finish together
@@ -45,19 +45,19 @@ class Simulator:
         self._check = check
 
     @cached_property
-    def _device(self) -> "Device":
-        from npusim.device import Device  # only computing values loads the compiled kernels
-        from npusim.memory.hazards import require_safe
+    def _runtime(self) -> "Runtime":
+        from npusim.checks.hazards import require_safe
+        from npusim.runtime.interpreter import Runtime  # only computing values loads the compiled kernels
 
         self.program.require_weights()
         if self._check:
             self.warnings = require_safe(self.program)
-        return Device(self.program)
+        return Runtime(self.program, self.system)
 
     def run(self, inputs: Inputs) -> Arrays:
         """One inference: an array for each input, and one for each output, in the model's order."""
         arrays = checked(self.program, inputs)
-        return [view.copy() for view in self._device.run(arrays)]
+        return [view.copy() for view in self._runtime.run(arrays)]
 
     def run_many(
         self, inputs: Inputs, progress: Callable[[int], object] | None = None, *, workers: int | None = None
@@ -72,28 +72,28 @@ class Simulator:
         count = len(stacks[0]) if stacks else 0
         results = [np.empty((count, *tensor.shape), tensor.dtype) for tensor in self.program.outputs]
 
-        def run_sample(device: "Device", i: int) -> None:
-            for result, view in zip(results, device.run([stack[i] for stack in stacks]), strict=True):
+        def run_sample(runtime: "Runtime", i: int) -> None:
+            for result, view in zip(results, runtime.run([stack[i] for stack in stacks]), strict=True):
                 result[i] = view
 
         workers = 1 if self.program.keeps_state else min(workers or _cores(), count)
-        twins = [self._device.twin() for _ in range(workers - 1)]
-        _share_out(run_sample, count, [self._device, *twins], progress)
+        twins = [self._runtime.twin() for _ in range(workers - 1)]
+        _share_out(run_sample, count, [self._runtime, *twins], progress)
         return results
 
     def steps(self, inputs: Inputs, *, blocks: bool = True) -> Iterator["Step"]:
         """Run one inference, pausing after each hardware block, or else after each whole operation."""
         arrays = checked(self.program, inputs)
-        return self._device.steps(arrays, blocks)
+        return self._runtime.steps(arrays, blocks)
 
     def outputs(self) -> Arrays:
         """What the output tensors hold now: the result, once `steps` has ended."""
-        return self._device.outputs()
+        return self._runtime.outputs()
 
     @property
     def assumed(self) -> list[str]:
         """What the runs so far did that nobody chose, and that may change an output."""
-        kinds = dict.fromkeys(node.operator for node in self._device.ran_on_litert)
+        kinds = dict.fromkeys(node.operator for node in self._runtime.ran_on_litert)
         return (
             [f"LiteRT's reference kernels for {', '.join(kinds)}, in place of TFLite Micro's"]
             if kinds
@@ -102,8 +102,8 @@ class Simulator:
 
     def reset(self) -> None:
         """Clear the model's state."""
-        if "_device" in vars(self):
-            self._device.reset()
+        if "_runtime" in vars(self):
+            self._runtime.reset()
 
     def time(self) -> Timing:
         """Cycles, their causes and bus traffic. They do not depend on the input."""
@@ -111,29 +111,29 @@ class Simulator:
 
 
 def _share_out(
-    run_sample: Callable[["Device", int], None],
+    run_sample: Callable[["Runtime", int], None],
     count: int,
-    devices: list["Device"],
+    runtimes: list["Runtime"],
     progress: Callable[[int], object] | None,
 ) -> None:
-    """Run each sample on whichever device is idle, in threads: the kernels release the GIL."""
-    size = min(max(count // (TASKS_PER_WORKER * len(devices)), 1), SAMPLES_PER_TASK)
+    """Run each sample on whichever runtime is idle, in threads: the kernels release the GIL."""
+    size = min(max(count // (TASKS_PER_WORKER * len(runtimes)), 1), SAMPLES_PER_TASK)
     stopped = Event()
-    idle: SimpleQueue[Device] = SimpleQueue()
-    for device in devices:
-        idle.put(device)
+    idle: SimpleQueue[Runtime] = SimpleQueue()
+    for runtime in runtimes:
+        idle.put(runtime)
 
     def run_task(first: int) -> int:
-        samples, device = range(count)[first : first + size], idle.get()
+        samples, runtime = range(count)[first : first + size], idle.get()
         try:
             for i in samples:
                 if not stopped.is_set():
-                    run_sample(device, i)
+                    run_sample(runtime, i)
         finally:
-            idle.put(device)
+            idle.put(runtime)
         return len(samples)
 
-    with ThreadPoolExecutor(len(devices)) as pool:
+    with ThreadPoolExecutor(len(runtimes)) as pool:
         try:
             for done in pool.map(run_task, range(0, count, size)):
                 if progress:

@@ -161,7 +161,7 @@ def test_an_interrupted_data_set_stops_within_a_sample(lstm, monkeypatch):
     def interrupt(done):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("npusim.device.Device.run", slow_after_one_task)
+    monkeypatch.setattr("npusim.runtime.interpreter.Runtime.run", slow_after_one_task)
     with pytest.raises(KeyboardInterrupt):
         npusim.Simulator(lstm).run_many([np.zeros((1000, 1, 2, 8), np.int8)], interrupt)
     assert len(runs) < 2 * SAMPLES_PER_TASK

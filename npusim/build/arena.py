@@ -8,7 +8,7 @@ from npusim.geometry import round_up
 from npusim.hardware.npu import ALIGNMENT
 
 Lifetime = tuple[int, int]  # the first and last step
-Span = tuple[int, int]  # the numbers strictly between these two
+OpenInterval = tuple[int, int]  # the numbers strictly between these two
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Arena:
             bottom, top = min(bottom, at), max(top, at + size)
         return {home: at - bottom for home, at in placed.items()}, top - bottom
 
-    def _clashes(self, home: Home, other: Home) -> Iterator[Span]:
+    def _clashes(self, home: Home, other: Home) -> Iterator[OpenInterval]:
         """Where `home` may not start, counted from the start of `other`."""
         (first, last), (other_first, other_last) = self.lifetimes[home], self.lifetimes[other]
         if last < other_first or other_last < first:

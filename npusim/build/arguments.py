@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from npusim.errors import UsageError
 
-Pair = int | Sequence[int]  # (height, width), or one number for both
+HeightWidth = int | Sequence[int]  # (height, width), or one number for both
 Margins = Sequence[Sequence[int]]  # (top, bottom), (left, right)
 
 
@@ -42,7 +42,7 @@ def two(value: Any, what: str) -> list[Any]:
     return [value, value] if np.isscalar(value) else several(value, f"{what}, if not a number,", 2)
 
 
-def pair(value: Pair, what: str) -> tuple[int, int]:
+def pair(value: HeightWidth, what: str) -> tuple[int, int]:
     height, width = two(value, what)
     return whole(height, what), whole(width, what)
 

@@ -6,9 +6,9 @@ from npusim.build.elementwise import Elementwise
 from npusim.build.linker import link
 from npusim.build.movement import Movements
 from npusim.build.pooling import Pools
-from npusim.build.tensor import Tensor, host_storage
+from npusim.build.tensor import GraphTensor, host_storage
 from npusim.errors import UsageError
-from npusim.hardware.memory_mode import MemoryMode
+from npusim.hardware.memory_system import MemoryMode
 from npusim.hardware.npu import Npu, find_npu
 from npusim.program import Program
 
@@ -31,7 +31,7 @@ class Builder(Convolutions, Pools, Elementwise, Movements):
         self.memory_mode.require_to_suit(self.npu)
         self.in_place = in_place
 
-    def finish(self, *outputs: Tensor, name: str = "built") -> Program:
+    def finish(self, *outputs: GraphTensor, name: str = "built") -> Program:
         """The program that gives these outputs. The builder is unchanged, and can go on."""
         self._outside_cascade("finish()")
         if len(outputs) == 1 and isinstance(outputs[0], list | tuple):

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from npusim.build.task import Rows, Step, Stripe, Task
-from npusim.build.tensor import Tensor
+from npusim.build.task import GraphStep, Rows, Stripe, Task
+from npusim.build.tensor import GraphTensor
 from npusim.errors import UsageError
 
-Progress = dict[Task, int]  # rows of each task's result
+RowsDone = dict[Task, int]  # rows of each task's result
 
 
-def cascade(tasks: Sequence[Task], stripe_height: int) -> Step:
+def cascade(tasks: Sequence[Task], stripe_height: int) -> GraphStep:
     """Schedule the tasks, and shrink every result but the last to the rows that are needed at once."""
     last = tasks[-1]
     for task in tasks[:-1]:
@@ -24,10 +24,12 @@ def cascade(tasks: Sequence[Task], stripe_height: int) -> Step:
         view = task.views()[0]
         view.home.size, view.home.staging = rows * view.strides[-3], True
     images = np.ndindex(*last.ofm.nhwc[:-3])
-    return Step(tuple(tasks), tuple((task, Stripe(image, rows)) for image in images for task, rows in order))
+    return GraphStep(
+        tuple(tasks), tuple((task, Stripe(image, rows)) for image in images for task, rows in order)
+    )
 
 
-def _readers(tensor: Tensor, tasks: Sequence[Task]) -> list[Task]:
+def _readers(tensor: GraphTensor, tasks: Sequence[Task]) -> list[Task]:
     return [task for task in tasks if tensor in task.sources]
 
 
@@ -45,7 +47,7 @@ def _on_demand(tasks: Sequence[Task], stripe_height: int) -> Iterator[tuple[Task
         done = goals
 
 
-def _goals(tasks: Sequence[Task], done: Progress, goal: int, ends: Progress) -> Progress:
+def _goals(tasks: Sequence[Task], done: RowsDone, goal: int, ends: RowsDone) -> RowsDone:
     """How far each task must get for the last to reach a row. Before its end, it stops where it can go on."""
     goals = done | {tasks[-1]: goal}
     for task in reversed(tasks):
@@ -57,7 +59,7 @@ def _goals(tasks: Sequence[Task], done: Progress, goal: int, ends: Progress) -> 
     return goals
 
 
-def _rows_held(tasks: Sequence[Task], order: list[tuple[Task, Rows]]) -> Progress:
+def _rows_held(tasks: Sequence[Task], order: list[tuple[Task, Rows]]) -> RowsDone:
     """The most rows of each inner result that lie between the oldest still needed and the newest."""
     done, held = dict.fromkeys(tasks, 0), dict.fromkeys(tasks[:-1], 0)
     for task, (start, end) in order:

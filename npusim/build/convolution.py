@@ -7,19 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from npusim.build import windows
-from npusim.build.arguments import Pair, integers, whole
+from npusim.build.arguments import HeightWidth, integers, whole
 from npusim.build.filters import encode_filter
-from npusim.build.graph import Graph
+from npusim.build.graph import Graph, WeightOptions
 from npusim.build.lowering import Lowering
-from npusim.build.options import WeightOptions
 from npusim.build.quantisation import require_narrow, scaler, scales
-from npusim.build.task import Input, Task
-from npusim.build.tensor import Tensor, in_layout
+from npusim.build.task import Task, TaskInput
+from npusim.build.tensor import GraphTensor, in_layout
 from npusim.errors import UsageError
 from npusim.geometry import UNIT_WINDOW, Window
 from npusim.isa.u55_decoder import BIAS_BYTES
 from npusim.operations import BRICK, Function, Kernel, Scaler, Traversal
-from npusim.weights.encode import LARGEST_WEIGHT
+from npusim.weights.codec import LARGEST_WEIGHT
 from npusim.weights.order import weight_order
 
 _LARGEST_WEIGHT_SUM = 127 * 65536  # of one channel's magnitudes, so that its accumulator cannot overflow
@@ -30,16 +29,16 @@ class Convolutions(Graph):
 
     def conv(
         self,
-        x: Tensor,
+        x: GraphTensor,
         weights: ArrayLike,
         bias: ArrayLike | None = None,
         *,
-        stride: Pair = 1,
+        stride: HeightWidth = 1,
         padding: windows.Padding = "valid",
-        dilation: Pair = 1,
+        dilation: HeightWidth = 1,
         upscale: str | None = None,
         **options: Unpack[WeightOptions],
-    ) -> Tensor:
+    ) -> GraphTensor:
         """Convolve with weights of (output channels, height, width, input channels)."""
         self._check(x)
         kernel = _weights(weights, options)
@@ -50,16 +49,16 @@ class Convolutions(Graph):
 
     def depthwise(
         self,
-        x: Tensor,
+        x: GraphTensor,
         weights: ArrayLike,
         bias: ArrayLike | None = None,
         *,
-        stride: Pair = 1,
+        stride: HeightWidth = 1,
         padding: windows.Padding = "valid",
-        dilation: Pair = 1,
+        dilation: HeightWidth = 1,
         upscale: str | None = None,
         **options: Unpack[WeightOptions],
-    ) -> Tensor:
+    ) -> GraphTensor:
         """Convolve each channel by itself, with weights of (height, width, channels), or of (1, those)."""
         self._check(x)
         kernel = _weights(weights, options)
@@ -70,8 +69,12 @@ class Convolutions(Graph):
         return self._weighted("depthwise", x, kernel, bias, window, size, options)
 
     def fully_connected(
-        self, x: Tensor, weights: ArrayLike, bias: ArrayLike | None = None, **options: Unpack[WeightOptions]
-    ) -> Tensor:
+        self,
+        x: GraphTensor,
+        weights: ArrayLike,
+        bias: ArrayLike | None = None,
+        **options: Unpack[WeightOptions],
+    ) -> GraphTensor:
         """Multiply the last axis by weights of (outputs, inputs). The other axes stay."""
         self._check(x)
         if x.layout == "NCHW":
@@ -87,13 +90,13 @@ class Convolutions(Graph):
     def _weighted(
         self,
         operator: str,
-        x: Tensor,
+        x: GraphTensor,
         weights: NDArray[np.int64],  # OHWI, less their zero point
         bias: ArrayLike | None,
         window: Window,
         size: tuple[int, ...],
         options: WeightOptions,
-    ) -> Tensor:
+    ) -> GraphTensor:
         require_narrow(x.quantisation, operator)
         windows.require_within(window, windows.CONVOLUTION)
         _require_no_overflow(weights)
@@ -111,7 +114,7 @@ class Convolutions(Graph):
         task = Task(
             Function.DEPTHWISE if depthwise else Function.CONV,
             result,
-            (Input(self._pixels(x), x.zero_point),),
+            (TaskInput(self._pixels(x), x.zero_point),),
             Scaler(rounding=scalers[0].rounding),
             result.zero_point,
             window=window,
@@ -150,7 +153,7 @@ def _require_no_overflow(weights: NDArray[np.int64]) -> None:
         )
 
 
-def _wrong_weights(x: Tensor, expected: str, weights: NDArray[np.int64]) -> UsageError:
+def _wrong_weights(x: GraphTensor, expected: str, weights: NDArray[np.int64]) -> UsageError:
     return UsageError(
         f"the weights for an {x.layout} input of {x.shape} must be {expected}, not {weights.shape}"
     )
@@ -167,7 +170,7 @@ def _bias(bias: ArrayLike | None, channels: int) -> NDArray[np.int64]:
 
 
 def _channel_scalers(
-    x: Tensor, result: Tensor, options: WeightOptions, rounded_product: bool
+    x: GraphTensor, result: GraphTensor, options: WeightOptions, rounded_product: bool
 ) -> list[Scaler]:
     """One, or one for each channel. TensorFlow Lite multiplies some scales in single precision; so do we."""
     products = x.scale * scales(options.get("weight_scale", 1.0), "the weight scale", result.nhwc[-1])

@@ -7,59 +7,58 @@ from typing import Unpack
 import numpy as np
 
 from npusim.build.arguments import numbers, whole
-from npusim.build.graph import Graph
-from npusim.build.options import Options, ScaleOptions
+from npusim.build.graph import Graph, Options, ScaleOptions
 from npusim.build.quantisation import Quantisation, scaler, shifter
-from npusim.build.task import Input, Task, copy_task
-from npusim.build.tensor import Storage, Tensor, has_int32
+from npusim.build.task import Task, TaskInput, copy_task
+from npusim.build.tensor import GraphTensor, Storage, has_int32
 from npusim.errors import UsageError
 from npusim.isa.u55_decoder import INPUT_SHIFTS
 from npusim.operations import Function, Scalar, Scaler
 
-Value = Tensor | float  # a number is a real value
+TensorOrReal = GraphTensor | float  # a number is a real value
 
 _SCALAR_LIMIT = 1 << 15  # the register has 16 bits
 
 
 class Elementwise(Graph):
-    def add(self, a: Value, b: Value, **options: Unpack[ScaleOptions]) -> Tensor:
+    def add(self, a: TensorOrReal, b: TensorOrReal, **options: Unpack[ScaleOptions]) -> GraphTensor:
         return self._sum("add", Function.ADD, a, b, options)
 
-    def sub(self, a: Value, b: Value, **options: Unpack[ScaleOptions]) -> Tensor:
+    def sub(self, a: TensorOrReal, b: TensorOrReal, **options: Unpack[ScaleOptions]) -> GraphTensor:
         return self._sum("sub", Function.SUB, a, b, options)
 
-    def mul(self, a: Value, b: Value, **options: Unpack[ScaleOptions]) -> Tensor:
+    def mul(self, a: TensorOrReal, b: TensorOrReal, **options: Unpack[ScaleOptions]) -> GraphTensor:
         a, b, result = self._operands("mul", a, b, options, ScaleOptions)
         rescale = _rescaler(a.scale * b.scale / result.scale, a, result)
-        inputs = Input(a, a.zero_point), Input(b, b.zero_point)
+        inputs = TaskInput(a, a.zero_point), TaskInput(b, b.zero_point)
         return self._binary("mul", Task(Function.MUL, result, inputs, rescale, result.zero_point), options)
 
-    def minimum(self, a: Value, b: Value, **options: Unpack[Options]) -> Tensor:
+    def minimum(self, a: TensorOrReal, b: TensorOrReal, **options: Unpack[Options]) -> GraphTensor:
         return self._extreme("minimum", Function.MIN, a, b, options)
 
-    def maximum(self, a: Value, b: Value, **options: Unpack[Options]) -> Tensor:
+    def maximum(self, a: TensorOrReal, b: TensorOrReal, **options: Unpack[Options]) -> GraphTensor:
         return self._extreme("maximum", Function.MAX, a, b, options)
 
-    def shift_left(self, x: Tensor, bits: Tensor | int, **options: Unpack[Options]) -> Tensor:
+    def shift_left(self, x: GraphTensor, bits: GraphTensor | int, **options: Unpack[Options]) -> GraphTensor:
         """Shift stored int32 values up by 0 to 31 bits."""
         return self._shift("shift_left", Function.SHL, x, bits, options)
 
-    def shift_right(self, x: Tensor, bits: Tensor | int, **options: Unpack[Options]) -> Tensor:
+    def shift_right(self, x: GraphTensor, bits: GraphTensor | int, **options: Unpack[Options]) -> GraphTensor:
         """Shift stored int32 values down by 0 to 31 bits, rounding to the nearest, with ties upwards."""
         return self._shift("shift_right", Function.SHR, x, bits, options)
 
-    def clz(self, x: Tensor, **options: Unpack[Options]) -> Tensor:
+    def clz(self, x: GraphTensor, **options: Unpack[Options]) -> GraphTensor:
         """The leading zero bits of each stored int32 value."""
         x, result = self._operand("clz", x, options, Options)
         _require_int32(x, "clz")
         result.quantisation = replace(result.quantisation, scale=1.0)
-        return self._run("clz", result, [Task(Function.CLZ, result, (Input(x),))], options)
+        return self._run("clz", result, [Task(Function.CLZ, result, (TaskInput(x),))], options)
 
-    def abs(self, x: Tensor, **options: Unpack[ScaleOptions]) -> Tensor:
+    def abs(self, x: GraphTensor, **options: Unpack[ScaleOptions]) -> GraphTensor:
         x, result = self._operand("abs", x, options, ScaleOptions)
-        return self._run("abs", result, [_rescaling(Task(Function.ABS, result, (Input(x),)), x)], options)
+        return self._run("abs", result, [_rescaling(Task(Function.ABS, result, (TaskInput(x),)), x)], options)
 
-    def copy(self, x: Tensor, **options: Unpack[ScaleOptions]) -> Tensor:
+    def copy(self, x: GraphTensor, **options: Unpack[ScaleOptions]) -> GraphTensor:
         """The same real values, stored or quantised as the options say."""
         x, result = self._operand("copy", x, options, ScaleOptions)
         task = copy_task(x, result)
@@ -67,7 +66,9 @@ class Elementwise(Graph):
             task = _rescaling(task, x)
         return self._run("copy", result, [task], options)
 
-    def _sum(self, operator: str, function: Function, a: Value, b: Value, options: ScaleOptions) -> Tensor:
+    def _sum(
+        self, operator: str, function: Function, a: TensorOrReal, b: TensorOrReal, options: ScaleOptions
+    ) -> GraphTensor:
         """As in TensorFlow Lite, both inputs move up to a common scale, twice the larger of their own."""
         a, b, result = self._operands(operator, a, b, options, ScaleOptions)
         if has_int32(a, result):
@@ -82,42 +83,46 @@ class Elementwise(Graph):
             scalers = [replace(finer, shift=finer.shift - up, dbl_rnd=up), Scaler(1 << up - 1)]
             scalers = scalers if a.scale <= b.scale else scalers[::-1]
             rescale = scaler(common / (2**up * result.scale))
-        inputs = Input(a, a.zero_point, scalers[0]), Input(b, b.zero_point, scalers[1])
+        inputs = TaskInput(a, a.zero_point, scalers[0]), TaskInput(b, b.zero_point, scalers[1])
         return self._binary(operator, Task(function, result, inputs, rescale, result.zero_point), options)
 
-    def _extreme(self, operator: str, function: Function, a: Value, b: Value, options: Options) -> Tensor:
+    def _extreme(
+        self, operator: str, function: Function, a: TensorOrReal, b: TensorOrReal, options: Options
+    ) -> GraphTensor:
         a, b, result = self._operands(operator, a, b, options, Options)
         if a.quantisation != b.quantisation:
             raise UsageError(
                 f"{operator}() compares stored values, and one operand is {a.quantisation}, the other"
                 f" {b.quantisation}; requantise one with copy()"
             )
-        return self._binary(operator, Task(function, result, (Input(a), Input(b))), options)
+        return self._binary(operator, Task(function, result, (TaskInput(a), TaskInput(b))), options)
 
     def _shift(
-        self, operator: str, function: Function, x: Tensor, bits: Tensor | int, options: Options
-    ) -> Tensor:
+        self, operator: str, function: Function, x: GraphTensor, bits: GraphTensor | int, options: Options
+    ) -> GraphTensor:
         self._check(x)
         _require_int32(x, operator)
-        if not isinstance(bits, Tensor):
+        if not isinstance(bits, GraphTensor):
             bits = self.constant(whole(bits, "the shift", 0, 31), "int32")
         x, bits, result = self._operands(operator, x, bits, options, Options)
-        return self._binary(operator, Task(function, result, (Input(x), Input(bits))), options)
+        return self._binary(operator, Task(function, result, (TaskInput(x), TaskInput(bits))), options)
 
-    def _operand(self, operator: str, x: Tensor, options: Options, allowed: type) -> tuple[Tensor, Tensor]:
+    def _operand(
+        self, operator: str, x: GraphTensor, options: Options, allowed: type
+    ) -> tuple[GraphTensor, GraphTensor]:
         """The input, ready to be read, and the result."""
         self._check(x)
         x = self._row_by_row(x)
         return x, self._result(operator, x.shape, x, options, allowed, storage=x.plain_storage)
 
     def _operands(
-        self, operator: str, a: Value, b: Value, options: Options, allowed: type
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self, operator: str, a: TensorOrReal, b: TensorOrReal, options: Options, allowed: type
+    ) -> tuple[GraphTensor, GraphTensor, GraphTensor]:
         """Both inputs, ready to be read, and the result, which is quantised as the first tensor is."""
-        like = a if isinstance(a, Tensor) else b
+        like = a if isinstance(a, GraphTensor) else b
         self._check(like)
-        assert isinstance(like, Tensor)
-        a, b = (x if isinstance(x, Tensor) else self._number(x, like, operator == "mul") for x in (a, b))
+        assert isinstance(like, GraphTensor)
+        a, b = (x if isinstance(x, GraphTensor) else self._number(x, like, operator == "mul") for x in (a, b))
         self._check(a, b)
         if a.dtype != b.dtype:
             raise UsageError(
@@ -136,14 +141,14 @@ class Elementwise(Graph):
             a, b = (x if x.layout == result.layout else self._relaid(x, result) for x in (a, b))
         return a, b, result
 
-    def _relaid(self, x: Tensor, result: Tensor) -> Tensor:
+    def _relaid(self, x: GraphTensor, result: GraphTensor) -> GraphTensor:
         """A copy of an operand whose innermost axis is the one that the result has as its channels."""
         shape = (1,) * (result.rank - x.rank) + x.shape
         return self._stored(
             replace(x.part(lambda view: view.broadcast(shape)), layout=result.layout), Storage.PIXELS
         )
 
-    def _number(self, value: float, like: Tensor, is_factor: bool) -> Tensor:
+    def _number(self, value: float, like: GraphTensor, is_factor: bool) -> GraphTensor:
         """A factor is kept exactly. Any other number is rounded to the steps of the other operand."""
         if np.ndim(array := numbers(value, "an operand that is no tensor")) or not np.isfinite(array):
             raise UsageError(
@@ -157,7 +162,7 @@ class Elementwise(Graph):
             raise UsageError(f"{value} lies outside {to}; pass it to constant() with a scale that holds it")
         return self.constant(stored, to.dtype, scale=to.scale, zero_point=to.zero_point)
 
-    def _binary(self, operator: str, task: Task, options: Options) -> Tensor:
+    def _binary(self, operator: str, task: Task, options: Options) -> GraphTensor:
         """The NPU broadcasts one operand, or takes it from a register. The other repeats by strides of 0."""
         views, inputs = task.views(), list(task.inputs)
         sizes = [math.prod(source.shape) for source in task.sources]
@@ -171,20 +176,20 @@ class Elementwise(Graph):
         return self._run(operator, task.ofm, [replace(task, repeated=1 + lesser)], options)
 
 
-def _require_int32(x: Tensor, operator: str) -> None:
+def _require_int32(x: GraphTensor, operator: str) -> None:
     if x.dtype.itemsize != 4:
         raise UsageError(f"{operator}() takes int32, not {x.dtype}; convert it with copy(x, dtype='int32')")
 
 
-def _rescaler(ratio: float, x: Tensor, result: Tensor) -> Scaler:
+def _rescaler(ratio: float, x: GraphTensor, result: GraphTensor) -> Scaler:
     return shifter(ratio) if has_int32(x, result) else scaler(ratio)
 
 
-def _rescaling(task: Task, x: Tensor) -> Task:
+def _rescaling(task: Task, x: GraphTensor) -> Task:
     """The task, taking its first input from that one's quantisation to the result's."""
     return replace(
         task,
-        inputs=(Input(x, x.zero_point), *task.inputs[1:]),
+        inputs=(TaskInput(x, x.zero_point), *task.inputs[1:]),
         scaler=_rescaler(x.scale / task.ofm.scale, x, task.ofm),
         zero_point=task.ofm.zero_point,
     )

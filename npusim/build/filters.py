@@ -11,7 +11,7 @@ from npusim.build.view import Address, Home
 from npusim.geometry import round_up
 from npusim.hardware.npu import ALIGNMENT, Npu
 from npusim.operations import Kernel, Ranges
-from npusim.weights.encode import encode_weights
+from npusim.weights.codec import encode_weights
 from npusim.weights.order import weight_order
 from npusim.weights.scales import encode_scales
 

@@ -1,10 +1,10 @@
-"""What all of the builder's operators share: its tensors, and the steps recorded so far."""
+"""What all of the builder's operators share: their options, its tensors, and the steps recorded so far."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,10 +14,9 @@ from npusim.build.arguments import choice, integers, numbers, whole, wholes
 from npusim.build.axes import LONGEST_AXIS
 from npusim.build.cascade import cascade
 from npusim.build.lowering import Lowering
-from npusim.build.options import Options
-from npusim.build.quantisation import Quantisation, stored_type
-from npusim.build.task import Step, Stripe, Task, copy_task
-from npusim.build.tensor import LAYOUTS, MAX_RANK, Storage, Tensor, host_storage
+from npusim.build.quantisation import Activation, Quantisation, stored_type
+from npusim.build.task import GraphStep, Stripe, Task, copy_task
+from npusim.build.tensor import LAYOUTS, MAX_RANK, GraphTensor, Storage, host_storage
 from npusim.errors import UsageError
 from npusim.geometry import Shape4D
 from npusim.hardware.npu import Npu
@@ -26,13 +25,44 @@ from npusim.operations import BRICK, Kernel
 from npusim.program import Layer
 
 
+class Options(TypedDict, total=False):
+    """Those of every operator that runs on the NPU."""
+
+    name: str
+    bricks: bool  # store the result as NHCWB16
+    block: Sequence[int] | None  # the OFM block's height, width and depth
+
+
+class PoolOptions(Options, total=False):
+    activation: Activation | None
+
+
+class TableOptions(Options, total=False):
+    scale: float
+    zero_point: int
+
+
+class ScaleOptions(PoolOptions, TableOptions, total=False):
+    """Those of operators that requantise. By default the input's quantisation is kept."""
+
+    dtype: DTypeLike
+
+
+class WeightOptions(ScaleOptions, total=False):
+    weight_scale: ArrayLike  # one, or one for each output channel
+    weight_zero_point: int
+    depth_slice: int | None  # stream the weights through a double buffer, this many output channels at a time
+
+
 class Graph:
     def __init__(self, npu: Npu) -> None:
         self.npu = npu
-        self._inputs: list[Tensor] = []
-        self._steps: list[Step] = []
+        self._inputs: list[GraphTensor] = []
+        self._steps: list[GraphStep] = []
         self._layers = 0
-        self._copies: dict[tuple[Tensor, Storage], Tensor] = {}  # those that the user did not ask for
+        self._copies: dict[
+            tuple[GraphTensor, Storage], GraphTensor
+        ] = {}  # those that the user did not ask for
         self._cascaded: list[Task] = []
         self._stripe_height = 0  # while a cascade is open
 
@@ -45,7 +75,7 @@ class Graph:
         zero_point: int = 0,
         layout: str = "NHWC",
         name: str | None = None,
-    ) -> Tensor:
+    ) -> GraphTensor:
         """A tensor that the host fills. The program takes its inputs in the order that they are declared."""
         quantisation = Quantisation.checked(dtype, scale, zero_point)
         tensor = self._tensor(name or f"input_{len(self._inputs)}", shape, quantisation, layout)
@@ -63,7 +93,7 @@ class Graph:
         layout: str = "NHWC",
         bricks: bool = False,
         name: str = "constant",
-    ) -> Tensor:
+    ) -> GraphTensor:
         """A tensor of these stored values, among the constants. By default it has their type."""
         array = np.atleast_1d(numbers(values, "a constant"))
         quantisation = Quantisation.checked(array.dtype if dtype is None else dtype, scale, zero_point)
@@ -89,7 +119,7 @@ class Graph:
             yield
             steps = [cascade(self._cascaded, self._stripe_height)] if self._cascaded else []
         finally:  # after an error, the layers still stand, one by one
-            self._steps += steps or (Step((task,)) for task in self._cascaded)
+            self._steps += steps or (GraphStep((task,)) for task in self._cascaded)
             self._cascaded, self._stripe_height = [], 0
 
     def _outside_cascade(self, what: str) -> None:
@@ -98,7 +128,7 @@ class Graph:
 
     def _check(self, *tensors: object) -> None:
         for tensor in tensors:
-            if not isinstance(tensor, Tensor):
+            if not isinstance(tensor, GraphTensor):
                 kind = type(tensor).__name__
                 raise UsageError(f"expected a tensor from input(), constant() or an operator, not a {kind}")
             if tensor.owner is not self:
@@ -116,7 +146,7 @@ class Graph:
         quantisation: Quantisation,
         layout: str,
         storage: Storage | None = None,
-    ) -> Tensor:
+    ) -> GraphTensor:
         shape, layout = wholes(shape, "the sizes in a shape"), choice(layout, "the layout", *LAYOUTS)
         least = 3 if layout == "NCHW" else 1
         if not least <= len(shape) <= MAX_RANK:
@@ -127,19 +157,19 @@ class Graph:
             raise UsageError(
                 f"a tensor can have {LIMITS.elements:,} elements, and {shape} has {math.prod(shape):,}"
             )
-        return Tensor(str(name), shape, quantisation, layout, storage or host_storage(layout), self)
+        return GraphTensor(str(name), shape, quantisation, layout, storage or host_storage(layout), self)
 
     def _result(
         self,
         operator: str,
         shape: Sequence[int],
-        like: Tensor,
+        like: GraphTensor,
         options: Mapping[str, Any],
         allowed: type = Options,
         *,
         layout: str | None = None,
         storage: Storage | None = Storage.PIXELS,
-    ) -> Tensor:
+    ) -> GraphTensor:
         """A new tensor, which is as `like` is wherever the options do not say otherwise."""
         if unknown := [option for option in options if option not in allowed.__annotations__]:
             known = ", ".join(allowed.__annotations__)
@@ -152,8 +182,8 @@ class Graph:
         return self._tensor(name, shape, quantisation, layout or like.layout, storage)
 
     def _run(
-        self, operator: str, result: Tensor, tasks: Sequence[Task], options: Mapping[str, Any]
-    ) -> Tensor:
+        self, operator: str, result: GraphTensor, tasks: Sequence[Task], options: Mapping[str, Any]
+    ) -> GraphTensor:
         """Record an operator's tasks, once it is certain that the NPU can do them."""
         layer = Layer(self._layers, result.name, operator.upper())
         tasks = [replace(self._configured(task, options), layer=layer) for task in tasks]
@@ -163,7 +193,7 @@ class Graph:
         if self._stripe_height:
             self._cascaded += tasks
         elif tasks:
-            self._steps.append(Step(tuple(tasks)))
+            self._steps.append(GraphStep(tuple(tasks)))
         return result
 
     def _configured(self, task: Task, options: Mapping[str, Any]) -> Task:
@@ -171,7 +201,7 @@ class Graph:
             block = Shape4D(1, *wholes(block, "the block's height, width and depth", 3))
         return replace(task, clamp=task.ofm.quantisation.clamp(options.get("activation")), block=block)
 
-    def _first_stripe(self, ofm: Tensor) -> Stripe | None:
+    def _first_stripe(self, ofm: GraphTensor) -> Stripe | None:
         """None outside a cascade. Inside one, the result must suit it."""
         if not self._stripe_height:
             return None
@@ -194,7 +224,7 @@ class Graph:
                 )
         isa.assemble([kernel], self.npu)
 
-    def _stored(self, x: Tensor, storage: Storage) -> Tensor:
+    def _stored(self, x: GraphTensor, storage: Storage) -> GraphTensor:
         """A copy of a tensor, made once. An open cascade runs after it."""
         if (x, storage) not in self._copies:
             self._copies[x, storage], step = self._copy_step(x, storage, self._layers)
@@ -202,15 +232,15 @@ class Graph:
             self._layers += 1
         return self._copies[x, storage]
 
-    def _copy_step(self, x: Tensor, storage: Storage, layer: int) -> tuple[Tensor, Step]:
+    def _copy_step(self, x: GraphTensor, storage: Storage, layer: int) -> tuple[GraphTensor, GraphStep]:
         """A copy that the user did not ask for, and the step that makes it."""
         copy = self._tensor(x.name, x.shape, x.quantisation, x.layout, storage)
-        return copy, Step((replace(copy_task(x, copy), layer=Layer(layer, x.name, "COPY")),))
+        return copy, GraphStep((replace(copy_task(x, copy), layer=Layer(layer, x.name, "COPY")),))
 
-    def _pixels(self, x: Tensor) -> Tensor:
+    def _pixels(self, x: GraphTensor) -> GraphTensor:
         """The tensor with its channels innermost, as a window needs them."""
         return self._stored(x, Storage.PIXELS) if x.storage is Storage.PLANES else x
 
-    def _row_by_row(self, x: Tensor) -> Tensor:
+    def _row_by_row(self, x: GraphTensor) -> GraphTensor:
         """The input of an operator that needs its channels innermost only in a cascade."""
         return self._pixels(x) if self._stripe_height else x

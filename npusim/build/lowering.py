@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npusim import isa
+from npusim.analysis.overlap import overlap
 from npusim.build.blocks import default_block, require_legal_block
-from npusim.build.task import Piece, Step, Stripe, Task
-from npusim.build.view import Address, Home, Placement, View
+from npusim.build.task import GraphStep, Piece, Stripe, Task
+from npusim.build.view import Address, Home, Locator, View
 from npusim.geometry import Shape4D
 from npusim.hardware.npu import TABLE_MEMORY, Npu
 from npusim.isa.u55_decoder import BIAS_BYTES
-from npusim.memory.overlap import overlap
 from npusim.operations import (
     INTERNAL,
     Dma,
@@ -32,13 +32,13 @@ from npusim.operations import (
 class Lowering:
     """Follows one stream, and knows what its buffers hold, so that nothing is fetched twice."""
 
-    def __init__(self, npu: Npu, place: Placement = lambda home: Address(0, 0)) -> None:
+    def __init__(self, npu: Npu, place: Locator = lambda home: Address(0, 0)) -> None:
         self.npu, self.place = npu, place
         self._buffered: dict[Home, Home] = {}
         self._tables: dict[bytes | None, Ranges] = {}  # those in the NPU, by their content
         self._next_table = 0  # in the table memory
 
-    def step(self, step: Step) -> Iterator[tuple[Task, Kernel | Dma]]:
+    def step(self, step: GraphStep) -> Iterator[tuple[Task, Kernel | Dma]]:
         for task, stripe in step.stripes or [(task, None) for task in step.tasks]:
             for operation in self.task(task, stripe):
                 yield task, operation

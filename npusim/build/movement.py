@@ -8,11 +8,10 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 
-from npusim.build.arguments import Margins, Pair, axis_index, margins, pair, several, whole, wholes
-from npusim.build.graph import Graph
-from npusim.build.options import Options
+from npusim.build.arguments import HeightWidth, Margins, axis_index, margins, pair, several, whole, wholes
+from npusim.build.graph import Graph, Options
 from npusim.build.task import copy_task
-from npusim.build.tensor import Storage, Tensor, channels_last, host_storage, in_layout
+from npusim.build.tensor import GraphTensor, Storage, channels_last, host_storage, in_layout
 from npusim.errors import UsageError
 from npusim.operations import BRICK
 
@@ -22,8 +21,8 @@ _LARGEST_IMAGE_BLOCK = 1 << 16  # pixels, each of which takes an operation
 
 class Movements(Graph):
     def permute(
-        self, x: Tensor, axes: Sequence[int], *, layout: str | None = None, **options: Unpack[Options]
-    ) -> Tensor:
+        self, x: GraphTensor, axes: Sequence[int], *, layout: str | None = None, **options: Unpack[Options]
+    ) -> GraphTensor:
         """Reorder the axes, as `numpy.transpose` does.
 
         The result has the layout of `x`, unless `layout` is given or these axes turn one into the other.
@@ -42,7 +41,7 @@ class Movements(Graph):
         result = self._result("permute", source.shape, x, options, layout=layout, storage=None)
         return self._run("permute", result, [copy_task(source, result)], options)
 
-    def reshape(self, x: Tensor, shape: Sequence[int], *, layout: str = "NHWC") -> Tensor:
+    def reshape(self, x: GraphTensor, shape: Sequence[int], *, layout: str = "NHWC") -> GraphTensor:
         """The same elements under another shape, where one size may be -1. A dense tensor is not copied."""
         self._check(x)
         self._outside_cascade("reshape()")
@@ -57,7 +56,7 @@ class Movements(Graph):
         result.parent = dense, lambda view: view.reshaped(result.shape)
         return result
 
-    def split(self, x: Tensor, sizes: int | Sequence[int], axis: int) -> list[Tensor]:
+    def split(self, x: GraphTensor, sizes: int | Sequence[int], axis: int) -> list[GraphTensor]:
         """Cut into this many equal parts, or into parts of these sizes. They share the bytes of `x`."""
         self._check(x)
         self._outside_cascade("split()")
@@ -70,7 +69,7 @@ class Movements(Graph):
             raise UsageError(f"the sizes {lengths} do not add up to the {length} of axis {axis} of {x.shape}")
         return [replace(part, name=f"{x.name}:{n}") for n, part in enumerate(_parts(x, lengths, axis))]
 
-    def concatenate(self, parts: Sequence[Tensor], axis: int, *, name: str | None = None) -> Tensor:
+    def concatenate(self, parts: Sequence[GraphTensor], axis: int, *, name: str | None = None) -> GraphTensor:
         """Join tensors along an axis. The result is stored as the first part is.
 
         Each part moves into the result, so that its operator writes it there. Only one that cannot is copied.
@@ -101,13 +100,13 @@ class Movements(Graph):
 
     def batch_to_space(
         self,
-        x: Tensor,
-        block: Pair,
+        x: GraphTensor,
+        block: HeightWidth,
         crops: Margins = _NO_MARGINS,
         *,
         bricks: bool = False,
         name: str | None = None,
-    ) -> Tensor:
+    ) -> GraphTensor:
         """Interleave each `block` of images into one, and crop it by ((top, bottom), (left, right))."""
         block = self._image_block("batch_to_space", x, block)
         (images, *size, depth), crops = x.nhwc, margins(crops, "the crops")
@@ -132,13 +131,13 @@ class Movements(Graph):
 
     def space_to_batch(
         self,
-        x: Tensor,
-        block: Pair,
+        x: GraphTensor,
+        block: HeightWidth,
         padding: Margins = _NO_MARGINS,
         *,
         bricks: bool = False,
         name: str | None = None,
-    ) -> Tensor:
+    ) -> GraphTensor:
         """Pad with real zeros by ((top, bottom), (left, right)), and deal pixels out to `block` images."""
         block = self._image_block("space_to_batch", x, block)
         (images, *size, depth), padding = x.nhwc, margins(padding, "the padding")
@@ -162,7 +161,7 @@ class Movements(Graph):
                 copies.append(copy_task(_repeated(line, margin.shape), margin))
         return self._run("space_to_batch", result, copies, options)
 
-    def _image_block(self, operator: str, x: Tensor, block: Pair) -> tuple[int, int]:
+    def _image_block(self, operator: str, x: GraphTensor, block: HeightWidth) -> tuple[int, int]:
         self._check(x)
         self._outside_cascade(f"{operator}()")
         if x.rank != 4:
@@ -173,14 +172,14 @@ class Movements(Graph):
         whole(math.prod(block), "the area of the block", most=_LARGEST_IMAGE_BLOCK)
         return block
 
-    def _zeros_along_innermost_axis(self, like: Tensor) -> Tensor:
+    def _zeros_along_innermost_axis(self, like: GraphTensor) -> GraphTensor:
         """What padding is copied from. The NPU can repeat it along any axis but its depth."""
         innermost = 3 if like.storage is Storage.PLANES else like.axes[-1]
         shape = [size if axis == innermost else 1 for axis, size in enumerate(like.shape)]
         return self.constant(np.full(shape, like.zero_point), like.dtype, name="padding")
 
 
-def _parts(x: Tensor, lengths: Sequence[int], axis: int) -> list[Tensor]:
+def _parts(x: GraphTensor, lengths: Sequence[int], axis: int) -> list[GraphTensor]:
     edges = list(accumulate(lengths, initial=0))
     if x.bricks and axis == x.axes[-1] and (inside := [edge for edge in edges[:-1] if edge % BRICK]):
         raise UsageError(
@@ -193,14 +192,14 @@ def _parts(x: Tensor, lengths: Sequence[int], axis: int) -> list[Tensor]:
 class _Phase(NamedTuple):
     """The pixels that have one position within the block."""
 
-    pixels: Tensor  # where they are in the large images
-    images: Tensor  # the small images that hold them
+    pixels: GraphTensor  # where they are in the large images
+    images: GraphTensor  # the small images that hold them
     rows: range  # and where they are in those: the rest is margin
     columns: range
 
 
 def _phases(
-    space: Tensor, batch: Tensor, block: tuple[int, int], edges: tuple[tuple[int, int], ...]
+    space: GraphTensor, batch: GraphTensor, block: tuple[int, int], edges: tuple[tuple[int, int], ...]
 ) -> Iterator[_Phase]:
     (n, h, w, _), ((top, _), (left, _)), count = space.axes, edges, space.shape[0]
     for number, (i, j) in enumerate(product(range(block[0]), range(block[1]))):
@@ -213,7 +212,7 @@ def _phases(
         )
 
 
-def _window(images: Tensor, rows: range, columns: range) -> Tensor:
+def _window(images: GraphTensor, rows: range, columns: range) -> GraphTensor:
     _, h, w, _ = images.axes
     return images.sliced({h: slice(rows.start, rows.stop), w: slice(columns.start, columns.stop)})
 
@@ -227,5 +226,5 @@ def _borders(rows: range, columns: range, height: int, width: int) -> list[tuple
     return [border for border in bands + sides if all(border)]
 
 
-def _repeated(line: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _repeated(line: GraphTensor, shape: tuple[int, ...]) -> GraphTensor:
     return line.part(lambda view: view[[slice(size) for size in shape]].broadcast(shape))

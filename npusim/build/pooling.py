@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from npusim.build import windows
-from npusim.build.arguments import Pair, choice, integers, numbers
-from npusim.build.graph import Graph
-from npusim.build.options import Options, PoolOptions, ScaleOptions, TableOptions
+from npusim.build.arguments import HeightWidth, choice, integers, numbers
+from npusim.build.graph import Graph, Options, PoolOptions, ScaleOptions, TableOptions
 from npusim.build.quantisation import Quantisation, divider, require_narrow, scaler
-from npusim.build.task import Input, Task
-from npusim.build.tensor import Tensor, in_layout
+from npusim.build.task import Task, TaskInput
+from npusim.build.tensor import GraphTensor, in_layout
 from npusim.build.view import Home
 from npusim.errors import UsageError
 from npusim.operations import Function, Scaler
@@ -23,29 +22,29 @@ Curve = Callable[[NDArray[np.float64]], ArrayLike]
 class Pools(Graph):
     def max_pool(
         self,
-        x: Tensor,
-        kernel: Pair,
+        x: GraphTensor,
+        kernel: HeightWidth,
         *,
-        stride: Pair | None = None,
+        stride: HeightWidth | None = None,
         padding: windows.Padding = "valid",
         **options: Unpack[PoolOptions],
-    ) -> Tensor:
+    ) -> GraphTensor:
         """The largest value under the kernel. By default the stride is the kernel's size."""
         return self._pool("max_pool", Function.MAX_POOL, x, kernel, stride, padding, options)
 
     def average_pool(
         self,
-        x: Tensor,
-        kernel: Pair,
+        x: GraphTensor,
+        kernel: HeightWidth,
         *,
-        stride: Pair | None = None,
+        stride: HeightWidth | None = None,
         padding: windows.Padding = "valid",
         **options: Unpack[PoolOptions],
-    ) -> Tensor:
+    ) -> GraphTensor:
         """The mean of the stored values under the kernel, not counting padding, with ties away from zero."""
         return self._pool("average_pool", Function.SUM_POOL, x, kernel, stride, padding, options)
 
-    def reduce_sum(self, x: Tensor, **options: Unpack[ScaleOptions]) -> Tensor:
+    def reduce_sum(self, x: GraphTensor, **options: Unpack[ScaleOptions]) -> GraphTensor:
         """The sum over the channels, whose axis stays, with size 1."""
         self._check(x)
         if x.bricks and (x.dtype.itemsize == 4 or self.npu.cores > 1):
@@ -53,21 +52,23 @@ class Pools(Graph):
                 f"the {self.npu} cannot sum {x.dtype} channels in bricks; store {x.name!r} plain"
             )
         result = self._result("reduce_sum", in_layout((*x.nhwc[:-1], 1), x.layout), x, options, ScaleOptions)
-        inputs = (Input(self._pixels(x), x.zero_point),)
+        inputs = (TaskInput(self._pixels(x), x.zero_point),)
         task = Task(Function.REDUCE_SUM, result, inputs, scaler(x.scale / result.scale), result.zero_point)
         return self._run("reduce_sum", result, [task], options)
 
-    def upscale(self, x: Tensor, mode: str = "nearest", **options: Unpack[Options]) -> Tensor:
+    def upscale(self, x: GraphTensor, mode: str = "nearest", **options: Unpack[Options]) -> GraphTensor:
         """Double the height and width: repeat each pixel, or with mode "zeros" put real zeros after it."""
         self._check(x)
         require_narrow(x.quantisation, "upscale")
         window, size = windows.slide_over(x, 1, upscale=choice(mode, "the mode", *windows.UPSCALINGS))
         result = self._result("upscale", in_layout((*x.shape[:-3], *size, x.nhwc[-1]), x.layout), x, options)
-        inputs = (Input(self._pixels(x), x.zero_point),)
+        inputs = (TaskInput(self._pixels(x), x.zero_point),)
         task = Task(Function.SUM_POOL, result, inputs, zero_point=x.zero_point, window=window)
         return self._run("upscale", result, [task], options)
 
-    def table(self, x: Tensor, entries: ArrayLike | Curve, **options: Unpack[TableOptions]) -> Tensor:
+    def table(
+        self, x: GraphTensor, entries: ArrayLike | Curve, **options: Unpack[TableOptions]
+    ) -> GraphTensor:
         """Look each value up in a table, given as stored values or as a function of real ones.
 
         An 8-bit table has 256 entries, from the lowest value up. An int16 one has 513, one for every 128th
@@ -78,19 +79,19 @@ class Pools(Graph):
         x = self._row_by_row(x)
         result = self._result("table", x.shape, x, options, TableOptions, storage=x.plain_storage)
         content = _table_bytes(entries, x.quantisation, result.quantisation)
-        task = Task(Function.SUM_POOL, result, (Input(x),), table=Home(len(content), content))
+        task = Task(Function.SUM_POOL, result, (TaskInput(x),), table=Home(len(content), content))
         return self._run("table", result, [task], options)
 
     def _pool(
         self,
         operator: str,
         function: Function,
-        x: Tensor,
-        kernel: Pair,
-        stride: Pair | None,
+        x: GraphTensor,
+        kernel: HeightWidth,
+        stride: HeightWidth | None,
         padding: windows.Padding,
         options: PoolOptions,
-    ) -> Tensor:
+    ) -> GraphTensor:
         self._check(x)
         require_narrow(x.quantisation, operator)
         window, size = windows.slide_over(x, kernel, kernel if stride is None else stride, padding)
@@ -100,7 +101,7 @@ class Pools(Graph):
         shape = in_layout((*x.shape[:-3], *size, x.nhwc[-1]), x.layout)
         result = self._result(operator, shape, x, options, PoolOptions)
         divide = divider(window.taps) if averages else Scaler()
-        task = Task(function, result, (Input(self._pixels(x)),), divide, window=window)
+        task = Task(function, result, (TaskInput(self._pixels(x)),), divide, window=window)
         return self._run(operator, result, [task], options)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from npusim.build.axes import map_axes
 from npusim.build.filters import Filter
-from npusim.build.tensor import Tensor, has_int32
+from npusim.build.tensor import GraphTensor, has_int32
 from npusim.build.view import Home, View
 from npusim.geometry import UNIT_WINDOW, Shape4D, Slide, Window
 from npusim.operations import Function, Scalar, Scaler, Traversal
@@ -17,8 +17,8 @@ from npusim.program import Layer
 Rows = tuple[int, int]
 
 
-class Input(NamedTuple):
-    source: Tensor | Scalar
+class TaskInput(NamedTuple):
+    source: GraphTensor | Scalar
     zero_point: int = 0
     scaler: Scaler | None = None
 
@@ -36,8 +36,8 @@ class Piece(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Task:
     function: Function
-    ofm: Tensor
-    inputs: tuple[Input, ...]
+    ofm: GraphTensor
+    inputs: tuple[TaskInput, ...]
     scaler: Scaler = Scaler()
     zero_point: int = 0
     clamp: tuple[int, int] | None = None  # by default, the limits of the OFM's type
@@ -51,8 +51,8 @@ class Task:
     default_blocks: dict[Shape4D, Shape4D] = field(default_factory=dict, init=False)  # by OFM shape
 
     @property
-    def sources(self) -> list[Tensor]:
-        return [source for source, _, _ in self.inputs if isinstance(source, Tensor)]
+    def sources(self) -> list[GraphTensor]:
+        return [source for source, _, _ in self.inputs if isinstance(source, GraphTensor)]
 
     def homes(self) -> Iterator[Home]:
         yield from (tensor.view.home for tensor in (self.ofm, *self.sources))
@@ -85,7 +85,7 @@ class Task:
         (ofm, ifm), cut = piece.views, (slice(None), slice(None), channels)
         return Piece([ofm[cut], ifm if self.function.reduces_depth else ifm[cut]], piece.window)
 
-    def rows_read(self, source: Tensor, rows: Rows) -> Rows:
+    def rows_read(self, source: GraphTensor, rows: Rows) -> Rows:
         height = source.nhwc[-3]
         return (0, 1) if height == 1 else _crop(self.window.y, rows, height)[1]
 
@@ -104,11 +104,11 @@ class Task:
         return Piece([view.transposed(range(len(image), len(image) + 3)) for view in views], Window(y, x))
 
 
-def copy_task(source: Tensor, destination: Tensor) -> Task:
+def copy_task(source: GraphTensor, destination: GraphTensor) -> Task:
     """A 1x1 pool copies 8- and 16-bit values. Only elementwise operations take 32-bit ones."""
     if has_int32(source, destination):
-        return Task(Function.ADD, destination, (Input(source), Input(Scalar(0, source.dtype))))
-    return Task(Function.SUM_POOL, destination, (Input(source),))
+        return Task(Function.ADD, destination, (TaskInput(source), TaskInput(Scalar(0, source.dtype))))
+    return Task(Function.SUM_POOL, destination, (TaskInput(source),))
 
 
 def _crop(slide: Slide, outputs: Rows, size: int) -> tuple[Slide, Rows]:
@@ -119,7 +119,7 @@ def _crop(slide: Slide, outputs: Rows, size: int) -> tuple[Slide, Rows]:
     return cropped, (max(start, 0), min(end, size))
 
 
-class Step(NamedTuple):
+class GraphStep(NamedTuple):
     """Tasks, or stripes of them, in the order that they run. All their tensors are live throughout."""
 
     tasks: tuple[Task, ...]

@@ -39,7 +39,7 @@ def in_layout(nhwc: Sequence[int], layout: str) -> tuple[int, ...]:
 
 
 @dataclass(eq=False, repr=False)
-class Tensor:
+class GraphTensor:
     """A value in a stream that is being built. It is written once, and then only read.
 
     Its place is settled late, since a concatenation may still move it into a larger tensor.
@@ -51,7 +51,7 @@ class Tensor:
     layout: str
     storage: Storage
     owner: object  # the builder
-    parent: "tuple[Tensor, Cut] | None" = None  # the tensor that it is a part of, and which part
+    parent: "tuple[GraphTensor, Cut] | None" = None  # the tensor that it is a part of, and which part
     own: View = field(init=False)  # where it lies if it has no parent
 
     def __post_init__(self) -> None:
@@ -105,16 +105,16 @@ class Tensor:
             cuts.append(cut)
         return reduce(lambda view, cut: cut(view), reversed(cuts), whole.own)
 
-    def part(self, cut: Cut) -> "Tensor":
+    def part(self, cut: Cut) -> "GraphTensor":
         """A tensor that shares this one's bytes."""
         return replace(self, shape=cut(self.view).shape, parent=(self, cut))
 
-    def sliced(self, cuts: dict[int, slice]) -> "Tensor":
+    def sliced(self, cuts: dict[int, slice]) -> "GraphTensor":
         """The part that these slices select, each given under the number of its axis."""
         every = [cuts.get(axis, slice(None)) for axis in range(self.rank)]
         return self.part(lambda view: view[every])
 
-    def move_into(self, slot: "Tensor") -> bool:
+    def move_into(self, slot: "GraphTensor") -> bool:
         """Become part of a larger tensor, if whatever writes or reads this one could do so there."""
         if self.parent or (self.storage, self.layout) != (slot.storage, slot.layout):
             return False
@@ -127,8 +127,8 @@ class Tensor:
 
     def __repr__(self) -> str:
         stored = " in bricks" if self.bricks else ""
-        return f"<Tensor {self.name!r}: {self.shape} {self.layout}{stored}, {self.quantisation}>"
+        return f"<GraphTensor {self.name!r}: {self.shape} {self.layout}{stored}, {self.quantisation}>"
 
 
-def has_int32(*tensors: Tensor) -> bool:
+def has_int32(*tensors: GraphTensor) -> bool:
     return any(tensor.dtype.itemsize == 4 for tensor in tensors)

@@ -25,7 +25,7 @@ class Address(NamedTuple):
     offset: int
 
 
-Placement = Callable[[Home], Address]
+Locator = Callable[[Home], Address]
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +98,7 @@ class View:
         """Whether this axis can be the width of an NHCWB16 feature map, in which the x stride is fixed."""
         return x is None or self.shape[x] == 1 or self.strides[x] == BRICK * self.dtype.itemsize
 
-    def feature_map(self, place: Placement) -> FeatureMap:
+    def feature_map(self, place: Locator) -> FeatureMap:
         """The NPU's form of a view of (height, width, depth). A second tile holds the rows that wrap."""
         (height, width, depth), (stride_y, stride_x, stride_c) = self.shape, self.strides
         brick = BRICK * self.dtype.itemsize

@@ -3,12 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-from npusim.build.arguments import Margins, Pair, choice, margins, pair, two
-from npusim.build.tensor import Tensor
+from npusim.build.arguments import HeightWidth, Margins, choice, margins, pair, two
+from npusim.build.tensor import GraphTensor
 from npusim.errors import UsageError
 from npusim.geometry import Slide, Upscale, Window, ceil_div
 
-Padding = str | Pair | Margins  # "valid" or "same", or numbers that hold for both sides, or for each
+Padding = str | HeightWidth | Margins  # "valid" or "same", or numbers that hold for both sides, or for each
 
 UPSCALINGS = ("nearest", "zeros")
 _LONGEST_STRIDE = 3
@@ -30,11 +30,11 @@ PADDED_AVERAGE = KernelLimit("an average with padding", 8, 8, 64)
 
 
 def slide_over(
-    x: Tensor,
-    kernel: Pair,
-    stride: Pair = 1,
+    x: GraphTensor,
+    kernel: HeightWidth,
+    stride: HeightWidth = 1,
     padding: Padding = "valid",
-    dilation: Pair = 1,
+    dilation: HeightWidth = 1,
     upscale: str | None = None,
 ) -> tuple[Window, tuple[int, int]]:
     """The window, and the height and width of its result."""

@@ -1,4 +1,4 @@
-"""The command line. Each command is the function of its own name in the module of its own name."""
+"""The command line."""
 
 from npusim.cli.app import main
 

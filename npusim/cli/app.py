@@ -1,4 +1,4 @@
-"""The application: which commands there are, and how a run ends."""
+"""The application: which commands there are, how they share options, and how a run ends."""
 
 import atexit
 import gc
@@ -9,17 +9,22 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from dataclasses import fields, is_dataclass
 from functools import wraps
 from importlib import import_module
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
 
-from npusim.cli.groups import with_option_groups
 from npusim.errors import HazardError, NpusimError
 from npusim.report.text import printable
 
-COMMANDS = ("run", "time", "check", "verify", "sweep", "compare", "info", "disasm")
+COMMANDS = {  # and the module that has a function of that name
+    **dict.fromkeys(["run", "time"], "run"),
+    **dict.fromkeys(["check", "info", "disasm"], "inspection"),
+    **{name: name for name in ("verify", "sweep", "compare")},
+}
 
 FINDING, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141  # exit statuses
 
@@ -27,7 +32,6 @@ FINDING, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141  # exit statuses
 def main() -> None:
     """The process's entry point. Start-up and shut-down are most of a short command, so it trims both."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that nothing here uses
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # or it searches every installed package
     gc.set_threshold(500_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # and the last collection would visit them all
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -53,7 +57,7 @@ def invoke(args: Sequence[str]) -> None:
     app.callback()(_npusim)
     # A command does not pay for the others' imports.
     for name in args[:1] if args and args[0] in COMMANDS else COMMANDS:
-        command = getattr(import_module(f"npusim.cli.{name}"), name)
+        command = getattr(import_module(f"npusim.cli.{COMMANDS[name]}"), name)
         summary = (command.__doc__ or "").partition("\n")[0]  # whole, where typer would cut it short
         app.command(name, short_help=summary)(_ending_cleanly(with_option_groups(command)))
     app(args, prog_name="npusim")
@@ -105,3 +109,27 @@ def _ending_cleanly(command: Callable[..., None]) -> Callable[..., None]:
 def _complain(label: str, message: object) -> None:
     text = "\n".join(map(printable, str(message).split("\n")))
     typer.echo(f"{typer.style(f'{label}:', fg='red', bold=True)} {text}", err=True)
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of each parameter that is a dataclass, and hand the command the dataclass."""
+    groups: dict[str, Any] = {}
+    flat: list[Parameter] = []
+    for parameter in signature(command).parameters.values():
+        if isinstance(group := parameter.annotation, type) and is_dataclass(group):
+            groups[parameter.name] = group
+            flat += signature(group).parameters.values()
+        else:
+            flat.append(parameter)
+
+    @wraps(command)
+    def grouped(**options: Any) -> None:
+        gathered = {
+            name: group(**{field.name: options.pop(field.name) for field in fields(group)})
+            for name, group in groups.items()
+        }
+        command(**options, **gathered)
+
+    grouped.__signature__ = Signature([p.replace(kind=Parameter.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    grouped.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return grouped

@@ -8,9 +8,8 @@ import typer
 from typer import Argument, Option
 
 from npusim.cli.app import FINDING
-from npusim.cli.inputs import read_inputs
+from npusim.cli.files import check_destinations, read_inputs, save
 from npusim.cli.options import InputFiles, JsonFile, Target
-from npusim.cli.saving import check_destinations, save
 from npusim.errors import UsageError
 from npusim.report.compare import comparison_json, show_comparison
 from npusim.simulator import Simulator

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
@@ -11,13 +11,11 @@ from npusim.errors import UsageError
 from npusim.formats.bare import companions
 from npusim.formats.container import is_source, model_bytes
 from npusim.hardware.npu import find_npu
+from npusim.hardware.system import System, choose_system
 from npusim.loading import database_beside, load, split_flags
 from npusim.program import Program
 
-if TYPE_CHECKING:
-    from npusim.hardware.system import System  # which `info` and `disasm` need not import
-
-Model = Annotated[
+ModelPath = Annotated[
     Path, Argument(metavar="MODEL", help="A compiled model, or a source .tflite to compile for --npu.")
 ]
 InputFiles = Annotated[
@@ -132,23 +130,28 @@ class Target(Loading):
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Change the system, such as ext.read_latency=250."),
     ] = None
+    places: Annotated[
+        list[str] | None,
+        Option("--place", metavar="AREA=MEMORY", help="Put the constants, arena or cache in this memory."),
+    ] = None
 
     @property
     def overrides(self) -> dict[str, str]:
         """The last word on a key wins, as it does for any other option."""
-        return dict(_assignment("--set", text) for text in self.changes or ())
+        places = {f"place.{area}": memory for area, memory in assignments("--place", self.places).items()}
+        return dict(_assignment("--set", text) for text in self.changes or ()) | places
 
     def files(self, model: Path) -> list[Path | str]:
         return [*super().files(model), *system_files(self.system or "")]
 
-    def open(self, model: Path, *, any_npu: bool = False) -> "tuple[Program, System]":
-        from npusim.hardware.system import choose_system
-
+    def open(self, model: Path, *, any_npu: bool = False) -> tuple[Program, System]:
         choices = self.system, self.memory_mode, self.overrides
-        mode = choose_system(self.npu, *choices).memory_mode if self.npu else self.memory_mode
+        npu = find_npu(self.npu) if self.npu else None
+        mode = choose_system(npu, *choices).memory_mode if npu else self.memory_mode
+        if npu and not mode and self.source(model):
+            mode = choose_system(npu, *choices).mode_to_compile(npu)
         program = replace(self, memory_mode=mode).load(model, any_npu=any_npu)
-        npu = find_npu(self.npu or program.npu)
-        return program, program.system(choose_system(npu, *choices), npu)
+        return program, program.system(*choices, npu)
 
 
 def system_files(name: object) -> tuple[str, str]:

@@ -1,35 +1,79 @@
-"""`npusim run`."""
+"""`npusim run` and `npusim time`, and how they show and save what they found."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from typer import Option
 
-from npusim.cli.inputs import is_data_set, read_inputs
-from npusim.cli.options import InputFiles, Model, Seed, Target
-from npusim.cli.results import Results
-from npusim.cli.saving import Content, check_destinations, save
+from npusim.cli.files import FileContent, check_destinations, is_data_set, read_inputs, save
+from npusim.cli.options import CsvFile, InputFiles, JsonFile, ModelPath, ReportFile, Seed, Target, TraceFile
 from npusim.errors import UsageError
-from npusim.inputs import random_inputs
 from npusim.program import Arrays, Program
-from npusim.report.outputs import excused, outputs_table
+from npusim.report.info import excused, outputs_table
 from npusim.report.terminal import facts, heading, progress, show
 from npusim.report.text import counted
 from npusim.report.timing import timing_parts
 from npusim.report.timing_text import title
+from npusim.runtime.inputs import random_inputs
 from npusim.simulator import Simulator
+from npusim.timing import simulate
+from npusim.timing.result import Timing
 
 _NO_OUTPUTS = "The file does not say where its outputs are. Give --output-at REGION:OFFSET:SHAPE for each."
 _STATE_CARRIES_OVER = " They ran in order, and the model's state carried over from each to the next."
 _STATE_MAY_CARRY_OVER = " They ran in order, so any state that the stream keeps carried over."
 
 
+if TYPE_CHECKING:
+    from npusim.study.result import Run
+
+
+@dataclass(frozen=True)
+class Results:
+    """Each format is imported only if it is asked for."""
+
+    json_file: JsonFile = None
+    csv_file: CsvFile = None
+    report_file: ReportFile = None
+    trace_file: TraceFile = None
+    layers: Annotated[int, Option(min=0, metavar="N", help="How many of the costliest layers to show.")] = 8
+
+    @property
+    def paths(self) -> list[Path | None]:
+        return [self.json_file, self.csv_file, self.report_file, self.trace_file]
+
+    def render(
+        self, timing: Timing, model: Path, target: Target, run: "Run | None" = None
+    ) -> dict[Path, str]:
+        texts = {}
+        if self.json_file:
+            from npusim.study.result import Result
+
+            texts[self.json_file] = Result.of(timing, run).to_json()
+        if self.csv_file:
+            from npusim.report.spreadsheets import layers_csv
+
+            texts[self.csv_file] = layers_csv(timing)
+        if self.report_file:
+            from npusim.report.pages import timing_page
+            from npusim.study.advice import advise
+
+            with progress("Trying changes, and drawing"):
+                advice = advise(timing, target.source(model), target.vela_flags)
+                texts[self.report_file] = timing_page(timing, advice)
+        if self.trace_file:
+            from npusim.report.chrome_trace import chrome_trace
+
+            texts[self.trace_file] = chrome_trace(timing)
+        return texts
+
+
 def run(
-    model: Model,
+    model: ModelPath,
     target: Target,
     results: Results,
     input_files: InputFiles = None,
@@ -70,7 +114,9 @@ def run(
         from npusim.study.result import Run
 
         record = Run.of(program, inputs, outputs, None if input_files else seed, map(str, simulator.warnings))
-    files: dict[Path, Content] = {output: partial(write_outputs, outputs)} if output and write_outputs else {}
+    files: dict[Path, FileContent] = (
+        {output: partial(write_outputs, outputs)} if output and write_outputs else {}
+    )
     written = save(files | results.render(timing, model, target, record))
     show(
         heading(title(timing)),
@@ -98,3 +144,11 @@ def _writer(path: Path, program: Program) -> Callable[[Arrays, Path], None]:
                 arrays[0].tofile(file)
 
     return write
+
+
+def time(model: ModelPath, target: Target, results: Results) -> None:
+    """Count a model's cycles and bus traffic, and say what holds it back. It needs no input."""
+    check_destinations(results.paths, target.files(model))
+    timing = simulate(*target.open(model))
+    written = save(results.render(timing, model, target))
+    show(heading(title(timing)), *timing_parts(timing, results.layers), written)

@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from npusim.cli.app import FINDING
+from npusim.cli.files import check_destinations, save
 from npusim.cli.options import CsvFile, ReportFile, Target, assignments, system_files
-from npusim.cli.saving import check_destinations, save
 from npusim.errors import UsageError
 from npusim.report.spreadsheets import sweep_csv
 from npusim.report.sweep import sweep_parts

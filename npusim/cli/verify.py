@@ -7,12 +7,11 @@ import typer
 from typer import Argument, Option
 
 from npusim.cli.app import FINDING
-from npusim.cli.inputs import is_data_set, read_inputs
+from npusim.cli.files import check_destinations, is_data_set, read_inputs, save
 from npusim.cli.options import InputFiles, JsonFile, Loading, Seed
-from npusim.cli.saving import check_destinations, save
-from npusim.inputs import checked
 from npusim.report.terminal import progress
 from npusim.report.verify import show_verification, verification_json
+from npusim.runtime.inputs import checked
 from npusim.study import verify as study
 
 

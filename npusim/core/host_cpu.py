@@ -3,7 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
-from npusim.core.jobs import STRIP
+from npusim.core.launch import STRIP
 from npusim.jit.target import target
 
 

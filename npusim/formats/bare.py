@@ -13,14 +13,20 @@ from npusim.formats.c_array import SUFFIXES, CSource
 from npusim.formats.container import Container, ModelFile
 from npusim.formats.limits import read_file
 from npusim.formats.payload import Payload, read_payload
-from npusim.formats.regions import Placement, as_the_stream_sees, lone_stream, region_buffer, with_signedness
+from npusim.formats.regions import (
+    TensorAddress,
+    as_the_stream_sees,
+    lone_stream,
+    region_buffer,
+    with_signedness,
+)
 from npusim.hardware.npu import ALIGNMENT, Npu
+from npusim.operations import REGIONS
 from npusim.program import (
     ARENA,
     CONSTANTS,
     FAST_SCRATCH,
     INPUTS,
-    REGIONS,
     Buffer,
     Compilation,
     DriverHeader,
@@ -142,20 +148,19 @@ def _weights_nearby(payload: Payload, path: Path, source: CSource | None) -> _We
     return _Weights(f"the array {array}, which has the size that the commands need", content)
 
 
-def _own_regions(payload: Payload, is_output: bool) -> Iterator[Placement]:
+def _own_regions(payload: Payload, is_output: bool) -> Iterator[TensorAddress]:
     """TVM gives each input and output a region, from 3 up."""
-    written = {ranges.region for op in payload.operations for _, ranges, writes in op.accesses() if writes}
-    for region in range(INPUTS, REGIONS):
-        if region in payload.reach and (region in written) == is_output:
-            yield Placement(region, 0, (payload.reach[region],), _INT8)
+    for region, (_, size, is_written) in sorted(payload.decoded.reach.items()):
+        if region in range(INPUTS, REGIONS) and is_written == is_output:
+            yield TensorAddress(region, 0, (size,), _INT8)
 
 
-def _placement(text: str, payload: Payload, is_output: bool) -> Placement:
+def _placement(text: str, payload: Payload, is_output: bool) -> TensorAddress:
     match = _PLACEMENT.fullmatch(text.lower().replace(" ", ""))
     if not match:
         raise UsageError(f"{text!r} is not REGION:OFFSET:SHAPE[:TYPE], such as 1:0x400:1x8x8x2:uint8")
     region, offset, shape, dtype = match.groups()
-    placement = Placement(
+    placement = TensorAddress(
         int(region), _integer(offset), tuple(map(int, shape.split("x"))), np.dtype(dtype or _INT8)
     )
     return placement if dtype else with_signedness(payload, placement, is_output)
@@ -193,9 +198,11 @@ def _ruhmi_table(path: Path) -> list[_RuhmiRow]:
     return [_RuhmiRow(name, _integer(size), role, _integer(offset)) for name, size, role, offset in rows]
 
 
-def _listed(table: list[_RuhmiRow], is_output: bool) -> list[Placement]:
+def _listed(table: list[_RuhmiRow], is_output: bool) -> list[TensorAddress]:
     role = "OUTPUT_TENSOR" if is_output else "INPUT_TENSOR"
-    return [Placement(ARENA, row.offset, (row.size,), _INT8, row.name) for row in table if row.role == role]
+    return [
+        TensorAddress(ARENA, row.offset, (row.size,), _INT8, row.name) for row in table if row.role == role
+    ]
 
 
 def _ruhmi_aliases(

@@ -26,7 +26,7 @@ _WIDTHS = {"char": 1, "short": 2, "int": 4} | {
 }
 
 
-class Array(NamedTuple):
+class CArray(NamedTuple):
     name: str
     line: int
     content: bytes | FormatError
@@ -65,7 +65,7 @@ class CSource:
         raise FormatError(f"no array holds {what}; it has {_listed(arrays) or 'no whole array of numbers'}")
 
 
-def _listed(arrays: list[Array]) -> str:
+def _listed(arrays: list[CArray]) -> str:
     return ", ".join(map(str, arrays[:20]))
 
 
@@ -74,7 +74,7 @@ def _blank(match: re.Match[str]) -> str:
     return "\n" * match[0].count("\n") or " "
 
 
-def _number_arrays(text: str) -> Iterator[Array]:
+def _number_arrays(text: str) -> Iterator[CArray]:
     text = _DIRECTIVE.sub(lambda match: "#" + _blank(match), _COMMENT_OR_STRING.sub(_blank, text))
     if "{" not in text and ";" not in text:  # a file to be included between braces has only the numbers
         text = f"numbers[] = {{{text}}}"
@@ -82,12 +82,12 @@ def _number_arrays(text: str) -> Iterator[Array]:
         # The narrowest, since an attribute or a macro may name a wider type.
         width = min((_WIDTHS[word] for word in re.findall(r"\w+", declaration) if word in _WIDTHS), default=1)
         try:
-            yield Array(name, line, _content(numbers, width))
+            yield CArray(name, line, _content(numbers, width))
         except ValueError as error:
-            yield Array(name, line, FormatError(f"the array {name} at line {line} has {error}"))
+            yield CArray(name, line, FormatError(f"the array {name} at line {line} has {error}"))
 
 
-def _string_arrays(text: str) -> Iterator[Array]:
+def _string_arrays(text: str) -> Iterator[CArray]:
     def unescaped(match: re.Match[bytes]) -> bytes:
         hexadecimal, octal, other = match.groups()
         if other:
@@ -96,7 +96,7 @@ def _string_arrays(text: str) -> Iterator[Array]:
 
     for name, line, _, strings in _declared(_STRINGS, text):
         pieces = (_ESCAPE.sub(unescaped, piece[1:-1].encode()) for piece in re.findall(_STRING, strings))
-        yield Array(name, line, b"".join(pieces))
+        yield CArray(name, line, b"".join(pieces))
 
 
 def _declared(initialiser: re.Pattern[str], text: str) -> Iterator[tuple[str, int, str, str]]:

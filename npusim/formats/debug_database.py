@@ -15,7 +15,7 @@ from npusim.program import Layer, Node, Program, Stream
 _OPERATION_CODES = range(0x2, 0x11)  # NPU_OP_CONV to NPU_OP_DMA_START, in every family
 _CONTROL_BYTES = bytes({*range(32)} - {*b"\t\n\r"})  # Vela copies them from names, though XML forbids them
 
-Layers = dict[int, Layer]
+LayerMap = dict[int, Layer]
 
 
 def with_layers(program: Program, database: bytes, source: bytes | None = None) -> Program:
@@ -30,7 +30,7 @@ def with_layers(program: Program, database: bytes, source: bytes | None = None) 
         return program
 
 
-def _named(program: Program, unclaimed: list[Layers]) -> Program:
+def _named(program: Program, unclaimed: list[LayerMap]) -> Program:
 
     def named(node: Node) -> Node:
         if isinstance(node, Stream):
@@ -45,7 +45,7 @@ def _named(program: Program, unclaimed: list[Layers]) -> Program:
     return result
 
 
-def _describes(layers: Layers, stream: Stream) -> bool:
+def _describes(layers: LayerMap, stream: Stream) -> bool:
     return all(int.from_bytes(stream.commands[at : at + 2], "little") in _OPERATION_CODES for at in layers)
 
 
@@ -57,7 +57,7 @@ def _output_names(source: bytes) -> dict[str, str]:
     return {str(i): graph.tensors[op.outputs[0]].name for i, op in enumerate(graph.operators) if op.outputs}
 
 
-def _read_layers(database: bytes, source: bytes | None) -> list[Layers]:
+def _read_layers(database: bytes, source: bytes | None) -> list[LayerMap]:
     """For each stream, the layer at each offset."""
     with parsing("the debug database", ElementTree.ParseError, csv.Error):
         text = database.translate(None, _CONTROL_BYTES).decode(errors="replace")
@@ -84,7 +84,7 @@ def _read_layers(database: bytes, source: bytes | None) -> list[Layers]:
                 *others, last = run
                 orphan = Layer(-int(last["id"]), last["name"], last["operator"])
                 origins |= {row["optimised_id"]: orphan for row in (*others, last)}
-        streams: dict[str, Layers] = defaultdict(dict)
+        streams: dict[str, LayerMap] = defaultdict(dict)
         for row in queue:
             if layer := origins.get(row["optimised_id"]):
                 streams[row["cmdstream_id"]][int(row["offset"])] = layer

@@ -6,33 +6,33 @@ from typing import Any, NamedTuple
 from npusim.formats.limits import MAX_ENTRIES, require_within
 
 
-class Table(NamedTuple):
+class FlatTable(NamedTuple):
     """Fields are numbered in the schema's order; a union takes two numbers, for its type and its table."""
 
     data: bytes
     position: int
 
     @staticmethod
-    def root(data: bytes) -> "Table":
-        return Table(data, _follow(data, 0))
+    def root(data: bytes) -> "FlatTable":
+        return FlatTable(data, _follow(data, 0))
 
     def scalar(self, field: int, code: str) -> Any:
         """The field as this `struct` code, or zero."""
         at = self._find(field)
         return _read(self.data, at, code) if at else 0
 
-    def table(self, field: int) -> "Table":
+    def table(self, field: int) -> "FlatTable":
         if not (at := self._find(field)):
             raise KeyError(f"field {field} is missing")
-        return Table(self.data, _follow(self.data, at))
+        return FlatTable(self.data, _follow(self.data, at))
 
     def has(self, field: int) -> bool:
         return bool(self._find(field))
 
-    def tables(self, field: int) -> list["Table"]:
+    def tables(self, field: int) -> list["FlatTable"]:
         start, count = self._vector(field)
         require_within("the length of a list", count, MAX_ENTRIES)
-        return [Table(self.data, _follow(self.data, start + 4 * i)) for i in range(count)]
+        return [FlatTable(self.data, _follow(self.data, start + 4 * i)) for i in range(count)]
 
     def numbers(self, field: int, code: str) -> tuple[int, ...]:
         start, count = self._vector(field)

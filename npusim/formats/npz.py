@@ -8,26 +8,20 @@ import json
 import pickletools
 import struct
 import zipfile
-from collections.abc import Mapping
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from npusim.errors import FormatError, UsageError
+from npusim.errors import FormatError
 from npusim.formats.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_MEMORY_BYTES, parsing, require_within
-from npusim.formats.payload import STATE_IN_SEPARATE_IO, read_payload, write_payload
-from npusim.formats.regions import Placement, lone_stream, region_buffer, with_signedness, with_state
-from npusim.hardware.memory_mode import MemoryMode
+from npusim.formats.payload import STATE_IN_SEPARATE_IO, read_payload
+from npusim.formats.regions import TensorAddress, lone_stream, region_buffer, with_signedness, with_state
+from npusim.hardware.memory_system import MemoryMode
 from npusim.hardware.npu import Npu, find_npu
-from npusim.program import ARENA, CONSTANTS, FAST_SCRATCH, Buffer, Compilation, Layer, Program, Stream, Tensor
-from npusim.storage import StrPath, replacing
+from npusim.program import CONSTANTS, Buffer, Compilation, Layer, Program
+from npusim.program.raw import EXTRAS, KINDS, SCRATCHES, VERSION
 
-VERSION = 1
-_EXTRAS = "npusim"
-_KINDS = ("input", "output", "variable")
-_SCRATCHES = {"scratch": ARENA, "scratch_fast": FAST_SCRATCH}
-_STORED_RANK = 6
 _SHOWN_RANK = 4
 
 
@@ -36,8 +30,11 @@ def read_npz(data: bytes, name: str, npu: Npu | None) -> Program:
     with parsing("the .npz file", Exception):
         archive, extras = _open(data)
         # `.item()` would drop the trailing zeros of Vela's byte strings.
-        payload = read_payload(archive["cmd_data"].tobytes(), find_npu(extras["npu"]) if extras else npu)
-        inputs, outputs, variables = (_placements(archive, kind, extras.get(kind)) for kind in _KINDS)
+        payload = read_payload(
+            archive["cmd_data"].tobytes(),
+            find_npu(extras["npu"]) if extras and str(npu) != extras["npu"] else npu,
+        )
+        inputs, outputs, variables = (_placements(archive, kind, extras.get(kind)) for kind in KINDS)
         if variables and payload.header.separate_io:
             raise FormatError(STATE_IN_SEPARATE_IO)
         if not extras:
@@ -79,16 +76,16 @@ def _open(data: bytes) -> tuple[Any, dict[str, Any]]:
     require_within("the unpacked size of the .npz file", unpacked, MAX_FILE_BYTES)
     if "cmd_data" not in archive:
         raise FormatError("it has no cmd_data, so it is not from `vela --output-format raw`")
-    extras = json.loads(archive[_EXTRAS].tobytes()) if _EXTRAS in archive else {}
+    extras = json.loads(archive[EXTRAS].tobytes()) if EXTRAS in archive else {}
     if extras.get("version", 0) > VERSION:
         raise FormatError("it was saved by a later npusim; upgrade to read it")
     return archive, extras
 
 
-def _buffers(archive: Any, variables: list[Placement]) -> dict[int, Buffer]:
+def _buffers(archive: Any, variables: list[TensorAddress]) -> dict[int, Buffer]:
     weights = archive["weight_data"].tobytes()
     buffers = {int(archive["weight_region"]): region_buffer(CONSTANTS, len(weights), weights)}
-    for key, role in _SCRATCHES.items():
+    for key, role in SCRATCHES.items():
         size, region = int(archive[f"{key}_shape"][0]), int(archive[f"{key}_region"])
         if size and region not in buffers:  # an unused fast scratch claims region 0 or 1
             require_within(f"the size of the {key}", size, MAX_MEMORY_BYTES)
@@ -98,7 +95,7 @@ def _buffers(archive: Any, variables: list[Placement]) -> dict[int, Buffer]:
     return buffers
 
 
-def _placements(archive: Any, kind: str, details: list[Any] | None) -> list[Placement]:
+def _placements(archive: Any, kind: str, details: list[Any] | None) -> list[TensorAddress]:
     if f"{kind}_region" not in archive:
         return []
     columns = [archive[f"{kind}_{key}"] for key in ("region", "offset", "shape", "elem_size")]
@@ -107,7 +104,7 @@ def _placements(archive: Any, kind: str, details: list[Any] | None) -> list[Plac
     if details is not None:
         return [_saved_placement(row[0], row[1], *detail) for row, detail in zip(rows, details, strict=True)]
     return [
-        Placement(region, offset, _trimmed(shape), np.dtype(f"i{width}"), "", *quantisation)
+        TensorAddress(region, offset, _trimmed(shape), np.dtype(f"i{width}"), "", *quantisation)
         for (region, offset, shape, width), quantisation in zip(
             rows, _quantisations(archive.zip, kind, len(rows)), strict=True
         )
@@ -116,12 +113,12 @@ def _placements(archive: Any, kind: str, details: list[Any] | None) -> list[Plac
 
 def _saved_placement(
     region: int, offset: int, name: Any, shape: Any, type_name: Any, scale: Any, zero_point: Any
-) -> Placement:
+) -> TensorAddress:
     """All but the address comes from JSON, and so may be of any type."""
     if (dtype := np.dtype(type_name)).kind not in "biuf":
         raise ValueError(f"the type {type_name!r}")
     quantisation = scale and float(scale), int(zero_point)
-    return Placement(region, offset, tuple(map(int, shape)), dtype, str(name), *quantisation)
+    return TensorAddress(region, offset, tuple(map(int, shape)), dtype, str(name), *quantisation)
 
 
 def _trimmed(shape: list[int]) -> tuple[int, ...]:
@@ -145,66 +142,9 @@ def _quantisations(archive: zipfile.ZipFile, kind: str, count: int) -> list[tupl
     return list(struct.iter_unpack("<fi", b"".join(words)))
 
 
-def _initial_state(variables: list[Placement], region: int, size: int) -> bytes:
+def _initial_state(variables: list[TensorAddress], region: int, size: int) -> bytes:
     content = np.zeros(size if variables else 0, np.uint8)
     for variable in variables:
         if variable.region == region and variable.dtype.itemsize == 1:
             content[variable.offset : variable.end] = variable.zero_point & 0xFF
     return content.tobytes()
-
-
-def write_npz(program: Program, path: StrPath) -> None:
-    stream, *others = program.nodes or (None,)
-    if others or program.setup or not isinstance(stream, Stream):
-        raise UsageError(
-            "Vela's raw format holds one command stream and no CPU operators; this program has more"
-        )
-    program.require_weights()
-    weights = stream.regions[CONSTANTS].buffer if CONSTANTS in stream.regions else region_buffer(CONSTANTS, 0)
-    arrays: dict[str, Any] = {
-        "cmd_data": _blob(write_payload(stream)),
-        "weight_data": _blob(weights.content.ljust(weights.size, b"\0")),
-        "weight_region": CONSTANTS,
-    }
-    seen = {weights}
-    for key, region in _SCRATCHES.items():
-        extent = stream.regions.get(region)
-        buffer = extent.buffer if extent and extent.buffer not in seen else region_buffer(region, 0)
-        seen.add(buffer)
-        arrays |= {f"{key}_shape": [buffer.size], f"{key}_size": buffer.size, f"{key}_region": region}
-        arrays[f"{key}_data"] = _blob(buffer.content)
-    extras: dict[str, Any] = {
-        "version": VERSION,
-        "npu": program.npu.name,
-        "memory_mode": program.memory_mode,
-        "other_memory_modes": program.other_memory_modes,
-        "vela_version": program.compilation.version,
-        "vela_flags": program.compilation.flags,
-        "by_vela": program.compilation.by_vela,
-        "may_hide_state": program.may_hide_state,
-        "layers": {offset: astuple(layer) for offset, layer in stream.layers.items()},
-    }
-    for kind, tensors in zip(_KINDS, (program.inputs, program.outputs, program.variables), strict=True):
-        arrays |= _columns(kind, tensors, stream)
-        extras[kind] = [(t.name, t.shape, t.dtype.name, t.scale, t.zero_point) for t in tensors]
-    arrays[_EXTRAS] = _blob(json.dumps(extras, default=np.generic.item).encode())
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays)
-
-
-def _columns(kind: str, tensors: tuple[Tensor, ...], stream: Stream) -> Mapping[str, list[Any]]:
-    homes = {extent.buffer: region for region, extent in sorted(stream.regions.items(), reverse=True)}
-    if strays := [tensor.name for tensor in tensors if tensor.buffer not in homes]:
-        raise UsageError(
-            f"Vela's raw format cannot hold {strays[0]!r}, which is in none of the stream's regions"
-        )
-    return {
-        f"{kind}_shape": [(1,) * (_STORED_RANK - len(tensor.shape)) + tensor.shape for tensor in tensors],
-        f"{kind}_elem_size": [tensor.dtype.itemsize for tensor in tensors],
-        f"{kind}_region": [homes[tensor.buffer] for tensor in tensors],
-        f"{kind}_offset": [tensor.offset for tensor in tensors],
-    }
-
-
-def _blob(content: bytes) -> np.ndarray[Any, Any]:
-    return np.frombuffer(content, np.uint8)

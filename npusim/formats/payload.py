@@ -3,34 +3,26 @@
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
 
 from npusim import isa
 from npusim.errors import FormatError, StreamError, UsageError
 from npusim.formats.limits import MAX_STREAM_BYTES, parsing, require_within
-from npusim.hardware.npu import ALIGNMENT, NPUS, Family, Npu
-from npusim.operations import Operation
-from npusim.program import DriverHeader, Stream
-from npusim.units import KIB
+from npusim.hardware.npu import NPUS, Npu
+from npusim.isa import u55_commands, u85_commands
+from npusim.isa.encoding import CommandSet
+from npusim.operations import CommandStream
+from npusim.program import DriverAction, DriverHeader
 
 STATE_IN_SEPARATE_IO = (
     "with --separate-io-regions, Vela's stream reads its state from one region and leaves it in another,"
     " and the file does not say how to bring it back; compile it without"
 )
 
-_CONFIG_PARAMETER = 0x10  # the release of the config action
-_IDENTITY = 0x1006_0000  # architecture 1.0.6, that of U55 and U65 streams
-_U65 = NPUS["ethos-u65-256"]
-_ONE_OF_EACH_ENCODING = (_U65, NPUS["ethos-u85-256"])
+_PRODUCTS = {0: "u55", 1: "u65", 2: "u85"}
+_PARALLEL_MODE = u55_commands.COMMANDS["PARALLEL_MODE"].encode()[:2]
 _COP2_STREAM = 1
 _COP2_LOCAL_ADDRESSING = 2
-
-
-class _Action(IntEnum):
-    CONFIG = 1
-    STREAM = 2
-    PADDING = 5
 
 
 @dataclass(frozen=True)
@@ -41,25 +33,20 @@ class Payload:
     start: int = 0  # of the commands, in the payload
 
     @cached_property
-    def operations(self) -> tuple[Operation, ...]:
-        """Empty if it cannot be decoded: the fault is reported when the stream is used."""
-        try:
-            return isa.decode(self.commands, self.npu)
-        except StreamError:
-            return ()
+    def decoded(self) -> CommandStream:
+        """As far as it goes: a fault is reported when the stream is used."""
+        return isa.command_stream(self.commands, self.npu)
 
-    @cached_property
+    @property
     def reach(self) -> Mapping[int, int]:
         """How many bytes of each region the stream uses, for containers that do not say."""
-        ends: dict[int, int] = {}
-        for operation in self.operations:
-            for _, ranges, _ in operation.accesses():
-                ends[ranges.region] = max(ends.get(ranges.region, 0), ranges.hull[1])
-        return ends
+        return (
+            {} if self.decoded.fault else {region: reach.high for region, reach in self.decoded.reach.items()}
+        )
 
 
 def read_payload(data: bytes, npu: Npu | None) -> Payload:
-    """`npu` is used only if the payload does not name one."""
+    """`npu` is used unless the payload names another."""
     if data[:4] not in (b"COP1", b"COP2"):
         raise FormatError(f"the driver payload starts with {data[:4]!r}, not with COP1 or COP2")
     with parsing("the driver payload"):
@@ -68,7 +55,8 @@ def read_payload(data: bytes, npu: Npu | None) -> Payload:
         raise FormatError(f"the driver payload holds {len(streams)} command streams, and should hold one")
     header, commands = streams[0]
     if header.config is not None:
-        npu = _configured_npu(header, commands)
+        configured = _configured_npu(header, commands)
+        npu = npu if npu and npu.name == configured.name else configured
     if npu is None:
         raise UsageError("the payload does not say which NPU it is for; name one with --npu")
     return Payload(header, commands, npu, data.index(commands, 4))
@@ -76,30 +64,16 @@ def read_payload(data: bytes, npu: Npu | None) -> Payload:
 
 def looks_like_commands(data: bytes) -> bool:
     """Whether this is a whole command stream of some NPU, with no header before it."""
-    return len(data) <= MAX_STREAM_BYTES and any(_parses(data, npu) for npu in _ONE_OF_EACH_ENCODING)
+    return len(data) <= MAX_STREAM_BYTES and any(
+        _parses(data, module.COMMANDS) for module in (u55_commands, u85_commands)
+    )
 
 
-def _parses(data: bytes, npu: Npu) -> bool:
+def _parses(data: bytes, commands: CommandSet) -> bool:
     try:
-        return sum(command.is_action for _, command, _ in isa.command_set(npu).parse(data)) > 1
+        return sum(command.is_action for _, command, _ in commands.parse(data)) > 1
     except StreamError:
         return False
-
-
-def write_payload(stream: Stream) -> bytes:
-    """As COP1, which every driver takes."""
-    npu, config = stream.npu, stream.header.config
-    if config is None and not npu.is_u85:  # U85's word needs facts that only Vela has
-        shram_kib = npu.cores * npu.internal_bytes // KIB
-        config = npu.family.value << 28 | shram_kib << 8 | npu.macs.bit_length() - 1
-    header = b"COP1"
-    if config is not None:
-        identity = stream.header.identity or _IDENTITY
-        header += struct.pack("<BxHII", _Action.CONFIG, _CONFIG_PARAMETER, config, identity)
-    while (len(header) + 4) % ALIGNMENT:
-        header += struct.pack("<I", _Action.PADDING)
-    words = len(stream.commands) // 4
-    return header + struct.pack("<BBH", _Action.STREAM, words >> 16, words & 0xFFFF) + stream.commands
 
 
 def _cop1_streams(data: bytes) -> Iterator[tuple[DriverHeader, bytes]]:
@@ -107,15 +81,15 @@ def _cop1_streams(data: bytes) -> Iterator[tuple[DriverHeader, bytes]]:
     while at < len(data):
         action, extra, parameter = struct.unpack_from("<BBH", data, at)
         at += 4
-        if action == _Action.CONFIG:
+        if action == DriverAction.CONFIG:
             config, identity = struct.unpack_from("<II", data, at)
             header = DriverHeader("COP1", config, identity)
             at += 8
-        elif action == _Action.STREAM:
+        elif action == DriverAction.STREAM:
             length = 4 * (extra << 16 | parameter)
             yield header, _commands(data, at, length)
             at += length
-        elif action != _Action.PADDING:
+        elif action != DriverAction.PADDING:
             raise FormatError(f"the driver payload has the unknown action {action} at byte {at - 4}")
 
 
@@ -145,10 +119,8 @@ def _configured_npu(header: DriverHeader, commands: bytes) -> Npu:
     config = header.config or 0
     product, macs = config >> 28, 1 << (config & 0xF)
     # Vela 3.2 and earlier leave the product at 0 for a U65, whose streams alone begin by choosing its cores.
-    chooses_cores = int.from_bytes(commands[:2], "little") == isa.command_set(_U65)["PARALLEL_MODE"].code
-    if product == Family.U55.value and macs >= _U65.macs and chooses_cores and not header.from_default_core:
-        product = Family.U65.value
-    for npu in NPUS.values():
-        if (npu.family.value, npu.macs) == (product, macs):
-            return npu
+    if product == 0 and macs >= 256 and commands.startswith(_PARALLEL_MODE) and not header.from_default_core:
+        product = 1
+    if npu := NPUS.get(f"ethos-{_PRODUCTS.get(product)}-{macs}"):
+        return npu
     raise FormatError(f"the config word {config:#010x} names no known NPU (product {product}, {macs} MACs)")

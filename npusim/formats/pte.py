@@ -6,32 +6,32 @@ Field numbers are those of ExecuTorch's schema/program.fbs.
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from npusim.errors import FormatError
-from npusim.formats.flatbuffer import Table
+from npusim.formats.flatbuffer import FlatTable
 from npusim.formats.limits import parsing, require_shape
-from npusim.formats.pte_data import BulkData
-from npusim.formats.pte_delegate import PERSISTENT, read_delegate, state_of
-from npusim.formats.pte_edge import EDGE_OPERATORS, Edge
+from npusim.formats.pte_data import PERSISTENT, BulkData, read_delegate, state_of
 from npusim.formats.regions import copies, with_state
 from npusim.hardware.npu import Npu
+from npusim.operations import DType
 from npusim.program import (
     ARENA,
     FAST_SCRATCH,
+    Arrays,
     Buffer,
     Compilation,
     CpuOperator,
     Deployment,
+    Framework,
     Node,
     Program,
     Purpose,
     Refusal,
     Reservation,
-    Runtime,
     Stream,
     Tensor,
 )
@@ -44,18 +44,20 @@ _INT, _DOUBLE, _TENSOR = 2, 4, 5  # kinds of value
 _KERNEL_CALL, _DELEGATE_CALL, _FREE_CALL = 1, 2, 5  # kinds of instruction
 _SCALAR_TYPES = {0: "u1", 1: "i1", 2: "i2", 3: "i4", 4: "i8", 5: "f2", 6: "f4", 7: "f8", 11: "?", 27: "u2"}
 
+EDGE_OPERATORS = ("::quantize_per_tensor", "::dequantize_per_tensor")  # in any namespace
+
 
 def read_pte(data: bytes, name: str, npu: Npu | None) -> Program:
     with parsing("the .pte file"):
         is_bundle = data[4:8] == b"BP08"  # of a program and its test cases
-        root = Table.root(Table.root(data).blob(2) if is_bundle else data)
+        root = FlatTable.root(FlatTable.root(data).blob(2) if is_bundle else data)
         return _Method(root, npu).program(name, len(data))
 
 
 class _Method:
     """The `forward` method, or else the first that has a delegate."""
 
-    def __init__(self, root: Table, npu: Npu | None) -> None:
+    def __init__(self, root: FlatTable, npu: Npu | None) -> None:
         self.data, self.npu = BulkData(root), npu
         self.methods = {method.text(0): method for method in root.tables(1)}
         delegating = [method for method in self.methods.values() if _has_backend(method)]
@@ -91,7 +93,7 @@ class _Method:
             container="pte",
             compilation=Compilation(flags=self.flags),
             deployment=Deployment(
-                Runtime.EXECUTORCH, self._reservations(running, file_size), (*self.refusals,)
+                Framework.EXECUTORCH, self._reservations(running, file_size), (*self.refusals,)
             ),
             assumed=() if self.name == "forward" else (f"the method {self.name}",),
         )
@@ -112,7 +114,7 @@ class _Method:
             Reservation("fast scratch", Purpose.FAST_SCRATCH, max(sizes(FAST_SCRATCH))),
         )
 
-    def _stream(self, kind: int, call: Table) -> Stream | None:
+    def _stream(self, kind: int, call: FlatTable) -> Stream | None:
         if kind != _DELEGATE_CALL or (delegate := self.delegates[call.scalar(0, "i")]).text(0) != _BACKEND:
             return None
         specs = {spec.text(0): spec.text(1) for spec in delegate.tables(2)}
@@ -133,7 +135,7 @@ class _Method:
                 self.refusals.append(Refusal(message, fix))
         return stream
 
-    def _settle_in(self, streams: dict[Table, Stream]) -> None:
+    def _settle_in(self, streams: dict[FlatTable, Stream]) -> None:
         """A value lives in a stream's scratch, with no copy, if the stream writes it or alone reads it."""
         uses = Counter(
             [*self.inputs, *self.outputs, *(i for _, c in self.calls for i in {*self._arguments(c)})]
@@ -146,7 +148,7 @@ class _Method:
                     homes.setdefault(index, twin)
         self.tensors |= homes
 
-    def _nodes(self, kind: int, call: Table, stream: Stream | None) -> Iterator[Node]:
+    def _nodes(self, kind: int, call: FlatTable, stream: Stream | None) -> Iterator[Node]:
         tensors = [self._tensor(index) for index in self._arguments(call)]
         if stream:
             yield from copies(zip(tensors, stream.inputs, strict=False))
@@ -163,7 +165,7 @@ class _Method:
                 raise ValueError(f"{operator} changes its tensor's shape")
         yield CpuOperator(operator, output.name, tuple(inputs), (output,), kernel)
 
-    def _arguments(self, call: Table) -> list[int]:
+    def _arguments(self, call: FlatTable) -> list[int]:
         return self._tensors_among(call.numbers(1, "i"))
 
     def _tensors_among(self, indices: tuple[int, ...]) -> list[int]:
@@ -195,14 +197,36 @@ class _Method:
         return tensor
 
 
-def _has_backend(method: Table) -> bool:
+def _has_backend(method: FlatTable) -> bool:
     return any(delegate.text(0) == _BACKEND for delegate in method.tables(_DELEGATES))
 
 
-def _returned(method: Table) -> Any:
+def _returned(method: FlatTable) -> Any:
     """The number that a method only returns."""
     return _number(method.tables(_VALUES)[0])
 
 
-def _number(value: Table) -> Any:
+def _number(value: FlatTable) -> Any:
     return value.table(1).scalar(0, {_INT: "q", _DOUBLE: "d"}[value.scalar(0, "B")])
+
+
+@dataclass(frozen=True)
+class Edge:
+    """Quantises or dequantises as ExecuTorch's kernels do: in float32, with ties to even."""
+
+    scale: float
+    zero_point: int
+    low: int
+    high: int
+    dtype: DType  # of the result
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        (values,) = inputs
+        with np.errstate(all="ignore"):
+            scale = np.float32(self.scale)
+            if self.dtype.kind == "f":
+                result = (values - np.float64(self.zero_point)).astype(np.float32) * scale
+            else:
+                steps = np.nan_to_num(np.rint(values.astype(np.float32) * (1 / scale)))
+                result = np.clip(steps.astype(np.float64) + self.zero_point, self.low, self.high)
+            return [result.astype(self.dtype)]

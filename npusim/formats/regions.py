@@ -10,13 +10,12 @@ import numpy as np
 from npusim.errors import FormatError
 from npusim.formats.limits import require_shape
 from npusim.formats.payload import Payload
-from npusim.operations import Dma, DType, FeatureMap, Kernel
+from npusim.operations import REGIONS, Dma, DType, FeatureMap, Kernel
 from npusim.program import (
     ARENA,
     CONSTANTS,
     COPY,
     FAST_SCRATCH,
-    REGIONS,
     Arrays,
     Buffer,
     CpuOperator,
@@ -29,7 +28,7 @@ from npusim.program import (
 _PURPOSES = {CONSTANTS: Purpose.CONSTANTS, ARENA: Purpose.ARENA, FAST_SCRATCH: Purpose.FAST_SCRATCH}
 
 
-class Placement(NamedTuple):
+class TensorAddress(NamedTuple):
     """Where an input or output lies."""
 
     region: int
@@ -58,7 +57,10 @@ def region_buffer(region: int, size: int, content: bytes = b"") -> Buffer:
 
 
 def lone_stream(
-    payload: Payload, given: Mapping[int, Buffer], inputs: Sequence[Placement], outputs: Sequence[Placement]
+    payload: Payload,
+    given: Mapping[int, Buffer],
+    inputs: Sequence[TensorAddress],
+    outputs: Sequence[TensorAddress],
 ) -> Stream:
     """A region that is not given is made as large as the stream and the tensors need."""
     for placement in (*inputs, *outputs):
@@ -80,14 +82,14 @@ def lone_stream(
     )
 
 
-def with_signedness(payload: Payload, placement: Placement, is_output: bool) -> Placement:
+def with_signedness(payload: Payload, placement: TensorAddress, is_output: bool) -> TensorAddress:
     """Take the type from the first kernel that reads an input, or from the last that writes an output."""
     fm = _nearest_map(payload, placement, is_output)
     fits = fm and fm.dtype.itemsize == placement.dtype.itemsize
     return placement._replace(dtype=np.dtype(fm.dtype)) if fm and fits else placement
 
 
-def as_the_stream_sees(payload: Payload, place: Placement, is_output: bool) -> Placement:
+def as_the_stream_sees(payload: Payload, place: TensorAddress, is_output: bool) -> TensorAddress:
     """Give a tensor of plain bytes the type of its feature map, and the shape that the strides imply."""
     fm, size = _nearest_map(payload, place, is_output), place.end - place.offset
     if fm is None or size % fm.dtype.itemsize:
@@ -100,9 +102,9 @@ def as_the_stream_sees(payload: Payload, place: Placement, is_output: bool) -> P
     return place._replace(shape=shape, dtype=np.dtype(fm.dtype))
 
 
-def _nearest_map(payload: Payload, placement: Placement, is_output: bool) -> FeatureMap | None:
+def _nearest_map(payload: Payload, placement: TensorAddress, is_output: bool) -> FeatureMap | None:
     """The first IFM that takes from an input, or the last OFM that gives to an output, through any DMA."""
-    operations = reversed(payload.operations) if is_output else payload.operations
+    operations = payload.decoded.operations[:: -1 if is_output else 1]
     spans = [(placement.region, placement.offset, placement.end)]
 
     def is_inside(region: int, address: int) -> bool:

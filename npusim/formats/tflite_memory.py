@@ -12,13 +12,13 @@ from npusim.formats.payload import STATE_IN_SEPARATE_IO, Payload
 from npusim.formats.tflite import OFFLINE_PLAN, Key, Model, TensorInfo
 from npusim.geometry import round_up
 from npusim.hardware.npu import ALIGNMENT
+from npusim.operations import REGIONS
 from npusim.program import (
     ARENA,
     CONSTANTS,
     FAST_SCRATCH,
     INPUTS,
     OUTPUTS,
-    REGIONS,
     Buffer,
     Extent,
     Purpose,
@@ -39,7 +39,7 @@ class NpuCall:
     outputs: list[Key]
 
 
-class Memory:
+class TensorHomes:
     """Gives each tensor its home as TFLite Micro would: in the arena if Vela planned it, or else apart."""
 
     def __init__(self, model: Model, calls: Collection[NpuCall]) -> None:
@@ -51,8 +51,7 @@ class Memory:
         self.has_separate_io = bool(self._separate)
         self._offsets = {} if self._separate else plan  # in the arena
         self._arena = self._make_arena(calls)
-        fast_sizes = (self._size(call.fast_scratch) for call in calls)
-        self._fast_scratch = Buffer(Purpose.FAST_SCRATCH, max(fast_sizes, default=0))
+        self._fast_scratch = Buffer(Purpose.FAST_SCRATCH, max(map(self._fast_size, calls), default=0))
 
     def tensor(self, key: Key) -> Tensor:
         if key not in self._tensors:
@@ -69,7 +68,7 @@ class Memory:
     def stream(self, call: NpuCall) -> Stream:
         payload, constants = call.payload, self._holding(self._info(*call.constants).content)
         arena = Extent(self._arena, self._offsets.get(call.scratch, 0), self._size(call.scratch))
-        fast = Extent(self._fast_scratch, 0, self._size(call.fast_scratch))
+        fast = Extent(self._fast_scratch, 0, self._fast_size(call))
         # With shared SRAM Vela lists the scratch twice; its legacy core lists an unused twin.
         if call.fast_scratch == call.scratch or (
             fast.size == arena.size and FAST_SCRATCH not in payload.reach
@@ -87,6 +86,13 @@ class Memory:
                 regions[region] = Extent(tensor.buffer, tensor.offset, tensor.nbytes)
         return Stream(payload.npu, payload.commands, regions, inputs, outputs, header=payload.header)
 
+    def _fast_size(self, call: NpuCall) -> int:
+        """The legacy core counts too few bytes for its weight buffers, which still lie within its cache."""
+        declared = self._size(call.fast_scratch)
+        if call.payload.header.from_default_core or call.fast_scratch == call.scratch:
+            return declared
+        return max(declared, call.payload.reach.get(FAST_SCRATCH, 0))
+
     def _place_separately(
         self, calls: list[NpuCall], plan: Mapping[Key, int]
     ) -> dict[NpuCall, list[tuple[Tensor, ...]]]:
@@ -103,9 +109,13 @@ class Memory:
 
     def _region_of(self, keys: list[Key], plan: Mapping[Key, int]) -> tuple[Tensor, ...]:
         """These tensors in a new buffer. It becomes the home of each that has none yet."""
-        size = max((plan[key] + self._size(key) for key in keys), default=0)
+        if len(keys) > 1 and not all(key in plan for key in keys):  # as from Vela 4.5
+            raise FormatError(
+                "it does not record where tensors lie in their separate I/O regions; use Vela 5.0 or later"
+            )
+        size = max((plan.get(key, 0) + self._size(key) for key in keys), default=0)
         buffer = Buffer(Purpose.TENSOR, round_up(size, ALIGNMENT))
-        tensors = {key: _placed(self._info(*key), buffer, plan[key]) for key in keys}
+        tensors = {key: _placed(self._info(*key), buffer, plan.get(key, 0)) for key in keys}
         self._tensors |= {key: tensor for key, tensor in tensors.items() if key not in self._tensors}
         return tuple(tensors[key] for key in keys)
 

@@ -11,7 +11,7 @@ from npusim.formats.limits import parsing
 from npusim.formats.payload import read_payload
 from npusim.formats.regions import copies, pass_on
 from npusim.formats.tflite import NPU_OPERATOR, OFFLINE_PLAN, Key, Model, OperatorInfo, read_model
-from npusim.formats.tflite_memory import Memory, NpuCall, planned_offsets
+from npusim.formats.tflite_memory import NpuCall, TensorHomes, planned_offsets
 from npusim.formats.tflite_micro import reservations
 from npusim.hardware.npu import ALIGNMENT, NPUS, Npu
 from npusim.program import (
@@ -19,11 +19,11 @@ from npusim.program import (
     Compilation,
     CpuOperator,
     Deployment,
+    Framework,
     Node,
     Program,
     Purpose,
     Refusal,
-    Runtime,
     Stream,
     Tensor,
     TfliteOperator,
@@ -42,7 +42,7 @@ def read_vela_tflite(data: bytes, name: str, npu: Npu | None) -> Program:
         # TFLite Micro cannot run a build with separate I/O regions, and a source model is not for a board.
         is_for_micro = OFFLINE_PLAN in model.metadata and not graph.memory.has_separate_io
         deployment = Deployment(
-            Runtime.TFLITE_MICRO,
+            Framework.TFLITE_MICRO,
             reservations(model, planned_offsets(model), len(data)) if is_for_micro else None,
             tuple(dict.fromkeys(graph.refusals)),
         )
@@ -84,7 +84,7 @@ class _Graph:
             for operator in graph.operators
             if operator.name == NPU_OPERATOR
         }
-        self.memory = Memory(model, self.calls.values())
+        self.memory = TensorHomes(model, self.calls.values())
         self.setup: list[Node] = []
         self.handles: dict[Key, bytes] = {}  # the name of the resource variable that each one refers to
         self.resources: dict[bytes, Tensor] = {}

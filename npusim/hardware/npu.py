@@ -1,12 +1,14 @@
-"""The eleven NPUs."""
+"""An NPU, as its file in configs/npus/ describes it."""
 
 import re
-from dataclasses import dataclass, fields
 from enum import Enum
-from functools import cached_property
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from npusim.errors import UsageError
 from npusim.geometry import Shape4D
+from npusim.hardware.settings import Settings, Shipped, validated
 from npusim.units import KIB
 
 ALIGNMENT = 16  # bytes: of regions, payloads, bricks and weights
@@ -14,95 +16,131 @@ TABLE_MEMORY = 2 * KIB
 TABLE_SLOT = 256  # bytes: the smallest table, and the alignment of all
 SUB_KERNEL = 8  # the widest and tallest dilated kernel that the MAC array takes in one pass
 
+PortName = Literal["sram", "ext"]  # AXI0 and AXI1 on U55 and U65
+PORTS: tuple[PortName, ...] = ("sram", "ext")
+
+Count = Annotated[int, Meta(ge=1, le=1 << 20)]
+Rate = Annotated[float, Meta(gt=0, le=1024)]
+
 
 class Family(Enum):
-    """The value is the product number in a payload's config word."""
-
-    U55 = 0
-    U65 = 1
-    U85 = 2
+    U55 = "U55"
+    U65 = "U65"
+    U85 = "U85"
 
 
-@dataclass(frozen=True)
-class Npu:
+class Granules(Settings, frozen=True):
+    """Each part of a U55's or U65's SHRAM takes a multiple of this many banks."""
+
+    ifm: Count = 1
+    ifm_32_bit: Count = 1
+    accumulators: Count = 1
+    accumulators_40_bit: Count = 1
+
+
+class AxiPorts(Settings, frozen=True):
+    """The NPU's ports of one kind, and the bursts that each may have outstanding."""
+
+    ports: Count
+    max_reads: Count
+    max_writes: Count
+
+
+class U55OutputCycles(Settings, frozen=True):
+    """The output stage's cycles for an element, by the kind of work."""
+
+    unary32: Rate
+    binary32: Rate
+    widening_mul: Rate
+    wide_scale: Rate
+    add: Rate
+    scaled_add: Rate
+    max_pool: Rate
+    other: Rate
+    table: Rate
+
+
+class U85OutputCycles(Settings, frozen=True):
+    """The same, by the widths that it converts."""
+
+    to8: Rate
+    to16: Rate
+    to32: Rate
+    to64: Rate
+    from32: Rate
+    binary32: Rate
+
+
+class ChannelBuffers(Settings, frozen=True):
+    """The beats that each channel can have requested and not yet used."""
+
+    dma: Count
+    bypass: Count  # inputs that go straight to the output stage
+    weights: Count
+    fast_weights: Count
+    ifm: Count
+
+
+class NpuTiming(Settings, frozen=True):
+    """What only affects time: a stream runs, and gives the same bytes, whatever these are."""
+
+    bus_bytes: Literal[4, 8, 16, 32, 64]
+    burst_bytes: Literal[64, 128, 256]
+    sram: AxiPorts
+    ext: AxiPorts
+    u55_output_cycles: U55OutputCycles | None = None
+    u85_output_cycles: U85OutputCycles | None = None
+    buffers: ChannelBuffers | None = None
+
+    def port(self, name: PortName) -> AxiPorts:
+        return self.sram if name == "sram" else self.ext
+
+
+class Npu(Settings, frozen=True, cache_hash=True):
+    name: str
     family: Family
-    macs: int  # 8-bit multiply-accumulates per cycle
-    internal_bytes: int  # what a DMA can reach inside the NPU: one core's SHRAM, or U85's table memory
-    microblocks: tuple[Shape4D, ...]  # the OFM shapes that one core's MAC array can work on at once
-    cores: int = 1
-    weight_decoders: int = 1
-    ifm_buffer_bytes: int = 0  # U85 only: the others cut both of these out of their SHRAM
+    macs: Count  # 8-bit multiply-accumulates per cycle
+    config_word: int
+    id_word: int
+    kit_system: str  # the preset that Arm's evaluation kit gives it
+    kit_vela_config: str  # the nearest system config in Vela's Arm/vela.ini
+    cores: Count
+    weight_decoders: Count
+    microblocks: Annotated[tuple[Shape4D, ...], Meta(min_length=1)]  # that one core can work on at once
+    internal_bytes: Count  # what a DMA can reach inside the NPU: one core's SHRAM, or U85's table memory
+    outstanding_kernels: Count  # how many can be unfinished before the command parser stalls
+    outstanding_dmas: Count
+    max_blockdep: Count
+    writes_ext: bool
+    timing: NpuTiming
+    # U55 and U65.
+    lends_table_memory: bool = False  # an operation that uses no table may overwrite the table memory
+    granules: Granules = Granules()
+    # U85. The others cut their IFM buffer and accumulators out of their SHRAM.
+    ifm_buffer_bytes: int = 0
     accumulator_bytes: int = 0
+    ifm_block_depth_16: int = 0  # under a microblock that is 16 deep
+    depthwise_gaps: tuple[int, int] = (0, 0)  # filler after each group of taps, for an 8-bit and a 16-bit IFM
 
-    @cached_property
-    def name(self) -> str:
-        return f"ethos-{self.family.name.lower()}-{self.macs}"
-
-    @cached_property
+    @property
     def is_u85(self) -> bool:
         return self.family is Family.U85
-
-    @cached_property
-    def beat_bytes(self) -> int:
-        return 8 if self.family is Family.U55 else 16
-
-    @property
-    def outstanding_kernels(self) -> int:
-        """How many kernel operations can be unfinished before the command parser stalls."""
-        return 2
-
-    @property
-    def outstanding_dmas(self) -> int:
-        return {Family.U55: 1, Family.U65: 2, Family.U85: 4}[self.family]
-
-    @property
-    def max_blockdep(self) -> int:
-        return 7 if self.is_u85 else 3
 
     @property
     def table_address(self) -> int:
         """Where the table memory begins in the internal region."""
         return self.internal_bytes - TABLE_MEMORY
 
-    @cached_property
-    def lends_table_memory(self) -> bool:
-        """Whether an operation that uses no table may overwrite the table memory."""
-        return self.family is Family.U55 and self.macs <= 64
-
-    def __getstate__(self) -> dict[str, object]:
-        """Without what is cached, since a sweep knows a program by its pickle."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
     def __str__(self) -> str:
         return self.name
 
 
-def _shapes(*shapes: tuple[int, int, int]) -> tuple[Shape4D, ...]:
-    return tuple(Shape4D(1, *shape) for shape in shapes)
+NPUS = Shipped("npus", lambda table, name: validated(Npu, table | {"name": name}))
 
 
-def _u85(
-    macs: int, microblocks: tuple[Shape4D, ...], decoders: int, ifm_kib: int, accumulator_kib: int
-) -> Npu:
-    return Npu(Family.U85, macs, TABLE_MEMORY, microblocks, 1, decoders, ifm_kib * KIB, accumulator_kib * KIB)
-
-
-NPUS = {
-    npu.name: npu
-    for npu in (
-        Npu(Family.U55, 32, 16 * KIB, _shapes((1, 1, 4))),
-        Npu(Family.U55, 64, 16 * KIB, _shapes((1, 1, 8))),
-        Npu(Family.U55, 128, 24 * KIB, _shapes((1, 2, 8))),
-        Npu(Family.U55, 256, 48 * KIB, _shapes((2, 2, 8))),
-        Npu(Family.U65, 256, 48 * KIB, _shapes((2, 2, 8))),
-        Npu(Family.U65, 512, 48 * KIB, _shapes((2, 2, 8)), cores=2, weight_decoders=2),
-        _u85(128, _shapes((1, 2, 8), (1, 1, 16)), decoders=1, ifm_kib=8, accumulator_kib=8),
-        _u85(256, _shapes((1, 2, 16), (1, 4, 8), (2, 2, 8)), decoders=1, ifm_kib=16, accumulator_kib=16),
-        _u85(512, _shapes((2, 2, 16), (1, 4, 16)), decoders=2, ifm_kib=16, accumulator_kib=32),
-        _u85(1024, _shapes((2, 2, 32), (1, 4, 32), (2, 4, 16)), decoders=4, ifm_kib=16, accumulator_kib=64),
-        _u85(2048, _shapes((2, 2, 64), (1, 4, 64), (4, 4, 16)), decoders=4, ifm_kib=32, accumulator_kib=128),
-    )
-}
+def architecture_in(id_word: int) -> tuple[int, int, int]:
+    """Major, minor and patch."""
+    return id_word >> 28, id_word >> 20 & 0xFF, id_word >> 16 & 0xF
 
 
 def vela_spelling(name: str) -> str:
@@ -111,8 +149,9 @@ def vela_spelling(name: str) -> str:
     return re.sub(r"^(arm-)?(ethos-?)?u", "ethos-u", words)
 
 
-def find_npu(name: "str | Npu") -> Npu:
+def find_npu(name: str | Npu) -> Npu:
+    """An Npu is given back as it is, with any change that was made to it."""
     try:
-        return NPUS[vela_spelling(str(name))]
+        return name if isinstance(name, Npu) else NPUS[vela_spelling(str(name))]
     except KeyError:
         raise UsageError(f"unknown NPU {name!r}; choose one of {', '.join(NPUS)}") from None

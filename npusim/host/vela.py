@@ -18,14 +18,14 @@ from typing import NamedTuple, NoReturn
 
 from npusim.errors import HostError, UsageError
 from npusim.formats.container import Container
-from npusim.hardware.memory_mode import MemoryMode
-from npusim.hardware.npu import Family, Npu
+from npusim.hardware.memory_system import MemoryMode
+from npusim.hardware.npu import Npu
+from npusim.hardware.vela_ini import ARM_CONFIG
 from npusim.program import Compilation
 from npusim.storage import StrPath, cache_dir, replacing, scratch_folder
 
 TIME_LIMIT_SECONDS = 1800
 VERSION_TIME_LIMIT_SECONDS = 60
-ARM_CONFIG = "Arm/vela.ini"  # comes with every release
 
 
 class Vela(NamedTuple):
@@ -58,16 +58,20 @@ def find_vela(executable: StrPath | None = None) -> Vela:
     """The Vela that `executable` names, or else NPUSIM_VELA, or else the one installed beside npusim."""
     name = executable or os.environ.get("NPUSIM_VELA")
     if not name:
-        installed = metadata.distribution("ethos-u-vela")
-        configs = Path(str(installed.locate_file("ethosu/config_files")))
-        # -P keeps the user's folder off the child's import path.
-        return Vela((sys.executable, "-P", "-m", "ethosu.vela"), installed.version, configs=configs)
+        return _installed_vela()
     found = shutil.which(os.path.expanduser(name))  # noqa: PTH111, as a Path would drop a leading ./
     if not found:
         raise UsageError(f"cannot run {name}; name Vela's own program, such as .venv/bin/vela")
     path = Path(found).absolute()
     modified = path.stat().st_mtime_ns
     return Vela((str(path),), _version(path, modified), modified)
+
+
+def _installed_vela() -> Vela:
+    installed = metadata.distribution("ethos-u-vela")
+    configs = Path(str(installed.locate_file("ethosu/config_files")))
+    # -P keeps the user's folder off the child's import path.
+    return Vela((sys.executable, "-P", "-m", "ethosu.vela"), installed.version, configs=configs)
 
 
 def compile_model(
@@ -91,6 +95,18 @@ def compile_model(
         if entry:
             _write_entry(entry, *files)
     return Build(*files, Compilation(vela.version, flags))
+
+
+def read_configs(names: Sequence[str], executable: StrPath | None = None) -> list[str]:
+    """The text of each file that `--config` names. Another release's own are taken to be like this one's."""
+    vela = find_vela(executable)
+    folder = vela.configs or _installed_vela().configs or Path()
+    try:
+        return [
+            (folder / _locate_config(vela, name)).read_text("utf-8-sig", errors="replace") for name in names
+        ]
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
 @cache
@@ -149,17 +165,10 @@ def _complete_flags(vela: Vela, npu: Npu, memory_mode: str | None, flags: Sequen
             memory_mode += "_384KB"  # the evaluation kit's cache size, which the plain name had until 4.0
         defaults["--config"] = ARM_CONFIG
         if not given.system_config:
-            defaults["--system-config"] = _system_config(npu)
+            defaults["--system-config"] = npu.kit_vela_config
     if memory_mode and not given.memory_mode:
         defaults["--memory-mode"] = memory_mode
     return (*(word for pair in defaults.items() for word in pair), *flags)
-
-
-def _system_config(npu: Npu) -> str:
-    """The one of Vela's own systems that matches what Arm's evaluation kit gives this NPU."""
-    if npu.is_u85:
-        return "Ethos_U85_SYS_DRAM_" + ("Low" if npu.macs <= 256 else "Mid" if npu.macs <= 1024 else "High")
-    return "Ethos_U55_High_End_Embedded" if npu.family is Family.U55 else "Ethos_U65_High_End"
 
 
 def _split_configs(flags: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -5,8 +5,6 @@ Their one shared buffer (SHRAM) is laid out in banks of 1 KiB:
     output | IFM | IFM2 or accumulators | tables
 """
 
-from typing import NamedTuple
-
 from npusim.geometry import Shape4D, Slide, Upscale, ceil_div, round_up
 from npusim.hardware.npu import SUB_KERNEL, TABLE_MEMORY, Npu
 from npusim.operations import BRICK, FeatureMap, Function, Kernel, Ranges, Shram
@@ -14,23 +12,6 @@ from npusim.units import KIB
 
 MAX_U55_BLOCK = Shape4D(1, 32, 64, 128)
 OUTPUT_BANKS = 2
-
-
-class _Granules(NamedTuple):
-    """Each part of the SHRAM takes a multiple of this many banks."""
-
-    ifm: int
-    ifm_32_bit: int
-    accumulators: int
-    accumulators_40_bit: int
-
-
-_GRANULES = {  # by the MACs of one core
-    32: _Granules(2, 4, 4, 4),
-    64: _Granules(2, 4, 4, 8),
-    128: _Granules(4, 8, 8, 12),
-    256: _Granules(8, 16, 16, 20),
-}
 
 
 def block_fault(kernel: Kernel, npu: Npu) -> str | None:
@@ -123,14 +104,14 @@ def _ifm_banks(kernel: Kernel, npu: Npu) -> int:
     block, microblock, size = _ifm_block(kernel), npu.microblocks[0], kernel.ifm.source.dtype.itemsize
     pixel = round_up(block.c, 4 if size == 2 else 8) if kernel.function.reduces_depth else block.c
     pixels = round_up(block.h, microblock.h) * round_up(block.w, microblock.w)
-    granules = _GRANULES[npu.macs // npu.cores]
+    granules = npu.granules
     return _double_banks(
         pixels * round_up(pixel * size, 8), granules.ifm_32_bit if size == 4 else granules.ifm
     )
 
 
 def _accumulator_banks(kernel: Kernel, npu: Npu) -> int:
-    block, bits, granules = kernel.block, kernel.accumulator_bits, _GRANULES[npu.macs // npu.cores]
+    block, bits, granules = kernel.block, kernel.accumulator_bits, npu.granules
     one_row = kernel.shape.h == 1 and kernel.window.y.taps == 1  # then a two-row microblock is laid flat
     rows = 1 if one_row and npu.microblocks[0].h == 2 else block.h
     granule = granules.accumulators_40_bit if bits == 40 else granules.accumulators

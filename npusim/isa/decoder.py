@@ -4,7 +4,8 @@ Registers keep stale values, so each operation reads only those that it needs.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from array import array
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -13,11 +14,14 @@ import numpy as np
 from npusim.errors import StreamError, UnsetRegisterError
 from npusim.geometry import Resize, Shape4D, Slide, Upscale, Window
 from npusim.hardware.npu import TABLE_MEMORY, Npu
+from npusim.isa import limits
 from npusim.isa.encoding import CommandSet, sign_extend
-from npusim.isa.registers import Registers
 from npusim.operations import (
     BRICK,
     INTERNAL,
+    SLOT_SPAN,
+    CommandStream,
+    Control,
     Dma,
     DType,
     FeatureMap,
@@ -28,6 +32,7 @@ from npusim.operations import (
     Operation,
     Queue,
     Ranges,
+    Signal,
     Table,
     Tile,
     Traversal,
@@ -58,11 +63,31 @@ UNARY = (Function.ABS, Function.CLZ, Function.NOT)
 WAITS = {"OP_KERNEL_WAIT": Queue.KERNEL, "OP_DMA_WAIT": Queue.DMA}
 WEIGHT_STREAMS = ("WEIGHT", "WEIGHT1", "WEIGHT2", "WEIGHT3")
 _Axis = tuple[int, int, int, int, int]  # taps, stride, dilation, and the padding before and after
-_NO_EFFECT = ("OP_STOP", "OP_IRQ", "OP_PMU_MASK")
+_ADDRESS_BITS = (1 << 40) - 1
+_CONTROLS = {f"OP_{control.name}": control for control in Control}
+
+
+class Registers(dict[str, Any]):
+    """Decoded values by register name. One that was never written reads as 0, and is noted."""
+
+    def __init__(self, commands: CommandSet) -> None:
+        self._commands = commands
+        self._unset: list[str] = []
+
+    def __missing__(self, name: str) -> Any:
+        self._unset.append(name)
+        return self._commands[name].decode(operand=0, offset=0)
+
+    def take_unset(self) -> tuple[str, ...]:
+        """The registers that were read without having been written, since the last call."""
+        if not self._unset:
+            return ()
+        unset, self._unset = self._unset, []
+        return tuple(dict.fromkeys(unset))
 
 
 class Decoder(ABC):
-    """Walks one stream, keeping its registers."""
+    """Walks one stream. A base-address register reads as its slot, so what is decoded is a template."""
 
     commands: ClassVar[CommandSet]
 
@@ -71,20 +96,48 @@ class Decoder(ABC):
         self.registers = Registers(self.commands)
         self.offset = 0  # of the action being decoded
 
-    def operations(self, stream: bytes) -> Iterator[Operation]:
-        seen: dict[int, Any] = {}  # most modes repeat earlier ones
-        registers = self.registers
-        for offset, command, operand in self.commands.parse(stream):
-            if command.lone_number:
-                registers[command.name] = command.lone_number.number(operand)
-                continue
-            if (value := seen.get(key := operand << 16 | command.code)) is None:
-                value = seen[key] = command.decode(operand, offset)
-            if not command.is_action:
-                registers[command.name] = value
-            elif command.name not in _NO_EFFECT:
-                self.offset = offset
-                yield self._operation(command.name, value)
+    def read(self, stream: bytes) -> CommandStream:
+        registers, slots = self.registers, self.commands.slots
+        bases, rows = array("q", [0] * (1 + len(slots))), array("q")
+        # What the registers hold apart from addresses: those of the kernels, and those of the DMA.
+        states: tuple[dict[int, int], dict[int, int]] = ({}, {})
+        numbers: dict[Hashable, int] = {}
+        modes: dict[int, Any] = {}  # most repeat earlier ones
+        templates: list[Operation] = []
+        template_of, offsets, signals, fault = [], [], [], None
+        value: Any
+        try:
+            for offset, command, operand in self.commands.parse(stream):
+                code, name = command.code, command.name
+                if slot := slots.get(code):
+                    bases[slot], registers[name] = operand & _ADDRESS_BITS, slot * SLOT_SPAN
+                    states[command.is_for_dma][code] = 0
+                    continue
+                if command.lone_number:
+                    value = command.lone_number.number(operand)
+                elif (value := modes.get(operand << 16 | code)) is None:
+                    value = modes[operand << 16 | code] = command.decode(operand, offset)
+                if not command.is_action:
+                    registers[name], states[command.is_for_dma][code] = value, operand
+                elif name in _CONTROLS:
+                    signals.append(Signal(offset, _CONTROLS[name], value))
+                else:
+                    key = code, operand, name in WAITS or tuple(states[command.is_for_dma].values())
+                    if (number := numbers.get(key)) is None:
+                        self.offset = offset
+                        templates.append(self._operation(name, value))
+                        number = numbers[key] = len(templates) - 1
+                    template_of.append(number)
+                    offsets.append(offset)
+                    rows += bases
+                    if len(offsets) > limits.LIMITS.operations:
+                        break
+        except StreamError as error:
+            fault = error.with_traceback(None)
+        table = np.array(rows, np.int64).reshape(-1, len(bases))
+        return limits.within_limits(
+            CommandStream(self.npu, stream, (*templates,), template_of, offsets, table, (*signals,), fault)
+        )
 
     def _operation(self, action: str, mode: Any) -> Operation:
         if action in WAITS:

@@ -78,6 +78,7 @@ class Command:
     fields: tuple[Field, ...]
     is_action: bool
     lone_number: Field | None  # its field, if it only writes one number to a register, as most do
+    is_for_dma: bool
 
     @property
     def mnemonic(self) -> str:
@@ -108,7 +109,7 @@ class Command:
 def short(opcode: int, name: str, *fields: Field) -> Command:
     is_action = name.startswith("OP_") and name != "OP_SCALAR"
     is_number = len(fields) == 1 and not (is_action or fields[0].modes)
-    return Command(opcode, name, fields, is_action, fields[0] if is_number else None)
+    return Command(opcode, name, fields, is_action, fields[0] if is_number else None, "DMA" in name)
 
 
 def long(opcode: int, name: str, *fields: Field) -> Command:
@@ -122,6 +123,8 @@ class CommandSet:
         self.title = title
         self.by_code = {command.code: command for command in commands}
         self.by_name = {command.name: command for command in self.by_code.values()}
+        bases = (c for c in self.by_code.values() if c.lone_number and c.lone_number.name == "address")
+        self.slots = {command.code: slot for slot, command in enumerate(bases, 1)}  # of base addresses
 
     def __getitem__(self, name: str) -> Command:
         return self.by_name[name]

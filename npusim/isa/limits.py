@@ -1,13 +1,13 @@
 """Limits on a stream, far above any real model's, so that a damaged one cannot ask for terabytes or hours."""
 
-from collections.abc import Iterable, Iterator
-from operator import gt
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from npusim.errors import StreamError
-from npusim.geometry import ceil_div, round_up
-from npusim.hardware.npu import SUB_KERNEL
-from npusim.operations import BRICK, Dma, Operation, Wait
+from npusim.geometry import round_up
+from npusim.operations import BRICK, CommandStream, Dma, Operation, Wait
 
 
 class Demand(NamedTuple):
@@ -23,7 +23,7 @@ class Demand(NamedTuple):
 
 
 LIMITS = Demand(
-    elements=2**27, weights=2**28, area=2**24, operations=2**20, jobs=2**23, pixels=2**27, work=2**39
+    elements=2**28, weights=2**28, area=2**24, operations=2**20, jobs=2**23, pixels=2**27, work=2**41
 )
 _UNITS = (
     "elements in one operand",
@@ -36,22 +36,24 @@ _UNITS = (
 )
 
 
-def limited(operations: Iterable[Operation]) -> Iterator[Operation]:
-    jobs = pixels = work = 0
-    for count, operation in enumerate(operations, 1):
-        elements, weights, area, own_jobs, own_work = _demand(operation)
-        jobs, pixels, work = jobs + own_jobs, pixels + area, work + own_work
-        amounts = elements, weights, area, count, jobs, pixels, work
-        if any(map(gt, amounts, LIMITS)):
-            amount, limit, unit = next(
-                row for row in zip(amounts, LIMITS, _UNITS, strict=True) if row[0] > row[1]
-            )
-            raise StreamError(
-                f"the stream asks for {amount:,} {unit}, and npusim's limit is {limit:,}"
-                "; it is probably damaged",
-                operation.offset,
-            )
-        yield operation
+def within_limits(stream: CommandStream) -> CommandStream:
+    """The stream up to the first operation that passes a limit, which is then its fault."""
+    demands = np.array(list(map(_demand, stream.templates)), float).reshape(-1, 5)[stream.template_of]
+    elements, weights, area, jobs, work = demands.T
+    totals = np.cumsum([np.ones_like(jobs), jobs, area, work], axis=1)
+    amounts = np.vstack([elements, weights, area, totals]).T
+    excesses = np.argwhere(amounts > np.array(LIMITS, float))
+    if not len(excesses):
+        return stream
+    end, which = excesses[0].tolist()
+    message = f"the stream asks for {int(amounts[end, which]):,} {_UNITS[which]}, and npusim's limit is"
+    return replace(
+        stream,
+        template_of=stream.template_of[:end],
+        offsets=stream.offsets[:end],
+        bases=stream.bases[:end],
+        fault=StreamError(f"{message} {LIMITS[which]:,}", stream.offsets[end]),
+    )
 
 
 def _demand(operation: Operation) -> tuple[int, int, int, int, int]:
@@ -63,13 +65,10 @@ def _demand(operation: Operation) -> tuple[int, int, int, int, int]:
         if operation.indices:  # an index can select any range
             reach = max(access.ranges.size for access in operation.accesses())
         return reach, 0, 0, moved // operation.source.length, reach
-    (_, height, width, depth), block, window = operation.shape, operation.block, operation.window
+    (_, height, width, depth), window = operation.shape, operation.window
     y, x = window.y, window.x
-    jobs = ceil_div(height, block.h) * ceil_div(width, block.w) * ceil_div(depth, block.c)
-    jobs *= ceil_div(y.extent, SUB_KERNEL) * ceil_div(x.extent, SUB_KERNEL)
     reads = window.taps  # for each element of the result
     if operation.ifm and operation.function.reduces_depth:
-        jobs *= ceil_div(operation.ifm.source.shape.c, operation.ifm_block_depth)
         reads *= operation.ifm.source.shape.c
     elements = height * width * depth
     area = ((height - 1) * y.stride + y.extent) * ((width - 1) * x.stride + x.extent)  # with its padding
@@ -78,4 +77,4 @@ def _demand(operation: Operation) -> tuple[int, int, int, int, int]:
             shape = operand.source.shape
             area, elements = max(area, shape.h * shape.w), max(elements, shape.size)
     work = height * width * round_up(depth, BRICK) * reads  # a brick costs the same however full it is
-    return elements, depth * reads, area, jobs, max(work, elements)
+    return elements, depth * reads, area, operation.job_count, max(work, elements)

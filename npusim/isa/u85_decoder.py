@@ -183,8 +183,10 @@ class U85Decoder(Decoder):
         size, sparse = self.dtype("IFM").itemsize, bool(weights and weights.sparse)
         if weights and weights.traversal is Traversal.PART_KERNEL:
             return 16
-        if size == 4 or (self.npu.macs <= 256 and self._microblock().c == 16 and not sparse):
+        if size == 4:
             return 32
+        if self._microblock().c == 16 and not sparse:
+            return self.npu.ifm_block_depth_16
         return 128 if sparse and size == 1 else 64
 
     def _weights(self, function: Function) -> Weights:

@@ -4,7 +4,6 @@ numba compiles them once, in a child process, to a self-contained object file. L
 file, since importing numba takes longer than simulating a small network does.
 """
 
-from npusim.jit.marks import inline, kernel
-from npusim.jit.native import Native
+from npusim.jit.native import Native, inline, kernel
 
 __all__ = ["Native", "inline", "kernel"]

@@ -18,8 +18,7 @@ from numba import types
 from numba.extending import intrinsic, register_jitable
 from numba.np.arrayobj import populate_array
 
-from npusim.jit.marks import MARKED
-from npusim.jit.native import SYMBOL
+from npusim.jit.native import MARKED, SYMBOL
 from npusim.jit.target import target
 
 Parameters = Sequence[np.dtype[Any] | None]

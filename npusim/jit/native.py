@@ -1,4 +1,4 @@
-"""Calling compiled code, and the cache that holds it."""
+"""Marking functions for compilation, calling compiled code, and the cache that holds it."""
 
 import ctypes
 import hashlib
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -20,10 +20,26 @@ from numpy.typing import DTypeLike, NDArray
 from npusim.errors import HostError, UsageError
 from npusim.storage import cache_dir, replacing, scratch_folder
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+MARKED: dict[Callable[..., Any], bool] = {}  # and whether each is inlined
+
 SYMBOL = "npusim_entry"
 
 _PACKAGE = Path(__file__).parent.parent
 _NUMBA_CALL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+
+
+def kernel(function: F) -> F:
+    """Marks a function that compiled code calls. It may neither allocate nor raise."""
+    MARKED[function] = False
+    return function
+
+
+def inline(function: F) -> F:
+    """A kernel that is copied into each caller, where constant arguments fold away."""
+    MARKED[function] = True
+    return function
 
 
 class Native:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from llvmlite import binding as llvm
 
 
-class Target(NamedTuple):
+class CompileTarget(NamedTuple):
     triple: str
     cpu: str
     features: str
@@ -26,10 +26,10 @@ class Target(NamedTuple):
 
 
 @cache
-def target() -> Target:
+def target() -> CompileTarget:
     cpu = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
     features = "" if cpu == "generic" else llvm.get_host_cpu_features().flatten()
-    return Target(
+    return CompileTarget(
         llvm.get_process_triple(),
         cpu,
         os.environ.get("NUMBA_CPU_FEATURES", features),

@@ -17,13 +17,19 @@ from npusim.operations.operation import (
     Weights,
 )
 from npusim.operations.output import Lookup, OutputStage, Rounding, Scaler, ScaleRecords, Table
-from npusim.operations.ranges import INTERNAL, Ranges, Repeats
+from npusim.operations.ranges import INTERNAL, SLOT_SPAN, Ranges, Repeats, region_name, slot_of
+from npusim.operations.stream import APART, REGIONS, CommandStream, Control, Origins, Signal, chains, origins
 
 __all__ = [
+    "APART",
     "BRICK",
     "INTERNAL",
+    "REGIONS",
+    "SLOT_SPAN",
     "Access",
     "ChainBuffer",
+    "CommandStream",
+    "Control",
     "DType",
     "Dma",
     "FeatureMap",
@@ -34,6 +40,7 @@ __all__ = [
     "Lookup",
     "Operand",
     "Operation",
+    "Origins",
     "OutputStage",
     "Place",
     "Queue",
@@ -44,10 +51,15 @@ __all__ = [
     "ScaleRecords",
     "Scaler",
     "Shram",
+    "Signal",
     "Start",
     "Table",
     "Tile",
     "Traversal",
     "Wait",
     "Weights",
+    "chains",
+    "origins",
+    "region_name",
+    "slot_of",
 ]

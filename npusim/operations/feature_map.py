@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.geometry import Box, Shape4D
-from npusim.operations.ranges import Ranges
+from npusim.operations.ranges import SLOT_SPAN, Bases, Ranges
 
 BRICK = 16  # channels
 
@@ -53,6 +53,11 @@ class FeatureMap:
     @property
     def is_bricked(self) -> bool:
         return self.layout is _BRICKED
+
+    def at(self, bases: Bases) -> "FeatureMap":
+        tiles = [Tile(t.rows, t.columns, bases[t.base // SLOT_SPAN] + t.base % SLOT_SPAN) for t in self.tiles]
+        strides = self.stride_y, self.stride_x, self.stride_c
+        return FeatureMap(self.region, self.shape, self.dtype, self.layout, tuple(tiles), *strides)
 
     def pixel_address(self, y: Coordinate, x: Coordinate) -> Coordinate:
         """The address of channel 0. Coordinates may be arrays, which broadcast."""

@@ -1,15 +1,16 @@
 """The decoded operation: one frozen form for all three families, with every register quirk settled."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from npusim.geometry import UNIT_WINDOW, Box, Resize, Shape4D, Window, input_box
+from npusim.geometry import UNIT_WINDOW, Box, Resize, Shape4D, Window, ceil_div, input_box
+from npusim.hardware.npu import SUB_KERNEL
 from npusim.operations.feature_map import ChainBuffer, FeatureMap, Place
 from npusim.operations.output import OutputStage, Scaler
-from npusim.operations.ranges import Ranges
+from npusim.operations.ranges import Bases, Ranges
 
 
 class Function(Enum):
@@ -74,6 +75,9 @@ class Operand:
     zero_point: int = 0
     scaler: Scaler | None = None
     mask: int = -1  # the bits that count, if it is the amount of a shift
+
+    def at(self, bases: Bases) -> "Operand":
+        return replace(self, source=self.source.at(bases)) if isinstance(self.source, FeatureMap) else self
 
 
 class Traversal(Enum):
@@ -169,6 +173,34 @@ class Kernel:
         """Whether it hands its result to a later operation, inside the NPU."""
         return self.output is not None and isinstance(self.output.ofm, ChainBuffer)
 
+    @property
+    def job_count(self) -> int:
+        """Block jobs: one for each block, slice of the IFM's depth and sub-kernel."""
+        (_, height, width, depth), block, window = self.shape, self.block, self.window
+        count = ceil_div(height, block.h) * ceil_div(width, block.w) * ceil_div(depth, block.c)
+        if self.ifm and self.function.reduces_depth:
+            count *= ceil_div(self.ifm.source.shape.c, self.ifm_block_depth)
+        return count * ceil_div(window.y.extent, SUB_KERNEL) * ceil_div(window.x.extent, SUB_KERNEL)
+
+    def at(self, offset: int, bases: Bases) -> "Kernel":
+        """The operation that this template stands for."""
+        output, weights = self.output, self.weights
+        if output:
+            ofm, records = output.ofm, output.records
+            output = replace(
+                output,
+                ofm=ofm.at(bases) if isinstance(ofm, FeatureMap) else ofm,
+                records=records and replace(records, streams=_all_at(records.streams, bases)),
+            )
+        return replace(
+            self,
+            offset=offset,
+            ifm=self.ifm and self.ifm.at(bases),
+            ifm2=self.ifm2 and self.ifm2.at(bases),
+            output=output,
+            weights=weights and replace(weights, streams=_all_at(weights.streams, bases)),
+        )
+
     def blocks(self) -> Iterator[Box]:
         """Boxes of the result, in the order that the hardware computes them."""
         return self.box.split(self.block)
@@ -231,6 +263,10 @@ class Kernel:
                 yield Access(role, ranges, role == "OFM")
 
 
+def _all_at(streams: tuple[Ranges, ...], bases: Bases) -> tuple[Ranges, ...]:
+    return tuple([stream.at(bases) for stream in streams])
+
+
 def _broadcast_box(box: Box, shape: Shape4D) -> Box:
     spans = zip((box.h, box.w, box.c), shape[1:], strict=True)
     return Box.spanning(*((0, 1) if size == 1 else span for span, size in spans))
@@ -254,6 +290,10 @@ class Dma:
     destination: Ranges
     indices: Indices | None = None
     unset: tuple[str, ...] = ()
+
+    def at(self, offset: int, bases: Bases) -> "Dma":
+        indices = self.indices and replace(self.indices, ranges=self.indices.ranges.at(bases))
+        return Dma(offset, self.source.at(bases), self.destination.at(bases), indices, self.unset)
 
     def accesses(self) -> Iterator[Access]:
         """On an indexed side, every range that an index up to the limit could select."""
@@ -279,6 +319,9 @@ class Wait:
     offset: int
     queue: Queue
     outstanding: int
+
+    def at(self, offset: int, bases: Bases) -> "Wait":
+        return Wait(offset, self.queue, self.outstanding)
 
     def accesses(self) -> Iterator[Access]:
         return iter(())

@@ -1,5 +1,6 @@
 """Sets of bytes in a region."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,24 @@ from numpy.typing import NDArray
 
 INTERNAL = 8  # the pseudo-region inside the NPU that holds tables; streams have regions 0 to 7
 
+SLOT_SPAN = 1 << 57  # far more than any strides can cover
+
 Repeats = tuple[tuple[int, int], ...]
+Bases = Sequence[int]  # by slot
+
+
+def region_name(region: int) -> str:
+    return "the NPU's internal memory" if region == INTERNAL else f"region {region}"
+
+
+def slot_of(address: int) -> tuple[int, int]:
+    """The slot that an address of a template is relative to, and what stands for that slot's base.
+
+    Each base-address register has a slot. In a template, slot n is at n * SLOT_SPAN, so that the addresses of
+    different registers never meet. Slot 0 holds 0, for addresses that no register gives.
+    """
+    slot = (address + SLOT_SPAN // 2) // SLOT_SPAN
+    return slot, slot * SLOT_SPAN
 
 
 class Ranges(NamedTuple):
@@ -37,6 +55,10 @@ class Ranges(NamedTuple):
             else:
                 high += (count - 1) * stride
         return low, high
+
+    def at(self, bases: Bases) -> "Ranges":
+        slot, rest = divmod(self.address, SLOT_SPAN)
+        return Ranges(self.region, bases[slot] + rest, self.length, self.repeats)
 
     def starts(self) -> NDArray[np.int64]:
         """The address of every range, in the order of access."""

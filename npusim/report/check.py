@@ -7,14 +7,14 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from npusim.memory.finding import Finding, Site
-from npusim.memory.hazards import MOST_FINDINGS
-from npusim.memory.lifetimes import Allocation, MemoryMap
-from npusim.memory.touch import BEFORE, Moment
-from npusim.program import Buffer, CpuOperator, Program, Runtime, Tensor
+from npusim.analysis.dataflow import BEFORE, Moment
+from npusim.analysis.lifetimes import Allocation, MemoryMap
+from npusim.checks.finding import Finding, Site
+from npusim.checks.hazards import MOST_FINDINGS
+from npusim.checks.result import CheckResult
+from npusim.program import Buffer, CpuOperator, Framework, Program, Tensor
 from npusim.report.terminal import facts, heading, show, table
 from npusim.report.text import counted, dimensions, short_name
-from npusim.study.checkup import Checkup
 
 _DRIVERS = {
     "COP2": "must take COP2 payloads, which that of November 2025 does not",
@@ -23,29 +23,25 @@ _DRIVERS = {
 _SHOWN = 10  # findings, warnings or tensors; the JSON has them all
 
 
-def show_checkup(checkup: Checkup, whole_map: bool, written: str | None) -> None:
+def show_check(result: CheckResult, whole_map: bool, written: str | None) -> None:
     show(
-        heading(
-            f"{checkup.program.name} on {checkup.npu if checkup.program.all_streams else 'the CPU alone'}"
-        ),
-        facts(_board(checkup)),
-        *_memory(checkup, whole_map),
-        *_listed(checkup.warnings, "warning", "bold yellow"),
-        *_listed(checkup.findings, "finding", "bold red"),
-        _verdict(checkup),
+        heading(f"{result.program.name} on {result.npu if result.program.all_streams else 'the CPU alone'}"),
+        facts(_board(result)),
+        *_memory(result, whole_map),
+        *_listed(result.warnings, "warning", "bold yellow"),
+        *_listed(result.findings, "finding", "bold red"),
+        _verdict(result),
         written,
     )
 
 
-def _board(checkup: Checkup) -> dict[str, str | list[str] | None]:
-    program, system = checkup.program, checkup.system
-    operators = [
-        name + (f" (x{count})" if count > 1 else "") for name, count in checkup.cpu_operators.items()
-    ]
+def _board(result: CheckResult) -> dict[str, str | list[str] | None]:
+    program, system = result.program, result.system
+    operators = [name + (f" (x{count})" if count > 1 else "") for name, count in result.cpu_operators.items()]
     formats = {stream.header.format for stream in program.streams}
-    is_executorch = program.deployment.runtime is Runtime.EXECUTORCH
+    is_executorch = program.deployment.framework is Framework.EXECUTORCH
     return {
-        "system": f"{system.name}, {system.memory_mode}",
+        "system": f"{system.name}, {system.arrangement}",
         "assumed": list(system.assumed),
         "inputs": [_described(tensor) for tensor in program.inputs],
         "outputs": [_described(tensor) for tensor in program.outputs],
@@ -60,8 +56,8 @@ def _described(tensor: Tensor) -> str:
     return f"{tensor.dtype} {dimensions(tensor.shape)}{quantisation} ({short_name(tensor.name, 24)})"
 
 
-def _memory(checkup: Checkup, whole_map: bool) -> Iterator[RenderableType]:
-    if not (memory := checkup.memory_map):
+def _memory(result: CheckResult, whole_map: bool) -> Iterator[RenderableType]:
+    if not (memory := result.memory_map):
         return
     rows = (
         [
@@ -71,15 +67,15 @@ def _memory(checkup: Checkup, whole_map: bool) -> Iterator[RenderableType]:
             f"{use.peak:,}",
             "not given" if use.size is None else f"{use.size:,}",
         ]
-        for port, use in checkup.memory.items()
+        for port, use in result.memory.items()
     )
     yield table(["memory", "holds", ">bytes needed", ">live at peak", ">size"], rows)
     if whole_map:
-        yield _map(checkup.program, "Activations", memory.activations)
-        yield _map(checkup.program, "Constants", memory.constants)
-    elif alive := _at_peak(memory, checkup.memory["sram"].buffers):
+        yield _map(result.program, "Activations", memory.activations)
+        yield _map(result.program, "Constants", memory.constants)
+    elif alive := _at_peak(memory, result.memory["sram"].buffers):
         title = "The largest tensors in SRAM at its peak (--map lists all)"
-        yield _map(checkup.program, title, tuple(sorted(alive, key=lambda a: -a.size)[:_SHOWN]))
+        yield _map(result.program, title, tuple(sorted(alive, key=lambda a: -a.size)[:_SHOWN]))
 
 
 def _at_peak(memory: MemoryMap, buffers: tuple[Buffer, ...]) -> list[Allocation]:
@@ -123,7 +119,7 @@ def _listed(findings: list[Finding], noun: str, style: str) -> Iterator[Renderab
             "bytes": str(finding.bytes or ""),
             "fix": finding.fix,
         }
-        yield Group(heading(f"{noun.capitalize()}: {finding.kind}", style), facts(details))
+        yield Group(heading(f"{noun.capitalize()}: {finding.title}", style), facts(details))
     if len(findings) > _SHOWN:
         yield f"... and {counted(len(findings) - _SHOWN, f'more {noun}')}, which --json lists."
 
@@ -134,8 +130,8 @@ def _located(site: Site) -> str:
     return f"{step}{Site(site.node, site.offset, site.operation)}{layer}"
 
 
-def _verdict(checkup: Checkup) -> RenderableType:
-    count, warnings = len(checkup.findings), len(checkup.warnings)
+def _verdict(result: CheckResult) -> RenderableType:
+    count, warnings = len(result.findings), len(result.warnings)
     warned = f" {counted(warnings, 'warning')}." if warnings else ""
     if not count:
         return heading(f"No findings.{warned}", "bold green")
@@ -143,8 +139,8 @@ def _verdict(checkup: Checkup) -> RenderableType:
     return heading(f"{counted(count, 'finding')}{stopped}.{warned}", "bold red")
 
 
-def checkup_json(checkup: Checkup) -> str:
-    program, memory = checkup.program, checkup.memory_map
+def check_json(result: CheckResult) -> str:
+    program, memory = result.program, result.memory_map
     numbers = {buffer: number for number, buffer in enumerate(program.buffers)}
 
     def allocation(a: Allocation) -> dict[str, Any]:
@@ -160,19 +156,19 @@ def checkup_json(checkup: Checkup) -> str:
     document = {
         "schema_version": 1,
         "model": program.name,
-        "npu": checkup.npu.name,
-        "system": checkup.system.name,
-        "memory_mode": checkup.system.memory_mode,
-        "assumed": checkup.system.assumed,
-        "findings": list(map(_finding, checkup.findings)),
-        "warnings": list(map(_finding, checkup.warnings)),
+        "npu": result.npu.name,
+        "system": result.system.name,
+        "memory_mode": result.system.memory_mode,
+        "assumed": result.system.assumed,
+        "findings": list(map(_finding, result.findings)),
+        "warnings": list(map(_finding, result.warnings)),
         "inputs": list(map(_tensor, program.inputs)),
         "outputs": list(map(_tensor, program.outputs)),
-        "cpu_operators": list(checkup.cpu_operators),
+        "cpu_operators": list(result.cpu_operators),
         "buffers": [{"purpose": buffer.purpose.value, "size": buffer.size} for buffer in program.buffers],
         "memory": {
             port: vars(use) | {"buffers": [numbers[buffer] for buffer in use.buffers]}
-            for port, use in checkup.memory.items()
+            for port, use in result.memory.items()
         },
         "memory_map": allocations(memory) if memory else None,
     }
@@ -182,6 +178,7 @@ def checkup_json(checkup: Checkup) -> str:
 def _finding(finding: Finding) -> dict[str, Any]:
     return {
         "kind": finding.kind,
+        "suspected": finding.kind.is_suspected,
         "message": finding.message,
         "fix": finding.fix,
         "sites": [vars(site) | {"box": site.box and site.box._asdict()} for site in finding.sites],

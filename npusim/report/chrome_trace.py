@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from npusim.hardware.system import PORTS
+from npusim.hardware.npu import PORTS
 from npusim.report.series import bandwidth, bin_edges, turns
 from npusim.report.text import short_name
 from npusim.report.timing_text import PORT_NAMES, conditions, title

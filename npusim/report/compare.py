@@ -154,7 +154,7 @@ def _gate(comparison: Comparison) -> Iterator[Text]:
 
 def comparison_json(comparison: Comparison) -> str:
     def side(result: Result) -> dict[str, Any]:
-        identity = result.model_dump(mode="json", include={"model", "npu", "system", "settings", "assumed"})
+        identity = result.fields("model", "npu", "system", "settings", "assumed")
         metrics = {metric: gauge(result) for metric, gauge in METRICS.items()}
         return identity | metrics | {CPU_OPERATORS: dict(cpu_operators(result))}
 

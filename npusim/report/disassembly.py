@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import count
 
 from npusim import isa
-from npusim.errors import StreamError
 from npusim.geometry import Upscale, Window
 from npusim.operations import (
     INTERNAL,
@@ -37,15 +36,10 @@ def listing(program: Program, *, registers: bool = True) -> Iterator[str]:
 
 
 def _stream_listing(stream: Stream, registers: bool) -> Iterator[str]:
-    summaries, fault = {}, None
-    try:
-        for operation in isa.operations(stream.commands, stream.npu):
-            layer = stream.layers.get(operation.offset)
-            summaries[operation.offset] = summary(operation) + (
-                f" [{short_name(layer.name)}]" if layer else ""
-            )
-    except StreamError as error:
-        fault = error
+    summaries, decoded = {}, stream.decoded_so_far
+    for operation in decoded.operations:
+        layer = stream.layers.get(operation.offset)
+        summaries[operation.offset] = summary(operation) + (f" [{short_name(layer.name)}]" if layer else "")
     for line in isa.disassemble(stream.commands, stream.npu):
         meaning = summaries.get(line.offset)
         if registers:
@@ -53,8 +47,7 @@ def _stream_listing(stream: Stream, registers: bool) -> Iterator[str]:
             yield f"{text}  # {meaning}" if meaning else text
         elif meaning:
             yield f"{line.offset:#08x}  {meaning}"
-    if fault:
-        raise fault
+    decoded.whole()
 
 
 def summary(operation: Operation) -> str:

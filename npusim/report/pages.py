@@ -8,7 +8,7 @@ import jinja2
 
 from npusim.report import colours, sweep_text, text, timing_text
 from npusim.study.advice import Advice, advise
-from npusim.study.occupancy import Occupancy
+from npusim.study.conditions import Occupancy
 from npusim.study.sweep import Sweep
 from npusim.timing.result import Timing
 
@@ -26,12 +26,10 @@ def sweep_page(sweep: Sweep) -> str:
     return _render("sweep", sweep=sweep, plots=plots, key_pairs=plots.responses.key_pairs)
 
 
-def timing_summary(timing: Timing) -> str:
-    return _render("timing_summary", timing=timing)
-
-
-def sweep_summary(sweep: Sweep) -> str:
-    return _render("sweep_summary", sweep=sweep)
+def summary(result: object) -> str:
+    """What a notebook shows for a Timing or a Sweep."""
+    kind = "timing" if isinstance(result, Timing) else "sweep"
+    return _render(f"{kind}_summary", **{kind: result})
 
 
 def _render(name: str, **values: Any) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.hardware.system import PortName
+from npusim.hardware.npu import PortName
 from npusim.timing.result import Channel, Timing, Unit
 
 Series = NDArray[np.float64]
@@ -42,7 +42,7 @@ def bandwidth(
     for transfer in timing.trace.transfers:
         if transfer.port == port and writes in (None, transfer.writes):
             spans[transfer.channel].append((transfer.start, transfer.end, transfer.beats))
-    return {c: _rate(spans[c], edges) * timing.npu.beat_bytes for c in Channel if c in spans}
+    return {c: _rate(spans[c], edges) * timing.npu.timing.bus_bytes for c in Channel if c in spans}
 
 
 def port_busy(timing: Timing, port: PortName, edges: Series) -> Series:

@@ -13,13 +13,13 @@ from npusim.timing.result import Cause, Timing
 if TYPE_CHECKING:
     from npusim.study.sweep import Point, Sweep
 
-_FIGURES = {"cycles", "latency_ms", "utilisation", "npu_macs", "sram_bytes", "ext_bytes"}
+_FIGURES = ("cycles", "latency_ms", "utilisation", "npu_macs", "sram_bytes", "ext_bytes")
 
 
 def layers_csv(timing: Timing) -> str:
     rows = (
         {"index": index}
-        | layer.model_dump(exclude={"causes", "ports"})
+        | {key: value for key, value in layer.fields().items() if key not in ("causes", "ports")}
         | _traffic(layer.ports)
         | _causes(layer.causes)
         for index, layer in enumerate(Result.of(timing).layers)
@@ -43,7 +43,7 @@ def _point(sweep: "Sweep", point: "Point") -> dict[str, Any]:
     figures = point.figures
     return {
         **identity,
-        **figures.model_dump(include=_FIGURES),
+        **figures.fields(*_FIGURES),
         "bottleneck": next(iter(figures.causes), None),
         "untimed_operators": figures.untimed,
         **verdicts,
@@ -61,7 +61,7 @@ def _point(sweep: "Sweep", point: "Point") -> dict[str, Any]:
 def _traffic(ports: PortRecords) -> dict[str, int]:
     return {
         f"{name}_{count}": getattr(port, count)
-        for name, port in ports
+        for name, port in ports.fields().items()
         for count in ("read_beats", "write_beats")
     }
 

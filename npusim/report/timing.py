@@ -16,7 +16,7 @@ from npusim.report.timing_text import (
     port_load,
     share,
 )
-from npusim.study.occupancy import Occupancy
+from npusim.study.conditions import Occupancy
 from npusim.timing.result import Timing
 
 
@@ -40,12 +40,13 @@ def timing_parts(timing: Timing, layers: int) -> Iterator[RenderableType]:
 
 
 def _ports(timing: Timing) -> Iterator[list[str]]:
-    memory = Occupancy(timing).use
+    use, system = Occupancy(timing).use, timing.system
     for port, traffic in timing.ports.items():
         rate = share(traffic.read_bytes + traffic.write_bytes, timing)
+        names = [memory.name for memory in system.memories if memory.port == port]
         yield [
-            PORT_NAMES[port],
-            byte_size(memory[port].needed),
+            " + ".join(PORT_NAMES.get(name, name) for name in names if use[name].needed) or PORT_NAMES[port],
+            byte_size(sum(use[name].needed for name in names)),
             byte_size(traffic.read_bytes),
             byte_size(traffic.write_bytes),
             f"{rate * timing.system.clock_mhz:,.0f} MB/s",

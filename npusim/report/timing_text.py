@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from npusim.hardware.system import PortName
-from npusim.memory.preflight import preflight
+from npusim.checks.preflight import preflight
+from npusim.hardware.npu import PortName
 from npusim.report.text import counted, percent, short_name
-from npusim.study.assumptions import assumptions
+from npusim.study.conditions import assumptions
 from npusim.timing.accuracy import measured_error
 from npusim.timing.result import Cause, LayerTiming, Timing
 
-PORT_NAMES: dict[PortName, str] = {"sram": "SRAM", "ext": "external"}
+PORT_NAMES: dict[str, str] = {"sram": "SRAM", "ext": "external"}
 MUCH_PADDING = 0.25
 
 
@@ -56,7 +56,7 @@ def conditions(timing: Timing) -> dict[str, str]:
     """What the figures rest on, under labels."""
     system = timing.system
     found = {
-        "system": f"{system.name}, {system.clock_mhz:g} MHz, {system.memory_mode}",
+        "system": f"{system.name}, {system.clock_mhz:g} MHz, {system.arrangement}",
         "assumed": "; ".join(assumptions(timing)),
         "warning": "; ".join(finding.message for finding in preflight(timing.program, system)),
         "untimed": _untimed(timing),

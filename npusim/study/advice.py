@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from npusim.errors import HostError, UsageError
 from npusim.hardware.npu import NPUS, Npu
-from npusim.hardware.system import PORTS, Memory, MemoryMode, System, default_preset
+from npusim.hardware.system import MemoryMode, System
 from npusim.loading import load
 from npusim.storage import StrPath
-from npusim.study.occupancy import MEMORY_NAMES, Occupancy
+from npusim.study.conditions import Occupancy, memory_title
 from npusim.timing import simulate
 from npusim.timing.result import Timing
 
@@ -82,10 +82,9 @@ def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[s
                 trials += trial(change, simulate(program, system), options)
     elif timing.system.memory_mode is MemoryMode.SHARED_SRAM:  # the driver alone can move the constants
         trials += retimed(_MORE_SRAM[MemoryMode.SHARED_SRAM][0], {"memory_mode": MemoryMode.SRAM_ONLY})
-    perfect = timing.system.model_copy(update={"sram": Memory(), "ext": Memory()})
     return Advice(
         trials=tuple(sorted(trials, key=lambda trial: trial.cycles)),
-        ideal=trial("memories with no latency or limits", simulate(timing.program, perfect))[0],
+        ideal=trial("memories with no latency or limits", simulate(timing.program, timing.system.ideal()))[0],
     )
 
 
@@ -95,10 +94,9 @@ def _does_as_well(part: Trial, whole: Trial) -> bool:
 
 
 def _faster_memories(timing: Timing) -> Iterator[tuple[str, dict[str, Any]]]:
-    for port in PORTS:
-        if not (timing.ports[port].reads or timing.ports[port].writes):
-            continue
-        memory, name = timing.system.memory(port), MEMORY_NAMES[port]
+    used = {timing.system.home(buffer.purpose.area) for buffer in timing.program.buffers if buffer.size}
+    for memory in (memory for memory in timing.system.memories if memory in used):
+        name = memory_title(memory.name)
         options: dict[str, dict[str, Any]] = {
             f"twice the {name} bandwidth": {"bandwidth": memory.bandwidth * 2},
             f"half the {name} latency": {
@@ -116,7 +114,9 @@ def _faster_memories(timing: Timing) -> Iterator[tuple[str, dict[str, Any]]]:
         tried: list[dict[str, Any]] = [{}]
         for change, values in options.items():
             settings = {
-                f"{port}.{key}": value for key, value in values.items() if value != getattr(memory, key)
+                f"{memory.name}.{key}": value
+                for key, value in values.items()
+                if value != getattr(memory, key)
             }
             if settings not in tried:
                 tried.append(settings)
@@ -154,4 +154,4 @@ def _other_flags(timing: Timing, flags: Sequence[str], sram: int) -> Iterator[tu
 def _same_system(timing: Timing, npu: Npu) -> str:
     """The option that stops another NPU from bringing its own default system."""
     name = timing.system.name
-    return f" --system {name}" if default_preset(timing.npu) == name != default_preset(npu) else ""
+    return f" --system {name}" if timing.npu.kit_system == name != npu.kit_system else ""

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from npusim.errors import HostError, UsageError
-from npusim.inputs import random_inputs
 from npusim.program import COPY, Arrays, Program
+from npusim.runtime.inputs import random_inputs
 from npusim.simulator import Simulator
 from npusim.study.pairing import LayerPair, OfmDepth, ofm_depths, paired, with_inferred_layers
-from npusim.study.result import PortRecords, Result, Run
+from npusim.study.result import PortRecords, Result, Run, needed_outside_sram
 from npusim.timing import simulate
 
 Side = Simulator | Result
@@ -36,7 +36,7 @@ METRICS: dict[str, Callable[[Result], float]] = {  # lower is better
     "sram_traffic": lambda result: result.ports.sram.read_bytes + result.ports.sram.write_bytes,
     "ext_traffic": lambda result: result.ports.ext.read_bytes + result.ports.ext.write_bytes,
     "sram": lambda result: result.memory["sram"].needed,
-    "ext": lambda result: result.memory["ext"].needed,
+    "ext": lambda result: needed_outside_sram(result.memory),
 }
 
 

@@ -6,9 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from npusim.analysis.dataflow import stripe_numbers, trace
 from npusim.geometry import round_up
-from npusim.memory.dataflow import trace
-from npusim.memory.stripes import series
 from npusim.operations import BRICK, FeatureMap, Kernel, Place
 from npusim.program import Layer, Program, Stream
 from npusim.study.result import LayerRecord
@@ -26,7 +25,7 @@ def with_inferred_layers(program: Program) -> Program:
     """Without a debug database each kernel counts as a layer. This joins stripes and depth slices."""
     if any(stream.layers for stream in program.streams):
         return program
-    writes = series(trace(program)).items()
+    writes = stripe_numbers(trace(program)).items()
     stripes = {(write.node, write.moment.offset): number for write, number in writes if write.role == "OFM"}
     layers: dict[Hashable, Layer] = {}
 

@@ -2,32 +2,40 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, ValidationError
 
+from npusim.checks.preflight import MemoryUse
 from npusim.errors import FormatError
 from npusim.formats.limits import read_file
-from npusim.hardware.system import PortName
+from npusim.hardware.npu import PortName
 from npusim.program import Program, Tensor
 from npusim.storage import StrPath
-from npusim.study.assumptions import assumptions
-from npusim.study.occupancy import Occupancy
+from npusim.study.conditions import Occupancy, assumptions
 from npusim.timing.result import Timing
 
+VERSION = 1
 
-class Record(BaseModel):
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
     """A later release may add keys without changing the version, so unknown ones are passed over."""
 
-    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, defer_build=True)
+    @classmethod
+    def like(cls, other: object) -> Self:
+        """From a mapping, or from any object that has attributes of the same names."""
+        return msgspec.convert(other, cls, from_attributes=True)
+
+    def fields(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names or self.__struct_fields__}
 
 
-class PortRecord(Record):
+class PortRecord(Record, frozen=True):
     read_beats: int
     write_beats: int
     read_bytes: int
@@ -36,7 +44,7 @@ class PortRecord(Record):
     writes: dict[str, int]
 
 
-class PortRecords(Record):
+class PortRecords(Record, frozen=True):
     sram: PortRecord
     ext: PortRecord
 
@@ -44,7 +52,7 @@ class PortRecords(Record):
         return self.sram if port == "sram" else self.ext
 
 
-class LayerRecord(Record):
+class LayerRecord(Record, frozen=True):
     name: str
     operator: str
     start: int
@@ -57,18 +65,18 @@ class LayerRecord(Record):
     sram_bytes: int  # the most that is live while it runs
 
 
-class MemoryRecord(Record):
+class MemoryRecord(Record, frozen=True):
     needed: int  # what firmware must reserve
     peak: int  # the most that is live at once
     size: int | None  # what the system has, if it says
 
 
-class UntimedRecord(Record):
+class UntimedRecord(Record, frozen=True):
     name: str
     operator: str
 
 
-class ArrayRecord(Record):
+class ArrayRecord(Record, frozen=True):
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -84,7 +92,7 @@ class ArrayRecord(Record):
         return cls(name=tensor.name, dtype=str(tensor.dtype), shape=shape, sha256=digest.hexdigest())
 
 
-class Run(Record):
+class Run(Record, frozen=True):
     """What went in and what came out."""
 
     seed: int | None  # of random inputs
@@ -109,8 +117,8 @@ class Run(Record):
         )
 
 
-class Result(Record):
-    schema_version: Literal[1]
+class Result(Record, frozen=True):
+    schema_version: int
     npusim_version: str
     model: str
     npu: str
@@ -126,7 +134,7 @@ class Result(Record):
     utilisation: float
     causes: dict[str, int]
     ports: PortRecords
-    memory: dict[PortName, MemoryRecord]
+    memory: dict[str, MemoryRecord]  # by the memory's name
     counters: dict[str, int]
     untimed: tuple[UntimedRecord, ...]
     run: Run | None  # None if the model was only timed
@@ -138,7 +146,7 @@ class Result(Record):
         memory = Occupancy(timing)
         layers = [vars(layer) | {"sram_bytes": memory.sram_bytes(layer)} for layer in timing.layers]
         fields = {
-            "schema_version": 1,
+            "schema_version": VERSION,
             "npusim_version": metadata.version("npusim"),
             "model": program.name,
             "npu": timing.npu.name,
@@ -152,21 +160,28 @@ class Result(Record):
             "layers": layers,
         }
         # The rest go by the same names in a Timing.
-        fields |= {name: getattr(timing, name) for name in cls.model_fields.keys() - fields.keys()}
-        return cls.model_validate(fields, from_attributes=True)
+        fields |= {name: getattr(timing, name) for name in cls.__struct_fields__ - fields.keys()}
+        return cls.like(fields)
 
     def to_json(self) -> str:
-        return self.model_dump_json(indent=2) + "\n"
+        return msgspec.json.format(msgspec.json.encode(self)).decode() + "\n"
+
+
+def needed_outside_sram(memory: Mapping[str, MemoryRecord | MemoryUse]) -> int:
+    """What `ext` means for a system that has more than two memories."""
+    return sum(use.needed for name, use in memory.items() if name != "sram")
+
+
+class _Versioned(Record, frozen=True):
+    schema_version: int
 
 
 def read_result(path: StrPath) -> Result:
     """Open what `--json` wrote, in this release or any earlier one."""
     text = read_file(Path(path)).decode("utf-8-sig", errors="replace")
     try:
-        return Result.model_validate_json(text)
-    except ValidationError as error:
-        problem = error.errors()[0]
-    if problem["loc"] == ("schema_version",) and problem["type"] != "missing":
-        raise FormatError(f"{path} has schema_version {problem['input']!r}, which needs a later npusim")
-    where = ".".join(map(str, problem["loc"])) or "the file"
-    raise FormatError(f"{path} is not a result of `npusim run` or `time`: {where}: {problem['msg']}")
+        if (version := msgspec.json.decode(text, type=_Versioned).schema_version) != VERSION:
+            raise FormatError(f"{path} has schema_version {version}, which needs a later npusim")
+        return msgspec.json.decode(text, type=Result)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise FormatError(f"{path} is not a result of `npusim run` or `time`: {error}") from None

@@ -4,6 +4,6 @@ What runs for every job compares instead of calling `max` and `min`, which cost 
 """
 
 from npusim.timing.result import Timing
-from npusim.timing.simulation import simulate
+from npusim.timing.simulation import StreamTiming, simulate, time_stream
 
-__all__ = ["Timing", "simulate"]
+__all__ = ["StreamTiming", "Timing", "simulate", "time_stream"]

@@ -1,5 +1,7 @@
 """How long the MAC array and the output stage take over a block, when nothing holds them up."""
 
+from msgspec.structs import astuple
+
 from npusim.geometry import ceil_div, round_up
 from npusim.hardware.npu import Npu
 from npusim.operations import ChainBuffer, Function, Kernel, Traversal, Weights
@@ -8,7 +10,6 @@ from npusim.timing.constants import (
     DOT,
     FAST_BYTES,
     FAST_WEIGHTS,
-    OUTPUT_CYCLES,
     PLAIN_WEIGHTS,
     STEP,
     ZERO_WEIGHTS,
@@ -59,7 +60,7 @@ def output_rate(kernel: Kernel, npu: Npu) -> float:
     """Cycles per element."""
     if kernel.output is None:
         return 0
-    rates = OUTPUT_CYCLES[npu.name]
+    rates = astuple(npu.timing.u85_output_cycles or npu.timing.u55_output_cycles)  # type: ignore[arg-type]
     return _u85_rate(kernel, rates) if npu.is_u85 else _u55_rate(kernel, rates)
 
 

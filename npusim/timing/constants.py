@@ -10,8 +10,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from npusim.hardware.npu import Family, Npu
-from npusim.hardware.system import Memory, PortName
+from npusim.hardware.npu import Npu
+from npusim.hardware.system import Memory
 
 # Documented.
 STEP = 4  # cycles that the MAC array spends on a microblock, at the least
@@ -36,41 +36,6 @@ class Buffers(NamedTuple):
     weights: float
     fast_weights: float
     ifm: int
-
-
-# Documented.
-_U85_BUFFERS = {
-    128: Buffers(64, 64, 128, 128, 104),
-    256: Buffers(104, 104, 128, 128, 128),
-    512: Buffers(128, 128, 256, 256, 128),
-    1024: Buffers(256, 256, 416, 208, 256),
-    2048: Buffers(256, 256, 512, 256, 256),
-}
-
-# Documented: the output stage's cycles per element, for the kinds of work that `compute` tells apart.
-OUTPUT_CYCLES = {
-    "ethos-u55-32": (2, 3, 3, 3, 4, 6, 1, 2, 1),
-    "ethos-u55-64": (1, 3 / 2, 3 / 2, 3 / 2, 2, 3, 1 / 2, 1, 1),
-    "ethos-u55-128": (3 / 4, 5 / 4, 3 / 4, 3 / 4, 1, 3 / 2, 1 / 4, 1 / 2, 1),
-    "ethos-u55-256": (5 / 8, 9 / 8, 1 / 2, 3 / 8, 1 / 2, 3 / 4, 1 / 8, 1 / 4, 1),
-    "ethos-u65-256": (5 / 8, 9 / 8, 1 / 2, 3 / 8, 1 / 2, 3 / 4, 1 / 8, 1 / 4, 1),
-    "ethos-u65-512": (5 / 16, 9 / 16, 1 / 4, 3 / 16, 1 / 4, 3 / 8, 1 / 16, 1 / 8, 1 / 2),
-    "ethos-u85-128": (1 / 2, 1 / 2, 1 / 2, 1, 1, 1),
-    "ethos-u85-256": (1 / 4, 1 / 4, 1 / 4, 1 / 2, 1 / 2, 1 / 2),
-    "ethos-u85-512": (1 / 8, 1 / 8, 1 / 4, 1 / 2, 1 / 4, 1 / 4),
-    "ethos-u85-1024": (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1 / 8, 1 / 4),
-    "ethos-u85-2048": (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 16, 1 / 8),
-}
-
-# Bytes. Counted on U85, documented on U65; on U55 it follows from how far flash overdraws its allowance.
-_LONGEST_BURST = {Family.U55: 64, Family.U65: 128, Family.U85: 256}
-
-# Documented: the reads and writes that the driver lets one AXI port have outstanding, to SRAM and beyond it.
-_OUTSTANDING = {
-    Family.U55: {"sram": (32, 16), "ext": (32, 16)},
-    Family.U65: {"sram": (64, 32), "ext": (64, 32)},
-    Family.U85: {"sram": (12, 16), "ext": (64, 32)},
-}
 
 
 def _fit(unit: str, low: float, high: float, only: str | None = None) -> Any:
@@ -115,19 +80,20 @@ def fitted_for(npu: Npu) -> Fitted:
 
 
 def buffers(npu: Npu, fitted: Fitted) -> Buffers:
-    if npu.is_u85:
-        sizes = _U85_BUFFERS[npu.macs]
-        return sizes._replace(dma=sizes.dma - _LONGEST_BURST[npu.family] // npu.beat_bytes)  # one is leaving
+    if sizes := npu.timing.buffers:
+        one_burst = npu.timing.burst_bytes // npu.timing.bus_bytes  # which is leaving
+        return Buffers(sizes.dma - one_burst, sizes.bypass, sizes.weights, sizes.fast_weights, sizes.ifm)
     weights, ifm = fitted.weight_buffer * npu.cores, round(fitted.ifm_buffer)
     return Buffers(fitted.dma_buffer, ifm, weights, weights, ifm)
 
 
 def burst_bytes(npu: Npu, memory: Memory) -> int:
-    longest = _LONGEST_BURST[npu.family]
+    longest = npu.timing.burst_bytes
     return min(memory.burst_bytes or longest, longest)
 
 
-def outstanding_limits(npu: Npu, port: PortName, memory: Memory) -> tuple[int, int]:
+def outstanding_limits(npu: Npu, memory: Memory) -> tuple[int, int]:
     """The reads and writes that one AXI port can have outstanding."""
-    reads, writes = _OUTSTANDING[npu.family][port]
+    limits = npu.timing.port(memory.port)
+    reads, writes = limits.max_reads, limits.max_writes
     return min(memory.max_reads or reads, reads), min(memory.max_writes or writes, writes)

@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 
-from npusim.hardware.npu import Npu
-from npusim.hardware.system import PortName
+from npusim.hardware.npu import Npu, PortName
 from npusim.timing.result import Ports, PortTiming
 
 

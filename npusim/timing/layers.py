@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from operator import itemgetter
 
-from npusim.hardware.npu import Npu
-from npusim.hardware.system import PortName
+from npusim.hardware.npu import Npu, PortName
 from npusim.operations import Kernel, Operation, Wait
 from npusim.program import Stream
 from npusim.timing.result import Cause, Channel, LayerTiming, Ports, Traffic, utilisation
@@ -44,7 +43,9 @@ class Tally:
             macs=self.macs,
             padding_macs=self.padding_macs,
             utilisation=utilisation(self.macs, cycles, npu),
-            ports=Ports(Traffic(npu.beat_bytes, *beats["sram"]), Traffic(npu.beat_bytes, *beats["ext"])),
+            ports=Ports(
+                Traffic(npu.timing.bus_bytes, *beats["sram"]), Traffic(npu.timing.bus_bytes, *beats["ext"])
+            ),
             operations=tuple(self.operations),
         )
 

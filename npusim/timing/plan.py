@@ -7,8 +7,7 @@ from typing import NamedTuple
 from npusim.errors import StreamError
 from npusim.geometry import ceil_div, round_up
 from npusim.hardware.npu import Npu
-from npusim.operations import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Queue, Ranges, Wait
-from npusim.program import Stream
+from npusim.operations import BRICK, INTERNAL, CommandStream, Dma, FeatureMap, Kernel, Queue, Ranges, Wait
 from npusim.timing import compute
 from npusim.timing.blocks import Block, Cutter
 from npusim.timing.bursts import Bus, Move
@@ -18,7 +17,7 @@ from npusim.weights.order import weight_order
 from npusim.weights.scales import RECORD_BYTES
 
 COMMANDS = -1  # the pseudo-region of the command stream
-MAX_STEPS = 2**25  # jobs, and beats by the bufferful: a hundred MobileNetV2s, and a few minutes' work
+MAX_STEPS = 2**28  # jobs, and beats by the bufferful
 
 
 # All the traffic of one channel of one operation, to or from one region:
@@ -61,7 +60,7 @@ class KernelWork:
         if not (self.weights and (weights := self.chain[0].weights)):
             return 0
         return compute.decode_cycles(
-            weights, self.form.weight_count, self.weights.beats * npu.beat_bytes, fitted
+            weights, self.form.weight_count, self.weights.beats * npu.timing.bus_bytes, fitted
         )
 
 
@@ -87,20 +86,16 @@ class Plan(NamedTuple):
     commands: Move
 
 
-def plan(stream: Stream, buses: Mapping[int, Bus]) -> Plan:
+def plan(stream: CommandStream, buses: Mapping[int, Bus]) -> Plan:
     planner = _Planner(stream.npu, buses)
     work: list[Work] = []
-    chain: list[Kernel] = []
-    for operation in stream.operations:
-        if isinstance(operation, Kernel):
-            chain.append(operation)
-            if not operation.continues_chain:
-                work.append(planner.kernel(tuple(chain), operation.offset))
-                chain.clear()
-        else:
+    operations = stream.operations
+    for number, operation in enumerate(operations):
+        if not isinstance(operation, Kernel):
             work.append(planner.dma(operation) if isinstance(operation, Dma) else operation)
-    if chain:
-        work.append(planner.kernel(tuple(chain), stream.operations[-1].offset))
+        elif links := stream.chains.get(number):
+            chain = tuple([kernel for link in links if isinstance(kernel := operations[link], Kernel)])
+            work.append(planner.kernel(chain, operation.offset))
     work.append(Wait(len(stream.commands), Queue.KERNEL, 0))  # stands for the stop
     return Plan(work, planner.short[COMMANDS].move(Ranges(COMMANDS, 0, len(stream.commands))))
 
@@ -117,9 +112,7 @@ class _Planner:
         for _, _, _, _, beats, _ in flows:
             self.steps += beats // SCALE_BUFFER_BEATS
         if self.steps > MAX_STEPS:
-            raise StreamError(
-                f"timing it takes more than {MAX_STEPS:,} steps; it is probably damaged", offset
-            )
+            raise StreamError(f"timing it takes more than npusim's limit of {MAX_STEPS:,} steps", offset)
 
     def dma(self, dma: Dma) -> DmaWork:
         read, write = _move(self.buses, (dma.source,)), _move(self.buses, (dma.destination,))
@@ -141,7 +134,7 @@ class _Planner:
             flows.append(_flow(0, Channel.WEIGHTS, False, (weights,), form.passes))
         if scales:
             flows.append(_flow(0, Channel.SCALES, False, (scales,), form.passes))
-            needed = round_up(kernel.shape.c * RECORD_BYTES, SHORT_BURST_BYTES) // self.npu.beat_bytes
+            needed = round_up(kernel.shape.c * RECORD_BYTES, SHORT_BURST_BYTES) // self.npu.timing.bus_bytes
             filler = max(scales.beats - needed, 0)
         self._spend(form.jobs, flows, offset)
         return KernelWork(offset, chain, form, weights, scales, filler, flows)

@@ -5,7 +5,7 @@ from itertools import count, islice, repeat
 from math import floor, inf
 
 from npusim.hardware.npu import Npu
-from npusim.hardware.system import Memory, PortName
+from npusim.hardware.system import Memory
 from npusim.timing.constants import Fitted, burst_bytes, outstanding_limits
 from npusim.timing.gate import Gate
 from npusim.timing.moments import PORT_CAUSES
@@ -16,11 +16,11 @@ NEGLIGIBLE_PAUSE = 1e-3  # as a share of the period
 class Port:
     """All the AXI ports that lead to one memory. Reads and writes take turns at it."""
 
-    def __init__(self, name: PortName, memory: Memory, npu: Npu, fitted: Fitted) -> None:
-        self.name = name
-        self.burst_beats = burst_bytes(npu, memory) // npu.beat_bytes
-        ports = memory.wired_ports(npu, name)
-        rate = memory.bandwidth / npu.beat_bytes * ports or inf  # beats per cycle
+    def __init__(self, memory: Memory, npu: Npu, fitted: Fitted) -> None:
+        self.name = name = memory.port
+        self.burst_beats = burst_bytes(npu, memory) // npu.timing.bus_bytes
+        ports = memory.wired_ports(npu)
+        rate = memory.bandwidth / npu.timing.bus_bytes * ports or inf  # beats per cycle
 
         on, period = float(memory.pulse_on), float(memory.pulse_on + memory.pulse_off)
         # The allowance is checked before each burst, so it can be overdrawn; one below a burst means little.
@@ -32,7 +32,7 @@ class Port:
         self.peak = min(ports, rate, (allowance + self.burst_beats) / (period or 1))
 
         self.clock = 0.0  # when the beats booked so far will have moved
-        reads, writes = outstanding_limits(npu, name, memory)
+        reads, writes = outstanding_limits(npu, memory)
         write_beat = fitted.write_beat if name == "sram" and npu.is_u85 else 1
         self.reads = Lane(memory.read_latency + fitted.bus, reads * ports, max(1 / ports, 1 / rate))
         self.writes = Lane(

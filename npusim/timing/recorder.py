@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from npusim.geometry import Box
-from npusim.hardware.system import PortName
+from npusim.hardware.npu import PortName
 from npusim.timing.moments import work_of
 from npusim.timing.plan import KernelWork, Work, offsets
 from npusim.timing.result import Activity, Channel, OperationSpan, Trace, Transfer, Unit

@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 from npusim.geometry import Box
-from npusim.hardware.npu import Npu
-from npusim.hardware.system import PortName, System
+from npusim.hardware.npu import Npu, PortName
+from npusim.hardware.system import System
+from npusim.notebook import Displayable
 from npusim.program import CpuOperator, Program
 
 T = TypeVar("T")
@@ -152,7 +153,7 @@ class Trace(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Timing:
+class Timing(Displayable):
     program: Program = field(repr=False, compare=False)
     npu: Npu
     system: System
@@ -195,11 +196,6 @@ class Timing:
         for layer in self.layers:
             total.update(layer.causes)
         return dict(total.most_common())
-
-    def _repr_html_(self) -> str:
-        from npusim.report.pages import timing_summary
-
-        return timing_summary(self)
 
 
 def utilisation(macs: int, cycles: int, npu: Npu) -> float:

@@ -1,15 +1,15 @@
 """Timing a Program: each stream goes through the pipeline, and the results are gathered by layer."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache, partial
-from weakref import WeakKeyDictionary
 
-from npusim.garbage import collector_paused
 from npusim.geometry import ceil_div
-from npusim.hardware.npu import Npu
-from npusim.hardware.system import PORTS, Memory, MemoryMode, PortName, System, resolve_system
-from npusim.memory.bounds import require_in_bounds
-from npusim.operations import Wait
-from npusim.program import CpuOperator, Program, Purpose, Stream
+from npusim.hardware.npu import PORTS, Npu, PortName
+from npusim.hardware.system import Memory, System
+from npusim.operations import CommandStream, Wait
+from npusim.performance import collector_paused
+from npusim.program import CpuOperator, Program, Stream
 from npusim.timing.bursts import Bus
 from npusim.timing.constants import Fitted, burst_bytes, fitted_for
 from npusim.timing.counters import Counters
@@ -20,24 +20,45 @@ from npusim.timing.port import Port
 from npusim.timing.recorder import Recorder
 from npusim.timing.result import Channel, Ports, PortTiming, Timing, Trace
 
-_plans: WeakKeyDictionary[Stream, dict[tuple[Bus, ...], Plan]] = WeakKeyDictionary()
+
+@dataclass(frozen=True)
+class StreamTiming:
+    cycles: int
+    counters: Mapping[str, int]
+
+
+def time_stream(stream: CommandStream, memories: Mapping[int, Memory], commands: Memory) -> StreamTiming:
+    """Time one job, given the memory of each region and that of the commands."""
+    npu, tally, counters = stream.npu, Tally(0, "", ""), Counters()
+    run = StreamRun(stream, {**memories, COMMANDS: commands}, fitted_for(npu))
+    run.tally(dict.fromkeys([*stream.offsets, len(stream.commands)], tally), counters)
+    beats = by_channel(tally.beats)
+    ports = Ports(*(PortTiming(npu.timing.bus_bytes, *beats[name], 0) for name in PORTS))
+    return StreamTiming(counters.npu_active, counters.by_event(npu, ports))
+
+
+def _memories(stream: Stream, system: System) -> dict[int, Memory]:
+    stream.require_in_bounds()
+    homes = {region: system.home(extent.buffer.purpose.area) for region, extent in stream.regions.items()}
+    return homes | {COMMANDS: system.home("constants")}
 
 
 @collector_paused()
 def simulate(program: Program, system: System | None = None, fitted: Fitted | None = None) -> Timing:
     """Time one inference. `fitted` stands in for the model's fitted constants while they are refitted."""
     npu = program.npu
-    system = resolve_system(npu, system, compiled_for=program.memory_mode)
+    system = program.system(system)
+    system.require_writable(npu)
     fitted = fitted or fitted_for(npu)
     layers, counters = Layers(), Counters()
     for number, stream in enumerate(program.streams):
-        run = StreamRun(stream, system, fitted)
+        run = StreamRun(stream.decoded, _memories(stream, system), fitted)
         run.tally(layers.assign(number, stream), counters)
 
     beats = by_channel(layers.beats())
     ports = Ports(
         *(
-            PortTiming(npu.beat_bytes, *beats[name], _limit(name, system.memory(name), npu, fitted))
+            PortTiming(npu.timing.bus_bytes, *beats[name], _limit(_busiest(system, name), npu, fitted))
             for name in PORTS
         )
     )
@@ -54,10 +75,15 @@ def simulate(program: Program, system: System | None = None, fitted: Fitted | No
     )
 
 
+def _busiest(system: System, port: PortName) -> Memory:
+    homes = (system.home(area) for area in ("arena", "cache", "constants"))
+    return next((memory for memory in homes if memory.port == port), system.memory(port))
+
+
 @lru_cache
-def _limit(name: PortName, memory: Memory, npu: Npu, fitted: Fitted) -> float:
+def _limit(memory: Memory, npu: Npu, fitted: Fitted) -> float:
     """In bytes per cycle."""
-    return Port(name, memory, npu, fitted).peak * npu.beat_bytes
+    return Port(memory, npu, fitted).peak * npu.timing.bus_bytes
 
 
 @collector_paused()
@@ -65,7 +91,7 @@ def _trace(program: Program, system: System, fitted: Fitted) -> Trace:
     trace, layers, cycle = Trace([], [], []), Layers(), 0
     for number, stream in enumerate(program.streams):
         recorder = Recorder()
-        run = StreamRun(stream, system, fitted, recorder)
+        run = StreamRun(stream.decoded, _memories(stream, system), fitted, recorder)
         owners = {offset: tally.index for offset, tally in layers.assign(number, stream).items()}
         span = range(cycle, cycle + run.ledger.settled)
         recorder.extend(trace, number, run.plan.work, owners, span)
@@ -75,30 +101,26 @@ def _trace(program: Program, system: System, fitted: Fitted) -> Trace:
     return trace
 
 
+def _plan(stream: CommandStream, bursts: tuple[tuple[int, int], ...]) -> Plan:
+    return plan(stream, {region: Bus(stream.npu.timing.bus_bytes, size) for region, size in bursts})
+
+
 class StreamRun:
     """One stream on one system. The NPU starts each stream afresh."""
 
     def __init__(
-        self, stream: Stream, system: System, fitted: Fitted, recorder: Recorder | None = None
+        self,
+        stream: CommandStream,
+        memories: Mapping[int, Memory],
+        fitted: Fitted,
+        recorder: Recorder | None = None,
     ) -> None:
-        self.stream, self.fitted = stream, fitted
-        npu, mode = stream.npu, system.memory_mode or MemoryMode.usual(stream.npu)
-        mode.require_to_suit(npu)
-        self.placement = {n: mode.port(extent.buffer.purpose.value) for n, extent in stream.regions.items()}
-        self.placement[COMMANDS] = mode.port(Purpose.CONSTANTS.value)
-
-        buses = {
-            region: Bus(npu.beat_bytes, burst_bytes(npu, system.memory(name)))
-            for region, name in self.placement.items()
-        }
-        plans, key = _plans.setdefault(stream, {}), tuple(buses.values())
-        if key not in plans:
-            require_in_bounds(stream)
-            plans[key] = plan(stream, buses)
-        self.plan = plans[key]
-
-        ports = {name: Port(name, system.memory(name), npu, fitted) for name in PORTS}
-        wired = {region: ports[name] for region, name in self.placement.items()}
+        self.stream, self.fitted, npu = stream, fitted, stream.npu
+        self.placement = {region: memory.port for region, memory in memories.items()}
+        bursts = tuple((region, burst_bytes(npu, memory)) for region, memory in memories.items())
+        self.plan = stream.memo(_plan, bursts)
+        ports = {memory: Port(memory, npu, fitted) for memory in {*memories.values()}}
+        wired = {region: ports[memory] for region, memory in memories.items()}
         self.ledger = run_pipeline(self.plan, npu, wired, fitted, recorder)
 
     def tally(self, owners: dict[int, Tally], counters: Counters) -> None:
@@ -124,7 +146,7 @@ class StreamRun:
 
         fetched, commands = 0, (placement[COMMANDS], False, Channel.COMMANDS)
         for offset, tally in owners.items():
-            beats = ceil_div(offset, npu.beat_bytes)
+            beats = ceil_div(offset, npu.timing.bus_bytes)
             tally.beats[commands] += beats - fetched
             fetched = beats
         bursts[placement[COMMANDS], False] += self.plan.commands.bursts

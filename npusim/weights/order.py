@@ -180,8 +180,7 @@ def weight_order(kernel: Kernel, npu: Npu) -> WeightOrder:
         case Traversal.DEPTHWISE:
             ifm_slice = run = 1
             group = 10 if u85 else 4
-            if u85 and (wide or npu.macs > 256):
-                gap = 2 if npu.macs <= 512 else 6
+            gap = npu.depthwise_gaps[wide]
         case Traversal.PART_KERNEL if u85:
             ifm_slice = 8 if wide and not sparse else 16
             group = 10 if wide or sparse else 5

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from npusim.errors import StreamError
+from npusim.errors import ParameterError
 from npusim.operations import ScaleRecords
 
 RECORD_BYTES = 10
@@ -28,7 +28,7 @@ def decode_scales(
         rows = table[index :: len(streams) or 1]
         if stream.size < rows.size:
             fault = f"scale stream {index} has {stream.size} bytes, too few for its {len(rows)} channels"
-            raise StreamError(f"{fault}; the command stream is damaged", offset)
+            raise ParameterError(f"{fault}; the command stream is damaged", offset)
         rows[:] = stream[: rows.size].reshape(rows.shape)
 
     low, high = (table[:, at : at + 8].view("<i8")[:, 0] for at in (0, 2))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import npusim
-from npusim.memory.hazards import hazards
+from npusim.checks.hazards import hazards
 from npusim.operations import Kernel
 from tests.support.comparison import difference
 

@@ -11,7 +11,7 @@ from npusim.build import Builder
 from npusim.host.child import Child
 from npusim.host.reference import LITERT, MICRO, Reference, installed_interpreters
 from npusim.operations import Layout, Tile
-from npusim.weights.decode import decode_weights
+from npusim.weights.codec import decode_weights
 from npusim.weights.scales import decode_scales
 from tests.build.running import NPUS, assert_gives, kernels, noise
 from tests.support.operators import Operators

@@ -8,7 +8,7 @@ import pytest
 import npusim
 from npusim import isa
 from npusim.build import Builder
-from npusim.memory.hazards import findings
+from npusim.checks.hazards import findings
 from npusim.operations import Dma, Kernel, Layout, Queue, Scalar, Wait
 from tests.build.running import NPUS, arena_bytes, assert_gives, kernels, noise
 

@@ -6,7 +6,6 @@ import pytest
 
 import npusim
 from examples.tflite_builder import Model, Quantisation
-from npusim.formats.payload import write_payload
 from tests.support.operators import Operators
 
 SHAPE = (1, 96, 96, 3)
@@ -114,7 +113,7 @@ def test_cpu_operators_are_marked_untimed(cli):
 
 def test_a_bare_payload_asks_for_what_it_lacks(cli, example_for):
     (stream,) = example_for().streams
-    Path("commands.bin").write_bytes(write_payload(stream))
+    Path("commands.bin").write_bytes(stream.payload)
     Path("weights.bin").write_bytes(stream.regions[0].buffer.content)
     status, _, err = cli("run", "commands.bin")
     assert status == 2 and "--region" in err

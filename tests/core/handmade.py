@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from npusim.core.machine import Machine
 from npusim.geometry import Shape4D, round_up
 from npusim.hardware.npu import NPUS
+from npusim.hardware.system import System
 from npusim.operations import FeatureMap, Kernel, Layout, Tile
 from npusim.program import Buffer, Extent, Program, Purpose, Stream
+from npusim.runtime.interpreter import Runtime
+from tests.support.streams import with_operations
 
 ARENA_BYTES = 1 << 18
 REGION = 1
@@ -32,7 +34,7 @@ def kernel(function, ifm, output, shape=None, block=(4, 4, 16), **fields):
     return Kernel(0x40, function, shape, ifm, output, Shape4D(1, *block), Shape4D(1, 2, 2, 8), **fields)
 
 
-def program_of(operations, contents, constants=b""):
+def program_of(operations, contents, constants=b"", one_template=False):
     """`contents` gives the values of some feature maps. All other bytes are noise, but for region 0."""
     arena = np.random.default_rng(0).integers(0, 256, ARENA_BYTES, np.uint8)
     for place, values in contents.items():
@@ -44,13 +46,22 @@ def program_of(operations, contents, constants=b""):
     stream = Stream(
         npu, b"", {0: Extent(flash, 0, flash.size), REGION: Extent(buffer, 0, ARENA_BYTES)}, (), ()
     )
-    vars(stream)["operations"] = tuple(operations)
-    return Program("handmade", npu, (stream,), (), ())
+    return Program("handmade", npu, (with_operations(stream, operations, one_template),), (), ())
+
+
+def device_for(program):
+    """A device that holds a program of one stream, and the job of that stream."""
+    runtime = Runtime(program, System())
+    return runtime.device, runtime.jobs[program.streams[0]]
+
+
+def after_running(program, place):
+    """A feature map, as (height, width, depth)."""
+    device, job = device_for(program)
+    device.run(job)
+    return device.feature_map(job, place)[0]
 
 
 def computed(operation, contents):
     """The OFM of one kernel, as Python ints."""
-    program = program_of([operation], contents)
-    machine, stream = Machine(program), program.streams[0]
-    machine.execute(stream, operation)
-    return machine.read(stream, operation.output.ofm)[0].astype(object)
+    return after_running(program_of([operation], contents), operation.output.ofm).astype(object)

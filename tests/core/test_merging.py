@@ -1,17 +1,15 @@
 """Does `run`, with its merged blocks and shortcuts, leave the same bytes as the hardware's blocks would?"""
 
-from itertools import permutations
+from itertools import pairwise, permutations
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npusim.core.machine import Machine
-from npusim.core.plan import Late, plan
 from npusim.geometry import Slide, Window
 from npusim.operations import Dma, Function, Operand, OutputStage, Ranges, Scalar, Scaler, ScaleRecords
-from tests.core.handmade import REGION, computed, feature_map, kernel, program_of
+from tests.core.handmade import ARENA_BYTES, REGION, computed, device_for, feature_map, kernel, program_of
 
 OFM = 1 << 17
 
@@ -19,20 +17,16 @@ shapes = st.tuples(st.integers(1, 9), st.integers(1, 12), st.integers(1, 35))
 layouts = st.fixed_dictionaries({"bricks": st.booleans(), "split": st.integers(0, 3)})
 
 
-def assert_merging_changes_nothing(operations, constants=b""):
-    program = program_of(operations, {}, constants)
-    by_block, merged, stream = Machine(program), Machine(program), program.streams[0]
-    for operation in operations:
-        for box in [None] if isinstance(operation, Dma) else operation.blocks():
-            by_block.execute(stream, operation, box)
-    for part in plan(merged.space, program.nodes):
-        if isinstance(part, Late):
-            merged.execute(*part)
-        else:
-            merged.prepare(part)()
-    size = merged.space.size
-    assert (merged.memory[:size] != merged.space.initial()[:size]).any()
-    np.testing.assert_array_equal(merged.memory[:size], by_block.memory[:size])
+def assert_merging_changes_nothing(operations, constants=b"", one_template=False):
+    program = program_of(operations, {}, constants, one_template)
+    (by_block, job), (merged, _) = device_for(program), device_for(program)
+    before = merged.region(job, REGION, ARENA_BYTES)
+    for _ in by_block.steps(job):
+        pass
+    merged.run(job)
+    after = merged.region(job, REGION, ARENA_BYTES)
+    assert (after != before).any()
+    np.testing.assert_array_equal(after, by_block.region(job, REGION, ARENA_BYTES))
 
 
 @given(
@@ -72,7 +66,9 @@ def test_alike_additions_anywhere_near_their_inputs(shape, layout, broadcast, mo
         ofm = feature_map(20_000 * number + 1000 + move, shape, "int8", **layout)
         return kernel(Function.ADD, Operand(a), OutputStage(ofm, Scaler(3, 2), zero_point=9), ifm2=Operand(b))
 
-    assert_merging_changes_nothing([addition(number, move) for number, move in enumerate(moves)])
+    assert_merging_changes_nothing(
+        [addition(number, move) for number, move in enumerate(moves)], one_template=True
+    )
 
 
 @pytest.mark.parametrize("move", [-40_000, -3000, 0, 3000])
@@ -100,3 +96,18 @@ def test_staged_scales_are_constant_until_they_are_overwritten(writer):
     if writer == "an earlier kernel":
         operations.insert(1, kernel(Function.SUM_POOL, Operand(source), OutputStage(over)))
     assert_merging_changes_nothing(operations, records)
+
+
+@pytest.mark.parametrize("cuts", [(0, 160), (0, 48, 160), (0, 100, 20, 160)])
+def test_scales_that_are_staged_in_pieces_are_still_constant(cuts):
+    records = b"".join(bytes([n, 0, 0, 0, 1, 0, 0, 0, 0, 0]) for n in range(16))
+    spans = [sorted(pair) for pair in pairwise(cuts)]
+    copies = [
+        Dma(8, Ranges(0, low, high - low), Ranges(REGION, OFM + low, high - low)) for low, high in spans
+    ]
+    source, ofm = (feature_map(at, (8, 4, 16), "int8") for at in (0, 4096))
+    output = OutputStage(ofm, records=ScaleRecords((Ranges(REGION, OFM, len(records)),), 4))
+    operations = [*copies, kernel(Function.SUM_POOL, Operand(source), output)]
+    assert_merging_changes_nothing(operations, records)
+    device, job = device_for(program_of(operations, {}, records))
+    assert len(device.calls(job)) == 1  # so nothing waits to be lowered until it runs

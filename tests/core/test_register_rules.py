@@ -6,10 +6,9 @@ Each release of Vela leaves other values in the registers that the hardware igno
 import numpy as np
 import pytest
 
-from npusim.core.machine import Machine
-from npusim.weights.encode import encode_weights
+from npusim.weights.codec import encode_weights
 from npusim.weights.order import weight_order
-from tests.core.handmade import computed, feature_map, program_of
+from tests.core.handmade import after_running, computed, feature_map, program_of
 from tests.isa.streams import INT8, INT16, INT32, U55, U85, decoded
 
 SHAPE = (4, 6, 8)
@@ -39,11 +38,7 @@ def run(npu, action, mode, a=None, b=None, **registers):
 
 def after(operations, contents, place, constants=b""):
     """What a feature map holds once the operations have run."""
-    program = program_of(operations, contents, constants)
-    machine, (stream,) = Machine(program), program.streams
-    for operation in operations:
-        machine.execute(stream, operation)
-    return machine.read(stream, place)[0]
+    return after_running(program_of(operations, contents, constants), place)
 
 
 def noise(low=-128, high=127, shape=SHAPE):

@@ -4,7 +4,7 @@ import pytest
 
 import npusim
 from npusim.hardware.system import resolve_system
-from npusim.study.assumptions import assumptions
+from npusim.study.conditions import assumptions
 from tests.support.paths import SHARED
 
 pytestmark = [pytest.mark.corpus, pytest.mark.usefixtures("shared")]
@@ -77,3 +77,28 @@ def test_container_opens(file, npu, runs):
     assert bool(simulator.time().cycles) == bool(program.streams)
     if runs:
         assert len(simulator.run(npusim.random_inputs(program))) == len(program.outputs)
+
+
+def timed(path, npu=None, system=None, vela=""):
+    return npusim.Simulator(npusim.load(path, npu, vela_flags=vela), system).time()
+
+
+def test_a_pte_is_timed_on_the_system_in_its_flags():
+    assert timed(CASES / "memory/u85.pte").system.clock_mhz == 1000
+
+
+def test_a_memory_mode_of_any_name_is_known_by_its_areas():
+    flags = f"--config {CASES}/vela_ini/own_mode.ini --system-config Ethos_U55_Board --memory-mode My_Board"
+    system = timed(CORPUS / "source/mlperf_ad.tflite", "u55-128", vela=flags).system
+    assert (system.name, system.memory_mode) == ("Ethos_U55_Board", "Sram_Only")
+
+
+def test_velas_ports_are_only_labels():
+    system = timed(CASES / "vela_ini/swapped_vela.tflite", system=CASES / "vela_ini/swapped.ini").system
+    assert (system.sram.bandwidth, system.ext.bandwidth) == (8, 1)
+
+
+def test_a_u55_with_a_cache_runs():
+    program = npusim.load(CASES / "vela_ini/dtcm_cache_vela.tflite")
+    assert npusim.Simulator(program).run(npusim.random_inputs(program))
+    assert npusim.Simulator(program).time().ports.ext.write_beats == 0

@@ -40,7 +40,6 @@ FAULTS = [
     Fault("dtln_lstm", "u65|u85", "5.0", "5.0"),
     Fault("nnid_lstm", "u55|u65", "5.0", "5.0"),
 ]
-FALSE_ALARMS = [Fault("movenet", "u55|u65", "5.0", "5.0")]  # of npusim's check
 
 
 def matrix():
@@ -81,12 +80,11 @@ def test_source_equals_its_oracle(assert_equals_oracle, tmp_path, source, npu, o
         with pytest.raises(
             npusim.NpusimError if fault.error else AssertionError, match=fault.error or "differ"
         ):
-            assert_equals_oracle(npusim.load(CORPUS / source, npu, **options), source)
+            assert_equals_oracle(npusim.load(CORPUS / source, npu, **options), source, check=False)
         pytest.xfail("a known fault of this release")
-    check = not fault_of(FALSE_ALARMS, source, npu)
-    runs = assert_equals_oracle(npusim.load(CORPUS / source, npu, **options), source, check=check)
+    runs = assert_equals_oracle(npusim.load(CORPUS / source, npu, **options), source)
     if variant := unveiled(CORPUS / source, tmp_path / "unveiled.tflite"):
-        runs = assert_equals_oracle(npusim.load(variant, npu, **options), source, variant, check)
+        runs = assert_equals_oracle(npusim.load(variant, npu, **options), source, variant)
     compared = [np.stack(tensor) for tensor in zip(*runs, strict=True)]
     assert any(values.min() < values.max() for values in compared), "a constant output shows nothing"
 

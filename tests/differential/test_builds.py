@@ -117,7 +117,7 @@ def test_cop2(network, npu):
 
 
 @on("u55-128", "u85-256")
-@since("5.0")
+@since("5.0", u85="4.2")
 def test_separate_io_regions(network, npu):
     program = network.verify(npu, "--cop-format", "COP2", "--separate-io-regions")
     assert {found.region for kernel in operations(program) for _, found, _ in kernel.maps()} >= {3, 4}
@@ -130,7 +130,6 @@ def test_raw_output(network, npu):
 
 
 @on("u65-256", "u85-256", families=[U65, U85])
-@since("5.0", u85="4.2")
 def test_dedicated_sram_that_spills(network, npu):
     program = network.verify(npu, "--arena-cache-size", "24576", memory_mode="Dedicated_Sram")
     (stream,) = program.streams

@@ -6,7 +6,6 @@ import random
 import pytest
 
 import npusim
-from npusim.formats.payload import write_payload
 from tests.formats.containers import c_source, delegate_blob, delegated
 
 MUTANTS = int(os.environ.get("NPUSIM_MUTANTS", 120))
@@ -25,7 +24,7 @@ def mutate(data, generator):
 def original(kind, subject):
     raw = subject.build("--output-format", "raw").model
     pte, *sides = delegated(subject, delegate_blob(raw))
-    payload = write_payload(npusim.load(subject.source, "ethos-u55-128").streams[0])
+    payload = npusim.load(subject.source, "ethos-u55-128").streams[0].payload
     return {
         "tflite": subject.build().model,
         "separate": subject.build("--cop-format", "COP2", "--separate-io-regions").model,

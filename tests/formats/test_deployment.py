@@ -7,10 +7,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 import npusim
 from examples.tflite_builder import Model
+from npusim.checks.finding import Kind
 from npusim.formats.tflite import NPU_OPERATOR
 from npusim.hardware.system import resolve_system
-from npusim.memory.finding import Kind
-from npusim.study.assumptions import assumptions
+from npusim.study.conditions import assumptions
 from tests.formats.containers import FLOAT, Pte, delegate_blob, delegated, edited
 
 RAW = ("--output-format", "raw")

@@ -8,7 +8,6 @@ import pytest
 
 import npusim
 from npusim import isa
-from npusim.formats.payload import write_payload
 from npusim.hardware.npu import find_npu
 from npusim.operations import Dma, Queue, Ranges, Wait
 from npusim.program import Stream
@@ -92,7 +91,7 @@ def test_persistent_state_starts_as_given_and_lasts_until_reset(write):
     )
     delay = [Dma(0, state, result), Wait(0, Queue.DMA, 0), Dma(0, given, state)]
     blocks = {
-        "cmd_data": write_payload(Stream(npu, isa.assemble(delay, npu), {}, (), ())),
+        "cmd_data": Stream(npu, isa.assemble(delay, npu), {}, (), ()).payload,
         "weight_data": b"",
         "scratch_size": struct.pack("<I", 32),
         "persistent_size": struct.pack("<I", 16),
@@ -122,3 +121,22 @@ def test_other_operators_are_timed_around_but_refused_by_name(subject, raw, writ
 def test_a_program_without_a_delegate_is_refused(write):
     with pytest.raises(npusim.FormatError, match="no Ethos-U delegate"):
         npusim.load(write(Pte().pack([], [])))
+
+
+@pytest.mark.parametrize(
+    ("flags", "name", "assumed"),
+    [
+        ("--system-config=Ethos_U85_SYS_DRAM_Mid", "u85-high", "for which it was compiled"),
+        (
+            "--config=Arm/vela.ini --system-config=Ethos_U85_SYS_Flash_Low",
+            "Ethos_U85_SYS_Flash_Low",
+            "compiled",
+        ),
+        ("--config=elsewhere.ini --system-config=Mine", "u85-low", "give --system FILE:Mine"),
+    ],
+)
+def test_the_system_is_that_of_the_compile_flags(subject, write, flags, name, assumed):
+    raw = subject.build("--output-format", "raw", npu="ethos-u85-256").model
+    pte, *sides = delegated(subject, delegate_blob(raw))
+    system = npusim.Simulator(npusim.load(write(pte.pack(*sides, flags)))).system
+    assert system.name == name and assumed in " ".join(system.assumed)

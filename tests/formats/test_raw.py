@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import npusim
-from npusim.formats.payload import write_payload
 from tests.formats.containers import c_source
 from tests.support.operators import Operators
 
@@ -105,8 +104,8 @@ def test_a_written_payload_is_velas_own(subject):
     for npu in ("ethos-u55-128", "ethos-u65-256"):
         stream = npusim.load(subject.source, npu).streams[0]
         headless = type(stream)(stream.npu, stream.commands, {}, (), ())
-        assert write_payload(headless)[:12] == write_payload(stream)[:12]  # up to the architecture word
-        assert write_payload(stream) in subject.build(npu=npu).model
+        assert headless.payload[:12] == stream.payload[:12]  # up to the architecture word
+        assert stream.payload in subject.build(npu=npu).model
 
 
 @pytest.fixture
@@ -120,7 +119,7 @@ def bare(subject, write):
 
     regions = {0: stream.regions[0].buffer.content}
     options = {"regions": regions, "inputs": places(program.inputs), "outputs": places(program.outputs)}
-    return write(write_payload(stream), "commands.bin"), options
+    return write(stream.payload, "commands.bin"), options
 
 
 def test_a_bare_payload_runs_with_its_regions_in_any_form(subject, bare, write):

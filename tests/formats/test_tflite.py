@@ -90,8 +90,8 @@ def test_a_build_with_no_stream_needs_no_npu(tmp_path, write):
         tmp_path / "cpu.tflite", model.operator("DEQUANTIZE", [x], x.sample, to=Quantisation("float32"))
     )
     path = write(vela.compile_model(source.read_bytes(), find_npu("ethos-u55-128")).model)
-    checkup = npusim.check(npusim.load(path))
-    assert [warning.message for warning in checkup.warnings] == ["Vela left every operator on the CPU"]
+    result = npusim.check(npusim.load(path))
+    assert [warning.message for warning in result.warnings] == ["Vela left every operator on the CPU"]
     assert [node.operator for node in npusim.load(path, "ethos-u55-128").nodes] == ["DEQUANTIZE"]
 
 
@@ -135,4 +135,4 @@ def test_loading_imports_nothing_slow(subject, write):
     done = subprocess.run(
         [sys.executable, "-c", script, write(subject.build().model)], capture_output=True, check=True
     )
-    assert not {b"numba", b"pydantic", b"ethosu", b"ai_edge_litert.interpreter"} & set(done.stdout.split())
+    assert not {b"numba", b"ethosu", b"ai_edge_litert.interpreter"} & set(done.stdout.split())

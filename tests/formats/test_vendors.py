@@ -7,8 +7,7 @@ import pytest
 
 import npusim
 from examples.tflite_builder import Model
-from npusim.formats.payload import write_payload
-from npusim.memory.finding import Kind
+from npusim.checks.finding import Kind
 from tests.formats.containers import c_source
 
 NPU = "ethos-u55-128"
@@ -24,7 +23,7 @@ def program(subject):
 def parts(program):
     """The payload and the weights."""
     (stream,) = program.streams
-    return write_payload(stream), stream.regions[0].buffer.content
+    return stream.payload, stream.regions[0].buffer.content
 
 
 @pytest.fixture
@@ -98,7 +97,7 @@ def test_tvms_string_literals_with_a_region_for_each_tensor(compile_model, write
     model = Model()
     built = compile_model(model, model.conv(model.input((1, 6, 5, 3)), 8, 3), vela_flags=SEPARATE)
     (stream,) = built.streams
-    arrays = {"weights": stream.regions[0].buffer.content, "cms_data": write_payload(stream)}
+    arrays = {"weights": stream.regions[0].buffer.content, "cms_data": stream.payload}
     opened = npusim.load(write("".join(literals(name, data, spell) for name, data in arrays.items())))
     inputs = npusim.random_inputs(built)
     np.testing.assert_array_equal(

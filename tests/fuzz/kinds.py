@@ -1,5 +1,6 @@
 """The kinds of case. Each makes one mutant and hands it to npusim."""
 
+import json
 import random
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
@@ -9,8 +10,7 @@ import numpy as np
 
 import npusim
 from npusim import isa
-from npusim.cli.inputs import is_data_set, read_inputs
-from npusim.formats.payload import write_payload
+from npusim.cli.files import is_data_set, read_inputs
 from npusim.hardware.npu import Family
 from npusim.hardware.system import resolve_system
 from npusim.isa.limits import LIMITS
@@ -22,7 +22,7 @@ from npusim.study.result import Result, read_result
 from npusim.study.sweep import read_study
 from npusim.study.sweep.plan import plan
 from npusim.study.verify import verify
-from npusim.weights.decode import decode_weights
+from npusim.weights.codec import decode_weights
 from npusim.weights.scales import decode_scales
 from tests.fuzz import mutations
 from tests.fuzz.trial import PRINTED, Trial
@@ -65,7 +65,7 @@ def commands(trial, family):
             # Small words are valid indices.
             words = noise.integers(0, random.choice((3, 2**32)), size // 4 + 1024, np.uint32)
             regions.append(f"{region}={trial.write(f'region{region}', words.tobytes())}")
-    path, outputs = trial.write("model", write_payload(stream)), [f"1:0:{sizes[1]}:int8"]
+    path, outputs = trial.write("model", stream.payload), [f"1:0:{sizes[1]}:int8"]
     with nullcontext() if random.random() < AT_FULL_LIMITS else _lower_limits():
         trial.model(path, npu=npu.name, regions=regions, outputs_at=outputs)
 
@@ -74,7 +74,7 @@ def commands(trial, family):
 def _lower_limits():
     """One mutant in a hundred rightly takes seconds, and those few would be nearly all of a run."""
     lower = LIMITS._replace(elements=2**20, area=2**17, jobs=2**11, work=2**26)
-    with patch("npusim.isa.limits.LIMITS", lower), patch("npusim.core.plan.MAX_LONE_BLOCKS", 128):
+    with patch("npusim.isa.limits.LIMITS", lower), patch("npusim.core.lower.plan.MAX_LONE_BLOCKS", 128):
         yield
 
 
@@ -124,7 +124,7 @@ def result(trial):
     sound = trial.seed("result")
     sides = [read_result(trial.write("result.json", mutations.text(trial.random, sound)))]
     trial.reached.append("read")
-    sides.insert(trial.random.randrange(2), Result.model_validate_json(sound))
+    sides.insert(trial.random.randrange(2), Result.like(json.loads(sound)))
     comparison = compare(*sides, thresholds={"cycles": 1.5})
     comparison_json(comparison)
     if trial.random.random() < 10 * PRINTED:

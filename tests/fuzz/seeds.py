@@ -9,7 +9,6 @@ import numpy as np
 import npusim
 from examples.tflite_builder import Quantisation
 from npusim import isa
-from npusim.formats.payload import write_payload
 from npusim.hardware.npu import Family, Npu, find_npu
 from npusim.hardware.system import resolve_system
 from npusim.hardware.vela_ini import to_vela_ini
@@ -171,7 +170,7 @@ def _containers(folder):
     raw = compile_model(plain, U55, flags=["--output-format", "raw"]).model
     program = npusim.load(folder / "plain.tflite", U55)
     program.save(folder / "saved.npz")
-    payload = write_payload(program.streams[0])
+    payload = program.streams[0].payload
     simulator, inputs = npusim.Simulator(program), [np.zeros((1, 4, 4, 3), np.int8)]
     run = Run.of(program, inputs, simulator.run(inputs), 0)
     return {
@@ -206,7 +205,10 @@ def _settings():
     inherits = "[System_Config.base]\ncore_clock=1e9 ; Hz\n"
     inis = (to_vela_ini(resolve_system(npu), npu) for npu in (U55, U65, U85))
     return {
-        "system": [path.read_bytes() for path in sorted(ROOT.glob("configs/*.toml"))],
+        "system": [
+            path.read_bytes()
+            for path in sorted([*ROOT.glob("configs/systems/*.toml"), *ROOT.glob("tests/stored/system_*")])
+        ],
         "ini": [
             (inherits + ini.replace("]\n", "]\ninherit=System_Config.base\n", 1)).encode() for ini in inis
         ],

@@ -7,7 +7,6 @@ import pytest
 
 import npusim
 from npusim import FormatError, Simulator, StreamError
-from npusim.formats.payload import write_payload
 from npusim.host.vela import compile_model
 from npusim.program import Stream
 from tests.formats.containers import edited
@@ -29,7 +28,7 @@ def square(side):
 @pytest.fixture
 def run(tmp_path):
     def run(commands, npu=U85):
-        (tmp_path / "payload").write_bytes(write_payload(Stream(npu, commands, {}, (), ())))
+        (tmp_path / "payload").write_bytes(Stream(npu, commands, {}, (), ()).payload)
         return Simulator(npusim.load(tmp_path / "payload", npu), check=False).run([])
 
     return run
@@ -41,7 +40,7 @@ def run(tmp_path):
         (shaped(8192, 8192, 1), 1, "67,108,864 pixels in one operand"),
         (shaped(4096, 4096, 1), 9, "150,994,944 pixels,"),
         (shaped(1, 1, 1) | square(8192) | {"IFM_UPSCALE": "ZEROS"}, 1, "pixels in one operand"),
-        (shaped(2048, 2048, 1) | square(128), 1, "arithmetic steps"),
+        (shaped(2048, 2048, 1) | square(256), 1, "arithmetic steps"),
         (
             shaped(512, 512, 1) | {"OFM_BLK_HEIGHT_M1": 0, "OFM_BLK_WIDTH_M1": 0},
             1,
@@ -56,8 +55,8 @@ def test_a_map_on_one_spot_cannot_ask_for_hours(run, changes, repeats, message):
 
 
 def test_tables_and_staged_inputs_are_limited(run, monkeypatch):
-    monkeypatch.setattr("npusim.core.batch.MAX_WORKING_BYTES", 1000)
-    with pytest.raises(StreamError, match="takes more than 1,000 bytes"):
+    monkeypatch.setattr("npusim.core.lower.batch.MAX_WORKING_BYTES", 1000)
+    with pytest.raises(StreamError, match="limit of 1,000 bytes"):
         run(stream(U85, "POOL", "MAX"))
 
 
@@ -93,7 +92,7 @@ def test_buffers_that_share_their_bytes_are_counted_each_time(example, tmp_path)
 
 
 def test_an_input_cannot_lie_among_the_constants(tmp_path):
-    (tmp_path / "payload").write_bytes(write_payload(Stream(U55, stream(U55, "POOL", "MAX"), {}, (), ())))
+    (tmp_path / "payload").write_bytes(Stream(U55, stream(U55, "POOL", "MAX"), {}, (), ()).payload)
     with pytest.raises(FormatError, match="'input_0' is written, but lies in a region that holds constants"):
         npusim.load(tmp_path / "payload", regions={0: bytes(64)}, inputs=["0:0:8"])
 

@@ -8,15 +8,11 @@ import numpy as np
 import typer
 
 from npusim import NpusimError, Simulator
-from npusim.cli.check import check
-from npusim.cli.disasm import disasm
-from npusim.cli.info import info
+from npusim.checks import result as checks
+from npusim.cli.inspection import check, disasm, info
 from npusim.cli.options import Target
-from npusim.cli.results import Results
-from npusim.cli.run import run
-from npusim.cli.time import time
-from npusim.inputs import random_inputs
-from npusim.memory import checkup
+from npusim.cli.run import Results, run, time
+from npusim.runtime.inputs import random_inputs
 
 STAGES = ("read", "decoded", "timed", "ran", "clean")
 PRINTED = 0.04  # the share that also goes through a whole command, which costs ten times as much
@@ -53,7 +49,7 @@ class Trial:
         for stream in program.streams:
             _ = stream.operations
         self.reached.append("decoded")
-        is_clean = not checkup.check(program, system).findings
+        is_clean = not checks.check(program, system).findings
         with self.stage("timed"):
             Simulator(program, system).time()
         simulator, inputs = Simulator(program, system, check=is_clean), random_inputs(program)

@@ -1,9 +1,8 @@
 import pytest
-from pydantic import ValidationError
 
 from npusim.errors import FormatError, UsageError
 from npusim.hardware.npu import NPUS
-from npusim.hardware.system import MemoryMode, System, choose_system, default_preset, presets, resolve_system
+from npusim.hardware.system import PRESETS, MemoryMode, System, choose_system, resolve_system
 from npusim.program import Purpose
 
 U55, U85 = "ethos-u55-128", "ethos-u85-512"
@@ -12,7 +11,7 @@ U55, U85 = "ethos-u55-128", "ethos-u85-512"
 @pytest.mark.parametrize("npu", NPUS.values(), ids=str)
 def test_every_npu_has_a_default_that_says_it_was_assumed(npu):
     system = resolve_system(npu)
-    assert system.ext == presets()[default_preset(npu)].ext
+    assert system.ext == PRESETS[npu.kit_system].ext
     assert system.memory_mode is MemoryMode.usual(npu)
     assert [system.name in system.assumed[0], str(system.memory_mode) in system.assumed[1]] == [True, True]
 
@@ -41,8 +40,8 @@ def test_an_override_changes_one_key_and_may_be_text():
 
 
 def test_systems_are_frozen():
-    with pytest.raises(ValidationError):
-        presets()["ideal"].sram.read_latency = 1
+    with pytest.raises(AttributeError):
+        PRESETS["ideal"].sram.read_latency = 1
 
 
 @pytest.mark.parametrize(
@@ -54,8 +53,8 @@ def test_systems_are_frozen():
         ("ext", 1, "unknown system key"),
         ("ext.read_latency", -1, "ext.read_latency cannot be -1"),
         ("ext.read_latency", "soon", "cannot be 'soon'"),
-        ("ext.read_latency", True, "true or false"),
-        ("ext.bandwidth", "nan", "finite"),
+        ("ext.read_latency", True, "cannot be True"),
+        ("ext.bandwidth", "nan", "cannot be nan"),
         ("ext.bandwidth", 1e-9, "at least 0.001"),
         ("ext.pulse_on", 0, "never answer"),
         ("sram.burst_bytes", 100, "64, 128 or 256"),
@@ -74,13 +73,13 @@ def test_a_file_as_windows_saves_it_changes_a_preset(tmp_path):
     path.write_bytes(text.encode("utf-8-sig"))
     system = choose_system(U55, path)
     assert system.name == "my café board"
-    assert system.settings() == presets()["u55-high-end"].settings() | {"ext.bandwidth": 2.5}
+    assert system.settings() == PRESETS["u55-high-end"].settings() | {"ext.bandwidth": 2.5}
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version = 2", "upgrade npusim"),
+        ("version = 3", "upgrade npusim"),
         ("[ext]\nlatency = 3", "did you mean 'ext.read_latency'"),
         ("base = 'nowhere'", "not a preset"),
         ("[ext", "line 1|end of document"),
@@ -106,4 +105,64 @@ def test_an_unknown_name_lists_the_presets():
 )
 def test_where_each_mode_puts_data(mode, ports):
     purposes = Purpose.CONSTANTS, Purpose.ARENA, Purpose.FAST_SCRATCH
-    assert [MemoryMode(mode).port(purpose.value) for purpose in purposes] == ports.split()
+    assert [resolve_system(U85, None, mode).home(purpose.area).name for purpose in purposes] == ports.split()
+
+
+BOARD = """\
+version = 2
+clock_mhz = 400
+[place]
+constants = "mram"
+[sram]
+read_latency = 4
+[ospi]
+port = "ext"
+read_latency = 100
+[mram]
+port = "sram"
+writable = false
+size = "1MB"
+"""
+
+
+@pytest.fixture
+def board(tmp_path):
+    (tmp_path / "board.toml").write_text(BOARD)
+    return tmp_path / "board.toml"
+
+
+def test_a_system_has_memories_of_any_name(board):
+    system = resolve_system(U55, board, overrides={"mram.bandwidth": ".5", "ext.read_latency": 7})
+    assert [(memory.name, memory.port) for memory in system.memories] == [
+        ("sram", "sram"),
+        ("ospi", "ext"),
+        ("mram", "sram"),
+    ]
+    assert (system.home("constants").size, system.home("constants").bandwidth) == (1 << 20, 0.5)
+    assert system.ext == system.memory("ospi") and system.ext.read_latency == 7
+
+
+def test_data_cannot_be_placed_where_there_is_no_memory(board):
+    with pytest.raises(UsageError, match="no memory 'dram'; it has sram, ospi, mram"):
+        resolve_system(U55, board, overrides={"place.arena": "dram"})
+
+
+@pytest.mark.parametrize(
+    ("memory", "why"), [("mram", "mram is read-only"), ("ospi", "AXI1 port is read-only")]
+)
+def test_an_arena_must_be_writable(board, memory, why):
+    with pytest.raises(UsageError, match=why):
+        resolve_system(U55, board, overrides={"place.arena": memory}).require_writable(NPUS[U55])
+
+
+@pytest.mark.parametrize(
+    ("changes", "mode"),
+    [
+        ({}, None),
+        ({"ext.writable": False}, "Shared_Sram"),
+        ({"place.arena": "sram"}, "Shared_Sram"),
+        ({"place.arena": "sram", "place.constants": "sram"}, "Sram_Only"),
+    ],
+)
+def test_a_placement_calls_for_a_memory_mode(changes, mode):
+    assert choose_system(U85, overrides=changes).mode_to_compile(NPUS[U85]) == mode

@@ -14,7 +14,7 @@ import npusim
 from examples.tflite_builder import Model
 from npusim.hardware.npu import NPUS
 from npusim.hardware.system import resolve_system
-from npusim.hardware.vela_ini import SYSTEM_CONFIG, to_vela_ini
+from npusim.hardware.vela_ini import to_vela_ini
 from npusim.host import vela
 
 NPU = NPUS["ethos-u55-128"]
@@ -119,7 +119,7 @@ def test_vela_compiles_for_a_system_of_ours_in_silence(source, tmp_path, capfd, 
     config = tmp_path / "my système.ini"
     config.write_text(to_vela_ini(resolve_system(NPU), NPU))
     build = vela.compile_model(
-        source, NPU, "Shared_Sram", ["--config", str(config), "--system-config", SYSTEM_CONFIG]
+        source, NPU, "Shared_Sram", ["--config", str(config), "--system-config", "npusim"]
     )
     assert b"ethos-u" in build.model
     assert capfd.readouterr() == ("", "")

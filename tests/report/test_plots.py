@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 import npusim
 from examples.tflite_builder import Model
-from npusim.hardware.system import PORTS
+from npusim.hardware.npu import PORTS
 from npusim.report import plots
 from npusim.report.series import bandwidth, bin_edges, busy
 from npusim.timing.result import Unit
@@ -17,7 +17,9 @@ def test_binning_loses_no_byte(timing, port):
     edges = bin_edges(timing, 77)
     for writes, beats in ((False, timing.ports[port].reads), (True, timing.ports[port].writes)):
         rates = bandwidth(timing, port, edges, writes=writes)
-        moved = {channel: rate @ np.diff(edges) / timing.npu.beat_bytes for channel, rate in rates.items()}
+        moved = {
+            channel: rate @ np.diff(edges) / timing.npu.timing.bus_bytes for channel, rate in rates.items()
+        }
         assert moved == pytest.approx(beats, abs=1)
 
 

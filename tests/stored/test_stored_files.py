@@ -29,6 +29,19 @@ def test_a_version_1_system():
     assert (ext.max_reads, ext.max_writes, ext.pulse_on, ext.pulse_off) == (4, 2, 900, 100)
 
 
+def test_a_version_2_system():
+    system = resolve_system("ethos-u55-256", HERE / "system_v2.toml")
+    constants, arena, cache = (system.home(area) for area in ("constants", "arena", "cache"))
+    assert (constants.name, constants.port, constants.writable, constants.bandwidth) == (
+        "mram",
+        "ext",
+        False,
+        0.97,
+    )
+    assert (arena.name, arena.size, arena.read_latency) == ("sram", 2 << 20, 29)
+    assert (cache.name, cache.port, cache.size, system.clock_mhz) == ("dtcm", "sram", 262_144, 400)
+
+
 def test_a_version_1_program():
     program = npusim.load(HERE / "program_v1.npz")
     (tensor,) = program.inputs

@@ -1,7 +1,7 @@
+import pickle
 import shlex
 import sys
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
-from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -77,9 +77,8 @@ def test_it_resumes_after_an_interruption(example_for, journals):
 
 
 def test_it_resumes_whatever_was_done_with_the_program_meanwhile(example_for):
-    program = replace(example_for(), npu=replace(example_for().npu))
+    program = pickle.loads(pickle.dumps(example_for()))  # which has worked nothing out yet
     npusim.sweep(program, LATENCIES, jobs=1)
-    assert program.npu.name and program.npu.lends_table_memory is False
     npusim.check(program)
     assert npusim.sweep(program, LATENCIES, jobs=1).resumed == 20
 
@@ -193,3 +192,12 @@ def test_points_are_not_recalled_for_another_vela(example, tmp_path, monkeypatch
     assert [swept(), swept(vela_executable=other), swept()] == [(0, False), (0, True), (1, False)]
     monkeypatch.setenv("NPUSIM_VELA", str(other))
     assert swept() == (1, True)
+
+
+def test_a_named_memory_and_the_placement_can_be_varied(example_for):
+    system = example_for().system(overrides={"mram.port": "ext"})
+    vary = {"place.constants": "ext,mram", "mram.bandwidth": "0.1,4"}
+    cycles = [
+        point.figures.cycles for point in npusim.sweep(example_for(), vary, system=system, jobs=1).points
+    ]
+    assert cycles[2] > cycles[0] == cycles[1] > cycles[3]

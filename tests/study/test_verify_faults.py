@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import npusim
-from npusim.memory.hazards import hazards
+from npusim.checks.hazards import hazards
 from npusim.operations import Kernel
 from npusim.study.verify import BuildFault, verify
 from tests.differential import graphs

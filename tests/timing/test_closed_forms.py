@@ -137,10 +137,10 @@ def test_an_access_outside_its_region_is_an_error():
 
 def test_endless_work_is_refused(monkeypatch):
     monkeypatch.setattr(plan, "MAX_STEPS", 1000)
-    with pytest.raises(StreamError, match="more than 1,000 steps"):
+    with pytest.raises(StreamError, match="limit of 1,000 steps"):
         time(program_of(U55, WHOLE))
 
 
 def test_a_u55_cannot_keep_its_arena_in_external_memory():
-    with pytest.raises(UsageError, match="cannot write to external memory"):
+    with pytest.raises(UsageError, match="cannot write to ext, as"):
         simulate(program_of(U55, WHOLE), resolve_system(U55, memory_mode="Dedicated_Sram"))

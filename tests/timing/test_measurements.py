@@ -56,4 +56,7 @@ def test_memory_sweeps():
 
 
 def test_single_operators():
-    assert median(errors(timed_records("operator"))) <= 0.05
+    sizes = sorted(errors(timed_records("operator")))
+    assert median(sizes) <= 0.05
+    assert sizes[len(sizes) * 9 // 10] <= 0.2
+    assert sizes[-1] <= 0.4

@@ -11,19 +11,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npusim.hardware.system import PORTS, resolve_system
+from npusim.hardware.npu import PORTS
+from npusim.hardware.system import resolve_system
 from npusim.operations import Kernel
 from npusim.timing import plan, simulate
 from npusim.timing.blocks import Cutter
 from npusim.timing.result import Cause, Channel, Unit
 from tests.support.operators import Operators
+from tests.support.streams import with_operations
 
 NPUS = ["ethos-u55-128", "ethos-u65-512", "ethos-u85-256"]
 SIZE = {"vela_flags": ("--optimise", "Size")}
 
 
 def assert_consistent(timing):
-    assert sum(layer.cycles for layer in timing.layers) == timing.cycles == timing.counters["NPU_ACTIVE"]
+    last = max(event.end for events in timing.trace for event in events)  # which the units note as they work
+    assert last <= sum(layer.cycles for layer in timing.layers) == timing.cycles <= last + 200
     for layer in timing.layers:
         assert sum(layer.causes.values()) == layer.cycles
         assert all(cycles > 0 for cycles in layer.causes.values())
@@ -112,10 +115,8 @@ def test_worse_memories_are_slower_and_get_the_blame(example_for, npu):
 def test_lowering_blockdep_costs_cycles_of_dependency(example_for):
     program = example_for(**SIZE)
     (stream,) = program.streams
-    serial = replace(stream)
-    vars(serial)["operations"] = [
-        replace(each, blockdep=0) if isinstance(each, Kernel) else each for each in stream.operations
-    ]
+    lowered = (replace(each, blockdep=0) if isinstance(each, Kernel) else each for each in stream.operations)
+    serial = with_operations(stream, lowered)
     before, after = simulate(program), simulate(replace(program, nodes=(serial,)))
     assert after.cycles > before.cycles
     assert after.causes[Cause.DEPENDENCY] > before.causes[Cause.DEPENDENCY]

@@ -8,7 +8,7 @@ from ethosu import mlw_codec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npusim.weights.fast import decode_fast
+from npusim.weights.codec import decode_fast
 from npusim.weights.standard import DENSEST, decode_standard
 
 

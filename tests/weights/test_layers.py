@@ -11,8 +11,7 @@ from examples.tflite_builder import Model
 from npusim.errors import StreamError
 from npusim.hardware.npu import NPUS
 from npusim.operations import ScaleRecords, Traversal
-from npusim.weights.decode import decode_weights
-from npusim.weights.encode import encode_weights
+from npusim.weights.codec import decode_weights, encode_weights
 from npusim.weights.order import weight_order
 from npusim.weights.scales import decode_scales, encode_scales
 from tests.weights.streams import source_parameters, weighted_kernels

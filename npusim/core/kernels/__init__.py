@@ -1,1 +1,1 @@
-"""The compiled half of the core. It walks jobs, and trusts the addresses in them."""
+"""The compiled half of the core. It walks launches, and trusts the addresses in them."""

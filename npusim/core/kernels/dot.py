@@ -6,23 +6,23 @@ from typing import Any
 from llvmlite import ir
 
 from npusim.core.host_cpu import dot_instruction
-from npusim.core.kernels.primitive import Site, primitive
+from npusim.core.kernels.primitive import CallSite, primitive
 from npusim.operations import BRICK
 
 
 @primitive(lambda sums, inputs, weights: sums)
-def dot_bytes(site: Site) -> Any:
+def dot_bytes(site: CallSite) -> Any:
     """Add to each lane four products, of an unsigned input byte and a signed weight byte."""
     return _dot(site, 8)
 
 
 @primitive(lambda sums, inputs, weights: sums)
-def dot_words(site: Site) -> Any:
+def dot_words(site: CallSite) -> Any:
     """Add to each lane two products of signed 16-bit halves."""
     return _dot(site, 16)
 
 
-def _dot(site: Site, bits: int) -> Any:
+def _dot(site: CallSite, bits: int) -> Any:
     builder, group = site.builder, 32 // bits
     instruction = dot_instruction(bits)
     lanes = instruction.lanes if instruction else BRICK

@@ -1,9 +1,9 @@
-"""Access to tables, and to elements whose size is known only when a job runs."""
+"""Access to tables, and to elements whose size is known only when a launch runs."""
 
 import numpy as np
 
-from npusim.core.jobs import Bytes
 from npusim.core.kernels.lanes import Lanes, lanes_of, load, move, peek, poke, store, store_where, where
+from npusim.core.launch import Bytes
 from npusim.jit import inline
 
 Scale = tuple[int, int, int, int]  # multiplier, the nudges for each sign, and shift

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from npusim.core.jobs import ACCUMULATOR, Bytes, Input, Job
 from npusim.core.kernels.elements import Scale, item, load_staged, scaled
 from npusim.core.kernels.lanes import (
     Lanes,
@@ -17,18 +16,19 @@ from npusim.core.kernels.lanes import (
     total,
     where,
 )
+from npusim.core.launch import ACCUMULATOR, Bytes, Input, Launch
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK, Function, Rounding
 
 
 @kernel
-def elementwise(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> bool:
+def elementwise(launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> bool:
     """Returns False on a division by zero."""
-    function, rounding = member(Function, job.function), member(Rounding, job.output.rounding)
-    origins, channels = job.ifm.origins, brick * job.ifm.brick_step
-    origins2, channels2 = job.ifm2.origins, brick * job.ifm2.brick_step
-    scale, scale2, scales = _scale(job.ifm), _scale(job.ifm2), job.ifm.scaled | job.ifm2.scaled
-    real, mask = first_lanes(job.output.ofm.depth - brick * BRICK), job.ifm2.mask
+    function, rounding = member(Function, launch.function), member(Rounding, launch.output.rounding)
+    origins, channels = launch.ifm.origins, brick * launch.ifm.brick_step
+    origins2, channels2 = launch.ifm2.origins, brick * launch.ifm2.brick_step
+    scale, scale2, scales = _scale(launch.ifm), _scale(launch.ifm2), launch.ifm.scaled | launch.ifm2.scaled
+    real, mask = first_lanes(launch.output.ofm.depth - brick * BRICK), launch.ifm2.mask
     for i in range(count):
         a = load_staged(work, item(tables, origins, pixel + i) + channels)
         b = load_staged(work, item(tables, origins2, pixel + i) + channels2)
@@ -90,7 +90,7 @@ def _apply(function: Function, a: Lanes, b: Lanes, rounding: Rounding) -> Lanes:
 
 @inline
 def _scale(operand: Input) -> Scale:
-    """Read once: LLVM cannot tell that the loop's stores leave the job alone."""
+    """Read once: LLVM cannot tell that the loop's stores leave the launch alone."""
     return operand.multiplier, operand.nudge, operand.nudge_negative, operand.shift
 
 

@@ -12,32 +12,32 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from npusim.core.kernels.primitive import I32, I64, MASK, LanesType, Site, common_type, primitive
+from npusim.core.kernels.primitive import I32, I64, MASK, CallSite, LanesType, common_type, primitive
 from npusim.operations import BRICK
 
 Lanes: TypeAlias = Any  # exists only in compiled code
 
 
 @primitive(lambda array, offset, dtype: types.int64)
-def peek(site: Site) -> Any:
+def peek(site: CallSite) -> Any:
     """One signed integer."""
     bits = site.types[2].instance_type.bitwidth
     return site.builder.sext(site.builder.load(site.pointer(ir.IntType(bits), bits // 8), align=1), I64)
 
 
 @primitive(lambda array, offset, dtype, value: types.none)
-def poke(site: Site) -> None:
+def poke(site: CallSite) -> None:
     value = site.integer(3, site.types[2].instance_type)
     site.builder.store(value, site.pointer(value.type, value.type.width // 8), align=1)
 
 
 @primitive(lambda array, offset, dtype: LanesType(dtype.instance_type))
-def load(site: Site) -> Any:
+def load(site: CallSite) -> Any:
     return site.builder.load(site.pointer(site.result.vector, BRICK * site.result.bits // 8), align=1)
 
 
 @primitive(lambda array, offset, steps: steps)
-def gather(site: Site) -> Any:
+def gather(site: CallSite) -> Any:
     """For each int32 lane of `steps`, the int32 that lies so many bytes past the offset."""
     builder, steps = site.builder, site.values[2]
     furthest = site.call(f"llvm.vector.reduce.umax.v{BRICK}i32", I32, steps)
@@ -49,13 +49,13 @@ def gather(site: Site) -> Any:
 
 
 @primitive(lambda array, offset, lanes: types.none)
-def store(site: Site) -> None:
+def store(site: CallSite) -> None:
     kind = site.types[2]
     site.builder.store(site.values[2], site.pointer(kind.vector, BRICK * kind.bits // 8), align=1)
 
 
 @primitive(lambda array, offset, lanes, mask: types.none)
-def store_where(site: Site) -> None:
+def store_where(site: CallSite) -> None:
     kind = site.types[2]
     pointer = site.pointer(kind.vector, BRICK * kind.bits // 8)
     name = f"llvm.masked.store.v{BRICK}i{kind.bits}.p0"
@@ -63,13 +63,13 @@ def store_where(site: Site) -> None:
 
 
 @primitive(lambda array, offset, source, source_offset, size: types.none)
-def move(site: Site) -> None:
+def move(site: CallSite) -> None:
     size, byte = site.integer(4), ir.IntType(8)
     cgutils.raw_memmove(site.builder, site.pointer(byte, size), site.pointer(byte, size, array=2), size, 1)
 
 
 @primitive(lambda value, dtype: LanesType(dtype.instance_type))
-def lanes_of(site: Site) -> Any:
+def lanes_of(site: CallSite) -> Any:
     """An int in every lane, or lanes extended or truncated to another type."""
     source, target, value = site.types[0], site.result, site.lanes(0, site.result)
     if not isinstance(source, LanesType) or source.bits == target.bits:
@@ -81,41 +81,41 @@ def lanes_of(site: Site) -> Any:
 
 
 @primitive(lambda count: MASK)
-def first_lanes(site: Site) -> Any:
+def first_lanes(site: CallSite) -> Any:
     """The mask of the first `count` lanes."""
     kind = LanesType(types.int32)
     return site.builder.icmp_signed("<", kind.vector(list(range(BRICK))), site.lanes(0, kind))
 
 
 @primitive(lambda a, b: common_type(a, b) or types.int64)
-def minimum(site: Site) -> Any:
+def minimum(site: CallSite) -> Any:
     return site.choose("<")
 
 
 @primitive(lambda a, b: common_type(a, b) or types.int64)
-def maximum(site: Site) -> Any:
+def maximum(site: CallSite) -> Any:
     return site.choose(">")
 
 
 @primitive(lambda mask, a, b: common_type(a, b))
-def where(site: Site) -> Any:
+def where(site: CallSite) -> Any:
     return site.builder.select(site.values[0], site.lanes(1, site.result), site.lanes(2, site.result))
 
 
 @primitive(lambda lanes: lanes.element)
-def total(site: Site) -> Any:
+def total(site: CallSite) -> Any:
     vector = site.values[0]
     return site.call(f"llvm.vector.reduce.add.v{BRICK}i{site.types[0].bits}", vector.type.element, vector)
 
 
 @primitive(lambda lanes: lanes)
-def leading_zeros(site: Site) -> Any:
+def leading_zeros(site: CallSite) -> Any:
     name = f"llvm.ctlz.v{BRICK}i{site.result.bits}"
     return site.call(name, site.result.vector, site.values[0], ir.IntType(1)(0))
 
 
 @primitive(lambda a, b: common_type(a, b))
-def quotient(site: Site) -> Any:
+def quotient(site: CallSite) -> Any:
     """a / b toward zero. CPUs divide only vectors of floats, which is exact below 2^53."""
     real = ir.VectorType(ir.DoubleType(), BRICK)
     a, b = (site.builder.sitofp(site.lanes(index, site.result), real) for index in (0, 1))
@@ -137,6 +137,6 @@ def registers(_: Any, count: Any, dtype: Any) -> Any:
 
 
 @primitive(lambda enum, value: enum.member_type)
-def member(site: Site) -> Any:
+def member(site: CallSite) -> Any:
     """The member of an enum that has this value."""
     return site.values[1]

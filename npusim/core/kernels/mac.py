@@ -1,12 +1,12 @@
-"""Convolution and depthwise convolution."""
+"""The MAC array: convolutions and matrix products."""
 
 import numpy as np
 
 from npusim.core.host_cpu import strip_pixels
-from npusim.core.jobs import ACCUMULATOR, TAP, Bytes, Job
 from npusim.core.kernels.dot import dot_bytes, dot_words
-from npusim.core.kernels.elements import item
+from npusim.core.kernels.elements import item, load_staged
 from npusim.core.kernels.lanes import Lanes, lanes_of, load, minimum, peek, registers, store
+from npusim.core.launch import ACCUMULATOR, TAP, Bytes, Launch
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK, Function
 
@@ -15,28 +15,35 @@ WEIGHTS = TAP * BRICK  # bytes for one tap of one brick
 
 
 @kernel
-def convolve(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> None:
-    depthwise, small = job.function == Function.DEPTHWISE.value, job.ifm.width == 1
+def convolve(launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> None:
+    depthwise, small = launch.function == Function.DEPTHWISE.value, launch.ifm.width == 1
     # Passing constants gives each case a loop of its own.
     if depthwise and small:
-        _tile(job, work, tables, pixel, count, brick, True, True)
+        _tile(launch, work, tables, pixel, count, brick, True, True)
     elif depthwise:
-        _tile(job, work, tables, pixel, count, brick, True, False)
+        _tile(launch, work, tables, pixel, count, brick, True, False)
     elif small:
-        _tile(job, work, tables, pixel, count, brick, False, True)
+        _tile(launch, work, tables, pixel, count, brick, False, True)
     else:
-        _tile(job, work, tables, pixel, count, brick, False, False)
+        _tile(launch, work, tables, pixel, count, brick, False, False)
 
 
 @inline
 def _tile(
-    job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int, depthwise: bool, small: bool
+    launch: Launch,
+    work: Bytes,
+    tables: Bytes,
+    pixel: int,
+    count: int,
+    brick: int,
+    depthwise: bool,
+    small: bool,
 ) -> None:
-    taps, tap_count, origins = job.taps, job.tap_count, job.ifm.origins + 4 * pixel
-    weights, channels = job.weights + brick * tap_count * WEIGHTS, brick * job.ifm.brick_step
+    taps, tap_count, origins = launch.taps, launch.tap_count, launch.ifm.origins + 4 * pixel
+    weights, channels = launch.weights + brick * tap_count * WEIGHTS, brick * launch.ifm.brick_step
     first = 0
     while first < tap_count:
-        end = minimum(first + job.taps_per_sum, tap_count)
+        end = minimum(first + launch.taps_per_sum, tap_count)
         done = 0
         # A strip may run past the end, into accumulators that nothing reads.
         while count - done >= STRIP // 2:
@@ -77,3 +84,18 @@ def _mac(sums: Lanes, work: Bytes, at: int, weights: Lanes, depthwise: bool, sma
 def _accumulate(work: Bytes, pixel: int, sums: Lanes, fresh: bool) -> None:
     wide = lanes_of(sums, np.int64)
     store(work, pixel * ACCUMULATOR, wide if fresh else wide + load(work, pixel * ACCUMULATOR, np.int64))
+
+
+@kernel
+def multiply(launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> None:
+    """Both sides of a matrix product may have 16 bits, so it cannot use the 32-bit dot product."""
+    pitch = 4 * launch.ifm2.source.depth
+    for done in range(0, count, STRIP):
+        sums = registers(STRIP, np.int64)
+        for c in range(launch.ifm.source.depth):
+            row = c * pitch + brick * launch.ifm2.brick_step
+            for i in range(STRIP):
+                a = peek(work, item(tables, launch.ifm.origins, pixel + done + i) + 4 * c, np.int32)
+                sums[i] += load_staged(work, item(tables, launch.ifm2.origins, pixel + done + i) + row) * a
+        for i in range(STRIP):
+            store(work, (done + i) * ACCUMULATOR, sums[i])

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from npusim.core.jobs import ACCUMULATOR, Bytes, Job
 from npusim.core.kernels.elements import item, load_staged, scaled, wrapped
 from npusim.core.kernels.lanes import (
     first_lanes,
@@ -15,16 +14,17 @@ from npusim.core.kernels.lanes import (
     total,
     where,
 )
+from npusim.core.launch import ACCUMULATOR, Bytes, Launch
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK, Function
 
 
 @kernel
-def pool(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> None:
-    function = member(Function, job.function)
-    taps, tap_count, depth = job.taps, job.tap_count, job.ifm.source.depth
+def pool(launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> None:
+    function = member(Function, launch.function)
+    taps, tap_count, depth = launch.taps, launch.tap_count, launch.ifm.source.depth
     for i in range(count):
-        at = item(tables, job.ifm.origins, pixel + i) + brick * job.ifm.brick_step
+        at = item(tables, launch.ifm.origins, pixel + i) + brick * launch.ifm.brick_step
         result = lanes_of(0, np.int64)
         if function in (Function.SUM_POOL, Function.AVERAGE_POOL, Function.RESIZE_NEAREST):
             for tap in range(tap_count):
@@ -38,7 +38,7 @@ def pool(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: in
             result = lanes_of(best ^ flip, np.int64)
         elif function is Function.RESIZE_BILINEAR:
             for tap in range(4):
-                weight = item(tables, job.weights, 4 * (pixel + i) + tap)
+                weight = item(tables, launch.weights, 4 * (pixel + i) + tap)
                 result += load_staged(work, at + item(tables, taps, tap)) * weight
         elif function is Function.REDUCE_SUM:
             for c in range(0, depth, BRICK):
@@ -54,10 +54,10 @@ def pool(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int, brick: in
 
 
 @inline
-def average(job: Job, work: Bytes, tables: Bytes, pixel: int, count: int) -> None:
+def average(launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int) -> None:
     """Multiply each pixel's sums by the reciprocal of its number of taps."""
     for i in range(count):
-        at = item(tables, job.weights, pixel + i)
+        at = item(tables, launch.weights, pixel + i)
         multiplier, nudge = peek(tables, at, np.int64), peek(tables, at + 8, np.int64)
         scale = multiplier, nudge, peek(tables, at + 16, np.int64), peek(tables, at + 24, np.int64)
         sums = wrapped(load(work, i * ACCUMULATOR, np.int64), 32)

@@ -26,7 +26,7 @@ register_model(LanesType)(lambda manager, lanes: models.PrimitiveModel(manager, 
 MASK = LanesType(types.boolean)
 
 
-class Site:
+class CallSite:
     """A call that is being turned into LLVM instructions."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -78,7 +78,7 @@ def primitive(result_type: Callable[..., Any]) -> Callable[[Emitter], Callable[.
 
     def declare(emit: Emitter) -> Callable[..., Any]:
         type_callable(emit)(lambda _: result_type)
-        lower_builtin(emit, types.VarArg(types.Any))(lambda *call: emit(Site(*call)))
+        lower_builtin(emit, types.VarArg(types.Any))(lambda *call: emit(CallSite(*call)))
         return emit
 
     return declare
@@ -92,7 +92,7 @@ def common_type(a: Any, b: Any) -> LanesType | None:
 
 def _binary(function: Any, emit: Emitter, result: LanesType | None = None) -> None:
     def lower(*call: Any) -> Any:
-        site = Site(*call)
+        site = CallSite(*call)
         kind = common_type(*site.types)
         assert kind
         return emit(site.builder, site.lanes(0, kind), site.lanes(1, kind))

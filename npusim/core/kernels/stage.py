@@ -3,9 +3,9 @@
 import numpy as np
 
 from npusim.core.host_cpu import dot_instruction
-from npusim.core.jobs import PADDING, Bytes, Input
 from npusim.core.kernels.elements import copy_bytes, item, load_bits, store_bits
 from npusim.core.kernels.lanes import Lanes, lanes_of, minimum
+from npusim.core.launch import PADDING, Bytes, Input
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK
 

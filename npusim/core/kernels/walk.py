@@ -5,56 +5,55 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.core.jobs import ACCUMULATOR, COPY, TILE, Bytes, Call, Copy, Input, Job
 from npusim.core.kernels.elements import copy_bytes, item
 from npusim.core.kernels.elementwise import elementwise
 from npusim.core.kernels.lanes import load, maximum, minimum, peek, store
-from npusim.core.kernels.mac import convolve
-from npusim.core.kernels.matmul import multiply
+from npusim.core.kernels.mac import convolve, multiply
 from npusim.core.kernels.output import write_output
 from npusim.core.kernels.pool import average, pool
 from npusim.core.kernels.stage import stage
+from npusim.core.launch import ACCUMULATOR, COPY, TILE, Bytes, Call, Copy, Input, Launch
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK, Function
 
 
 @kernel
-def run_calls(calls: NDArray[Any], jobs: NDArray[Any], memory: Bytes, work: Bytes, tables: Bytes) -> int:
+def run_calls(calls: NDArray[Any], launches: NDArray[Any], memory: Bytes, work: Bytes, tables: Bytes) -> int:
     """Returns how many calls finished: fewer than all if one divided by zero."""
     for index in range(len(calls)):
         call = calls[index]
-        job = jobs[call.job]
-        if job.function == COPY:
-            _copy(job.copy, call, memory, tables)
-        elif not _compute(job, call, memory, work, tables):
+        launch = launches[call.launch]
+        if launch.function == COPY:
+            _copy(launch.copy, call, memory, tables)
+        elif not _compute(launch, call, memory, work, tables):
             return index
     return len(calls)
 
 
 @inline
-def _compute(job: Job, call: Call, memory: Bytes, work: Bytes, tables: Bytes) -> bool:
-    function, band, pixel = job.function, 0, 0
-    while pixel < job.bands.pixels:
-        stage(job.ifm, call.ifm, memory, work, tables, band)
-        stage(job.ifm2, call.ifm2, memory, work, tables, band)
-        stage(job.start, call.start, memory, work, tables, band)
-        band, end = band + 1, minimum(pixel + job.bands.pixels_each, job.bands.pixels)
+def _compute(launch: Launch, call: Call, memory: Bytes, work: Bytes, tables: Bytes) -> bool:
+    function, band, pixel = launch.function, 0, 0
+    while pixel < launch.bands.pixels:
+        stage(launch.ifm, call.ifm, memory, work, tables, band)
+        stage(launch.ifm2, call.ifm2, memory, work, tables, band)
+        stage(launch.start, call.start, memory, work, tables, band)
+        band, end = band + 1, minimum(pixel + launch.bands.pixels_each, launch.bands.pixels)
         while pixel < end:
             count = minimum(TILE, end - pixel)
-            for brick in range((job.output.ofm.depth + BRICK - 1) // BRICK):
+            for brick in range((launch.output.ofm.depth + BRICK - 1) // BRICK):
                 if function == Function.CONV.value or function == Function.DEPTHWISE.value:
-                    convolve(job, work, tables, pixel, count, brick)
+                    convolve(launch, work, tables, pixel, count, brick)
                 elif function == Function.MATMUL.value:
-                    multiply(job, work, tables, pixel, count, brick)
+                    multiply(launch, work, tables, pixel, count, brick)
                 elif function < Function.ADD.value:  # the elementwise functions come last
-                    pool(job, work, tables, pixel, count, brick)
-                elif not elementwise(job, work, tables, pixel, count, brick):
+                    pool(launch, work, tables, pixel, count, brick)
+                elif not elementwise(launch, work, tables, pixel, count, brick):
                     return False
-                if job.start.width:
-                    _combine(function, job.start, work, tables, pixel, count, brick)
+                if launch.start.width:
+                    _combine(function, launch.start, work, tables, pixel, count, brick)
                 if function == Function.AVERAGE_POOL.value:
-                    average(job, work, tables, pixel, count)
-                write_output(job.output, call.ofm, memory, work, tables, pixel, count, brick)
+                    average(launch, work, tables, pixel, count)
+                write_output(launch.output, call.ofm, memory, work, tables, pixel, count, brick)
             pixel += count
     return True
 

@@ -9,15 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
-from npusim.hardware.system import PortName
-from npusim.memory.lifetimes import Content
+from npusim.analysis.lifetimes import Content
 from npusim.program import Purpose
 from npusim.report.colours import ALERT, FAINT
 from npusim.report.plots.canvas import Plot, area, rectangles, styled
 from npusim.report.plots.timeline import time_axis
 from npusim.report.text import byte_size, short_name
 from npusim.report.timing_text import PORT_NAMES
-from npusim.study.occupancy import MEMORY_NAMES, Occupancy
+from npusim.study.conditions import Occupancy, memory_title
 from npusim.timing.result import Timing
 from npusim.units import KIB
 
@@ -40,16 +39,19 @@ class _Block(NamedTuple):
 
 
 @styled
-def memory_lifetimes(timing: Timing, port: PortName = "sram") -> Plot:
+def memory_lifetimes(timing: Timing, port: str = "sram") -> Plot:
     """Each tensor as a block: its addresses, from its first use to its last. Above, how much is live."""
-    memory = Occupancy(timing)
+    memory, port = Occupancy(timing), timing.system.memory(port).name
     blocks = list(_blocks(memory, port))
     plot = Plot(5 if blocks else 0.5)
     if not blocks:
-        plot.text(0.5, 0.5, f"nothing is kept in {MEMORY_NAMES[port]}", ha="center", color=FAINT)
+        plot.text(0.5, 0.5, f"nothing is kept in {memory_title(port)}", ha="center", color=FAINT)
         return plot
     total, axes = plot.subplots(2, sharex=True, height_ratios=(1, 4))
-    axes.set(ylim=(0, 1.02 * max(block.high for block in blocks)), ylabel=f"{PORT_NAMES[port]} address (KiB)")
+    axes.set(
+        ylim=(0, 1.02 * max(block.high for block in blocks)),
+        ylabel=f"{PORT_NAMES.get(port, port)} address (KiB)",
+    )
     axes.grid(False)
     time_axis(axes, timing)
     colours = {}
@@ -62,7 +64,7 @@ def memory_lifetimes(timing: Timing, port: PortName = "sram") -> Plot:
     return plot
 
 
-def _blocks(memory: Occupancy, port: PortName) -> Iterator[_Block]:
+def _blocks(memory: Occupancy, port: str) -> Iterator[_Block]:
     """Firmware chooses where each buffer goes. Here they are end to end, with the constants on top."""
     use, end = memory.use[port], memory.timing.cycles
     writable = [buffer for buffer in use.buffers if buffer.purpose is not Purpose.CONSTANTS]
@@ -83,7 +85,7 @@ def _blocks(memory: Occupancy, port: PortName) -> Iterator[_Block]:
         yield _Block(Content.CONSTANT, name, 0, end, top / KIB, (top + shown) / KIB)
 
 
-def _live(axes: Axes, memory: Occupancy, port: PortName) -> list[Line2D]:
+def _live(axes: Axes, memory: Occupancy, port: str) -> list[Line2D]:
     use, live = memory.use[port], memory.live(port)
     commands = use.peak - max(live.values(), default=0)
     # Operations overlap, but what is live is known in their order.

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
-from npusim.hardware.system import PORTS, PortName
+from npusim.hardware.npu import PORTS, PortName
 from npusim.report.colours import CAUSES, FAINT, INK
 from npusim.report.plots.canvas import PLAIN, Plot, say_empty, styled
 from npusim.report.timing_text import PORT_NAMES, costliest, main_cause

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from npusim.hardware.system import PORTS
+from npusim.hardware.npu import PORTS
 from npusim.report.colours import CAUSES, CHANNELS, GRID, INK
 from npusim.report.plots.canvas import Plot, area, rectangles, say_empty, styled
 from npusim.report.series import bandwidth, bin_edges, busy, port_busy, turns

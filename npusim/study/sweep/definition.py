@@ -5,23 +5,24 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+import msgspec
 
 from npusim.errors import FormatError, UsageError
 from npusim.formats.limits import read_file
 from npusim.hardware.npu import Npu
-from npusim.hardware.schema import flattened, refused_setting
-from npusim.hardware.system import System, presets
+from npusim.hardware.settings import Settings, flattened, require_version, unknown_key, validated
+from npusim.hardware.system import PRESETS, System
 from npusim.program import Program
 from npusim.storage import StrPath
 from npusim.study.sweep.keys import MAX_POINTS, SweepValue, canonical_key, canonical_values
 from npusim.study.sweep.measurement import Figures
 from npusim.units import byte_count
+
+VERSION = 1  # of the file format
 
 # Each quantity's attribute in Figures, and an example of a limit on it.
 _QUANTITIES = {
@@ -120,19 +121,16 @@ def _axes(vary: Mapping[str, Any]) -> dict[str, tuple[SweepValue, ...]]:
     return axes
 
 
-class _StudyFile(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
-    version: Literal[1] = 1
-    models: list[str] = []
+class _StudyFile(Settings, frozen=True):
+    models: tuple[str, ...] = ()
     npu: str | None = None
     system: str | None = None
     memory_mode: str | None = None
-    vela_flags: list[str] = []
+    vela_flags: tuple[str, ...] = ()
     recompile: bool = False
-    goals: list[str] = []
-    set: dict[str, Any] = {}
-    vary: dict[str, Any] = {}
+    goals: tuple[str, ...] = ()
+    set: dict[str, Any] = msgspec.field(default_factory=dict)
+    vary: dict[str, Any] = msgspec.field(default_factory=dict)
 
 
 def read_study(path: StrPath) -> Study:
@@ -140,16 +138,14 @@ def read_study(path: StrPath) -> Study:
     path = Path(path)
     text = read_file(path).decode("utf-8-sig", errors="replace")
     try:
-        return _study(_StudyFile.model_validate(tomllib.loads(text)), path.parent)
-    except ValidationError as error:
-        raise FormatError(f"{path}: {_first_problem(error)}") from None
+        return _study(_checked(tomllib.loads(text)), path.parent)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{path}: {error}") from None
 
 
 def _study(file: _StudyFile, folder: Path) -> Study:
     def located(system: SweepValue) -> str:
-        return str(system if str(system).strip().lower() in presets() else folder / str(system))
+        return str(system if str(system).strip().lower() in PRESETS else folder / str(system))
 
     vary = _axes(flattened(file.vary))
     if "system" in vary:
@@ -159,16 +155,16 @@ def _study(file: _StudyFile, folder: Path) -> Study:
         vary=vary,
         system=file.system and located(file.system),
         overrides=flattened(file.set),
-        **file.model_dump(include={"goals", "npu", "memory_mode", "vela_flags", "recompile"}),
+        **{key: getattr(file, key) for key in ("goals", "npu", "memory_mode", "vela_flags", "recompile")},
     )
 
 
-def _first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    key = str(problem["loc"][0])
-    if key == "vela_executable":
-        return "a study file cannot name a program to run; give --vela-executable on the command line"
-    if problem["type"] == "extra_forbidden":
-        nearest = get_close_matches(key, _StudyFile.model_fields, n=1, cutoff=0)[0]
-        return f"unknown key {key!r}; did you mean {nearest!r}?"
-    return refused_setting("study", key, error)
+def _checked(table: dict[str, Any]) -> _StudyFile:
+    require_version("study", table.pop("version", VERSION), VERSION)
+    if "vela_executable" in table:
+        raise UsageError(
+            "a study file cannot name a program to run; give --vela-executable on the command line"
+        )
+    for key in table.keys() - _StudyFile.__struct_fields__:
+        raise unknown_key("study", key, _StudyFile.__struct_fields__)
+    return validated(_StudyFile, table)

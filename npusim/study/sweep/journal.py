@@ -6,7 +6,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import npusim
+from msgspec import json
+
+from npusim.hardware.settings import CONFIGS
 from npusim.hardware.system import System
 from npusim.storage import cache_dir
 from npusim.study.sweep.measurement import Figures, SweepBuild
@@ -27,10 +29,10 @@ class Journal:
 
     def recall(self, system: System) -> Figures | None:
         entry = self._entries.get(_key(system))
-        return Figures.model_validate_json(entry) if entry else None
+        return json.decode(entry, type=Figures) if entry else None
 
     def record(self, system: System, figures: Figures) -> None:
-        entry = b"%s %s" % (_key(system), figures.model_dump_json().encode())
+        entry = b"%s %s" % (_key(system), json.encode(figures))
         with suppress(OSError):  # a cache that cannot be written only costs time
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("ab") as file:
@@ -40,12 +42,13 @@ class Journal:
 @cache
 def _installation() -> str:
     """Changes whenever any file of npusim does, since the figures might too. A build names its Vela."""
-    files = sorted(file for kind in ("*.py", "*.toml") for file in Path(npusim.__file__).parent.rglob(kind))
+    folders = Path(__file__).parents[2], CONFIGS
+    files = sorted(file for folder in folders for kind in ("*.py", "*.toml") for file in folder.rglob(kind))
     return repr([(file, file.stat().st_mtime_ns) for file in files])
 
 
 def _key(system: System) -> bytes:
-    return _digest(system.model_dump_json()).encode()
+    return _digest(repr(system)).encode()
 
 
 def _digest(text: str) -> str:

@@ -25,7 +25,8 @@ _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 def canonical_key(text: str) -> str:
     key = text.strip().lower().replace("-", "_").replace("optimize", "optimise")
     known = [*COMPILER_KEYS, "system", *System().settings()]
-    if key not in known:
+    # Whether the system has a memory of another name is left to each point.
+    if key not in known and re.sub(r"^\w+\.", "sram.", key) not in known:
         raise UsageError(f"cannot vary {text!r}; did you mean {get_close_matches(key, known, 1, 0)[0]!r}?")
     return key
 
@@ -78,6 +79,8 @@ def _range(key: str, text: str) -> Iterator[str]:
 def _canonical(key: str, text: str) -> SweepValue:
     if key == "system":
         return text
+    if key.startswith("place."):
+        return text.lower()
     if key == "npu":
         return find_npu(text).name
     if key in COMPILER_KEYS and text.lower() == DEFAULT:
@@ -91,5 +94,7 @@ def _canonical(key: str, text: str) -> SweepValue:
             raise UsageError(f"{key} takes bytes, such as 65536 or 64KiB, not {text!r}")
         return size
     # Limits that involve two keys are left to each point, so the other is given room here.
-    value: SweepValue = System().replace({"sram.pulse_on": 1, "ext.pulse_on": 1, key: text}).settings()[key]
+    memory = key.rpartition(".")[0]
+    room = {f"{memory}.port": "sram", f"{memory}.pulse_on": 1} if memory else {}
+    value: SweepValue = System().replace(room | {key: text}).settings()[key]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -11,15 +11,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from npusim.analysis.lifetimes import memory_map
+from npusim.checks.preflight import memory_use, preflight
 from npusim.errors import HostError, NpusimError
 from npusim.hardware.system import System
 from npusim.host.vela import Vela
 from npusim.loading import load
-from npusim.memory.lifetimes import MemoryMap, memory_map
-from npusim.memory.preflight import memory_use, preflight
 from npusim.program import CpuOperator, Program, Purpose, Stream
 from npusim.storage import scratch_folder
-from npusim.study.result import PortRecords, Record
+from npusim.study.result import PortRecords, Record, needed_outside_sram
 from npusim.timing import Timing, simulate
 
 
@@ -72,9 +72,10 @@ class CompiledBuild:
 
     @staticmethod
     def of(program: Program) -> "CompiledBuild":
-        # CPU kernels are not timed, and each copy leaves behind what its original had cached.
-        nodes = (replace(n, kernel=None) if isinstance(n, CpuOperator) else replace(n) for n in program.nodes)
-        setup = (replace(node) for node in program.setup if isinstance(node, Stream))
+        nodes = (
+            replace(n, kernel=None) if isinstance(n, CpuOperator) else n for n in program.nodes
+        )  # untimed
+        setup = (node for node in program.setup if isinstance(node, Stream))
         compilation = replace(program.compilation, source=None)
         bare = replace(program, nodes=tuple(nodes), setup=tuple(setup), compilation=compilation)
         return CompiledBuild(pickle.dumps(bare))
@@ -91,7 +92,7 @@ class CompiledBuild:
 SweepBuild = SourceBuild | CompiledBuild
 
 
-class Figures(Record):
+class Figures(Record, frozen=True):
     """What was measured at one point, and every setting that it was measured with."""
 
     cycles: int
@@ -119,25 +120,24 @@ class BatchOutcome(NamedTuple):
 
 def measure(build: SweepBuild, systems: Sequence[System], share: bool) -> BatchOutcome:
     try:
-        program, memory = _opened(build)
+        program = _opened(build)
     except NpusimError as error:
         return BatchOutcome([str(error)] * len(systems), None)
-    outcomes = [_outcome(program, memory, system) for system in systems]
+    outcomes = [_outcome(program, system) for system in systems]
     return BatchOutcome(outcomes, CompiledBuild.of(program) if share else None)
 
 
 @lru_cache(maxsize=2)
-def _opened(build: SweepBuild) -> tuple[Program, MemoryMap]:
-    program = build.open()
-    return program, memory_map(program)
+def _opened(build: SweepBuild) -> Program:
+    return build.open()
 
 
-def _outcome(program: Program, memory: MemoryMap, system: System) -> Figures | str:
+def _outcome(program: Program, system: System) -> Figures | str:
     try:
-        timing = simulate(program, program.system(system))
+        timing = simulate(program, system)
     except NpusimError as error:
         return str(error)
-    use = memory_use(program, timing.system, memory)
+    use = memory_use(program, timing.system, memory_map(program))
     return Figures(
         cycles=timing.cycles,
         latency_ms=timing.latency_ms,
@@ -147,9 +147,9 @@ def _outcome(program: Program, memory: MemoryMap, system: System) -> Figures | s
         vela_sram_bytes=sum(
             b.size for b in use["sram"].buffers if b.purpose in (Purpose.ARENA, Purpose.FAST_SCRATCH)
         ),
-        ext_bytes=use["ext"].needed,
+        ext_bytes=needed_outside_sram(use),
         causes={cause.value: cycles for cause, cycles in timing.causes.items()},
-        ports=PortRecords.model_validate(timing.ports, from_attributes=True),
+        ports=PortRecords.like(timing.ports),
         untimed=len(timing.untimed),
         misfit=_misfit(timing),
         system=timing.system.name,

@@ -10,10 +10,11 @@ from npusim.formats.container import is_source, model_bytes
 from npusim.formats.limits import read_file
 from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.system import MemoryMode, System, choose_system
-from npusim.hardware.vela_ini import SYSTEM_CONFIG, to_vela_ini
-from npusim.host.vela import ARM_CONFIG, find_vela
+from npusim.hardware.vela_ini import ARM_CONFIG, system_config_name, to_vela_ini
+from npusim.host.build_target import build_target
+from npusim.host.vela import find_vela
 from npusim.loading import load
-from npusim.program import Program
+from npusim.program import Compilation, Program
 from npusim.storage import StrPath
 from npusim.study.sweep.definition import Study
 from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, SweepValue
@@ -72,6 +73,13 @@ def plan_model(study: Study, name: str, model: OpenedModel) -> Iterator[SweepCas
     @cache
     def base_system(npu: Npu, varied: SweepValue | None) -> System:
         chosen = study.system if varied is None else str(varied)
+        if chosen is None:
+            how = Compilation(None, tuple(study.vela_flags), executable=study.vela_executable)
+            chosen = (
+                model.built_for
+                if isinstance(model, Program)
+                else build_target(npu, replace(how, source=model)).system
+            )
         return choose_system(npu, chosen, study.memory_mode, study.overrides)
 
     flags, configs = _without_configs(study.vela_flags)
@@ -88,7 +96,7 @@ def plan_model(study: Study, name: str, model: OpenedModel) -> Iterator[SweepCas
         else:
             assert vela
             build = SourceBuild(
-                name, content, npu.name, system.memory_mode, (*flags, *_flags(values)), configs, vela
+                name, content, npu.name, system.mode_to_compile(npu), (*flags, *_flags(values)), configs, vela
             )
             build = _fitted(build, system, npu) if study.recompile else build
         yield SweepCase(name, values, npu, builds.setdefault(build, build), system, problem)
@@ -129,7 +137,7 @@ def _fitted(source: SourceBuild, system: System, npu: Npu) -> SourceBuild:
     return replace(
         source,
         memory_mode=source.memory_mode or MemoryMode.usual(npu),
-        flags=(*source.flags, "--system-config", SYSTEM_CONFIG),
+        flags=(*source.flags, "--system-config", system_config_name(npu)),
         configs=(to_vela_ini(system, npu).encode(),),
     )
 

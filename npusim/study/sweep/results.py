@@ -6,8 +6,11 @@ from functools import cached_property
 from operator import le
 from typing import Literal, NamedTuple
 
+from msgspec import structs
+
 from npusim.errors import UsageError
 from npusim.hardware.npu import Npu
+from npusim.notebook import Displayable
 from npusim.study.advice import Advice, Trial, advise
 from npusim.study.sweep.definition import Goal
 from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, SweepValue, demand
@@ -69,7 +72,7 @@ class Diagnosis(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class Sweep(Displayable):
     """Each model is ranked on its own."""
 
     goals: tuple[Goal, ...]
@@ -165,9 +168,7 @@ class Sweep:
         """Without the changes that would take more SRAM than a goal allows."""
 
         def fits(trial: Trial) -> bool:
-            after = point.figures.model_copy(
-                update={"sram_bytes": point.figures.sram_bytes + trial.extra_sram}
-            )
+            after = structs.replace(point.figures, sram_bytes=point.figures.sram_bytes + trial.extra_sram)
             return all(goal.met_by(after) for goal in self.goals if goal.attribute == "sram_bytes")
 
         return replace(advice, trials=tuple(t for t in advice.trials if t.extra_sram <= 0 or fits(t)))
@@ -183,11 +184,6 @@ class Sweep:
             if not any(all(map(le, rival, cost)) for rival in rivals.values()):
                 rivals[point] = cost
         return tuple(point for rivals in kept.values() for point in rivals)
-
-    def _repr_html_(self) -> str:
-        from npusim.report.pages import sweep_summary
-
-        return sweep_summary(self)
 
 
 def _size(point: Point) -> tuple[float, ...]:

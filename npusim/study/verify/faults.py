@@ -1,23 +1,18 @@
 """Builds that are unsafe or cannot run to their end: running what can be, and naming the faulty layer."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from npusim import isa
-from npusim.errors import StreamError
-from npusim.memory.bounds import require_in_bounds
-from npusim.memory.finding import Finding
+from npusim.checks.finding import Finding
+from npusim.errors import ParameterError, StreamError
 from npusim.operations import Kernel
 from npusim.program import Arrays, CpuOperator, Node, Program, Stream, Tensor
 from npusim.simulator import Simulator
 from npusim.study.verify.comparison import LayerComparison
 from npusim.study.verify.matching import Observation, observe
 from npusim.study.verify.result import BuildFault
-
-# Any other error in a run is that of an input, or is something that npusim cannot do.
-_BAD_PARAMETERS = ("weight stream", "scale stream")
 
 
 class FaultSite(NamedTuple):
@@ -29,7 +24,7 @@ class FaultSite(NamedTuple):
     @staticmethod
     def of(finding: Finding) -> "FaultSite":
         site = finding.sites[-1]
-        return FaultSite(site.node, site.offset, f"{finding.kind}: {finding.message}", site.layer)
+        return FaultSite(site.node, site.offset, f"{finding.title}: {finding.message}", site.layer)
 
 
 class Execution:
@@ -41,7 +36,7 @@ class Execution:
         for number, node in enumerate(compiled.nodes):
             try:
                 if isinstance(node, Stream):
-                    require_in_bounds(node)
+                    node.require_in_bounds()
             except StreamError as error:
                 self._stop_at(number, error)
                 self.program = replace(compiled, nodes=(*compiled.nodes[:number], _cut(node, error.offset)))
@@ -53,9 +48,8 @@ class Execution:
         observations: list[Observation] = []
         try:
             observations.extend(observe(self._simulator.steps(inputs, blocks=False)))
-        except StreamError as error:
-            number = self._failed_node(observations, error.offset)
-            if number is None or not error.message.startswith(_BAD_PARAMETERS):
+        except ParameterError as error:  # any other is that of an input, or something that npusim cannot do
+            if (number := self._failed_node(observations, error.offset)) is None:
                 raise
             self._stop_at(number, error)
         return observations, None if self.stop else self._simulator.outputs()
@@ -83,10 +77,9 @@ def _cut(stream: Node, offset: int) -> Stream:
 
 def _kernels(node: Node, start: int = 0) -> Iterator[Kernel]:
     """From an offset on, as far as they can be decoded."""
-    with suppress(StreamError):
-        for operation in isa.operations(node.commands, node.npu) if isinstance(node, Stream) else ():
-            if isinstance(operation, Kernel) and operation.offset >= start:
-                yield operation
+    for operation in node.decoded_so_far.operations if isinstance(node, Stream) else ():
+        if isinstance(operation, Kernel) and operation.offset >= start:
+            yield operation
 
 
 class FaultNamer:

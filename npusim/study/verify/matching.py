@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.device import Step
 from npusim.operations import Kernel, Operation, Wait
 from npusim.program import Node, Stream, Tensor
+from npusim.runtime.interpreter import Step
 from npusim.study.verify.oracle import Values
 
 EQUAL = np.inf  # the similarity of equal values

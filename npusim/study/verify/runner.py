@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from npusim.checks.finding import Finding
+from npusim.checks.hazards import hazards
 from npusim.errors import HostError, UsageError
 from npusim.formats.container import Container, is_source, model_bytes
-from npusim.inputs import Inputs, checked, random_inputs
-from npusim.memory.finding import Finding
-from npusim.memory.hazards import hazards
 from npusim.program import Arrays, CpuOperator, Program, Tensor
+from npusim.runtime.inputs import Inputs, checked, random_inputs
 from npusim.storage import StrPath
 from npusim.study.verify.comparison import Deviation, InterpreterSplit, LayerComparison
 from npusim.study.verify.faults import Execution, FaultNamer, FaultSite

@@ -18,7 +18,9 @@ class OutputUnit:
     def __init__(self, shared: Shared) -> None:
         self.shared = shared
         self.scales = Prefetcher(shared.wiring, Channel.SCALES, SCALE_BUFFER_BEATS * shared.npu.cores)
-        self.held_beats = BRICK * RECORD_BYTES / shared.npu.beat_bytes  # records in use have left the buffer
+        self.held_beats = (
+            BRICK * RECORD_BYTES / shared.npu.timing.bus_bytes
+        )  # records in use have left the buffer
         self.ofm = Mover(shared.wiring, Channel.OFM)
 
     def prefetch(self, work: KernelWork, account: int, time: float) -> None:

@@ -19,7 +19,7 @@ class Parser:
     def __init__(self, shared: Shared, prefetch: Callable[[KernelWork | DmaWork, int, float], None]) -> None:
         self.shared, self.prefetch = shared, prefetch
         self.commands = Prefetcher(shared.wiring, Channel.COMMANDS, shared.fitted.command_buffer)
-        self.beat_bytes, self.offset = shared.npu.beat_bytes, 0
+        self.beat_bytes, self.offset = shared.npu.timing.bus_bytes, 0
 
     def run(self) -> Process[None]:
         shared, env = self.shared, self.shared.wiring.env

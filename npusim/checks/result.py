@@ -1,0 +1,52 @@
+"""All that `npusim check` finds out about a program and the board that it is meant for."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+
+from npusim.analysis.lifetimes import MemoryMap, memory_map
+from npusim.checks.finding import Finding
+from npusim.checks.hazards import hazards
+from npusim.checks.preflight import MemoryUse, cpu_operators, memory_use, preflight, unused_npu
+from npusim.errors import StreamError
+from npusim.hardware.npu import Npu, find_npu
+from npusim.hardware.system import System
+from npusim.loading import recompiled
+from npusim.program import Program
+from npusim.storage import StrPath
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    program: Program
+    system: System
+    npu: Npu  # the board's
+    findings: list[Finding]
+    warnings: list[Finding]
+    memory_map: MemoryMap | None  # None if a stream cannot be followed, as when an access is out of bounds
+    memory: dict[str, MemoryUse]  # by the memory's name
+    cpu_operators: Counter[str]
+
+
+def check(
+    program: Program, system: System | StrPath | None = None, npu: Npu | str | None = None
+) -> CheckResult:
+    """Look for hazards, and test the program against a board. By default that has the program's own NPU."""
+    board = find_npu(npu or program.npu)
+    system = program.system(system, npu=board)
+    smallest = partial(recompiled, program, "--optimise", "Size") if program.compilation.source else None
+    found = [*preflight(program, system, board, smallest), *unused_npu(program), *hazards(program)]
+    try:
+        memory = memory_map(program)
+    except StreamError:
+        memory = None
+    return CheckResult(
+        program,
+        system,
+        board,
+        [finding for finding in found if not finding.tolerated],
+        [finding for finding in found if finding.tolerated],
+        memory,
+        memory_use(program, system, memory) if memory else {},
+        cpu_operators(program),
+    )

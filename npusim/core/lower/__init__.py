@@ -1,0 +1,1 @@
+"""From operations to the records and tables that the kernels run."""

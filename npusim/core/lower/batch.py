@@ -1,0 +1,181 @@
+"""From a run of operations to a batch of launches, which compiled code executes in one call."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npusim.analysis.overlap import any_overlap
+from npusim.core.binding import Binding, accumulators
+from npusim.core.launch import CALL, LAUNCH, Bytes, Call, Ints, Launch
+from npusim.core.lower import sampling
+from npusim.core.lower.addresses import Tables
+from npusim.core.lower.convolution import ConvolutionLowering
+from npusim.core.lower.operands import Operands, Staged, lay_out
+from npusim.core.lower.output_stage import lower_output, nudges, reach_without_weights, reciprocal
+from npusim.core.lower.shortcuts import folded, is_copy, lower_copy, lower_dma
+from npusim.errors import StreamError
+from npusim.geometry import Box
+from npusim.operations import (
+    ChainBuffer,
+    Dma,
+    FeatureMap,
+    Function,
+    Kernel,
+    OutputStage,
+    Ranges,
+    Scaler,
+    Start,
+)
+from npusim.weights.scales import decode_scales
+
+Reader = Callable[[Ranges], Bytes]  # gives the bytes of weights or scales
+
+MAX_WORKING_BYTES = 2**30  # of tables, and of staged inputs; offsets into both are int32
+
+
+class _Launcher:
+    """Makes launches for one stream, and gathers their tables."""
+
+    def __init__(self, binding: Binding, read: Reader) -> None:
+        self.tables = Tables()
+        self.work_bytes = 0
+        self._binding, self._read = binding, read
+        self._convolutions = ConvolutionLowering(binding.stream.npu, self.tables)
+
+    def dma(self, dma: Dma) -> Launch:
+        return lower_dma(dma, self._binding, self.tables)
+
+    def kernel(self, kernel: Kernel, box: Box, in_place: bool) -> Launch:
+        tables, operands = self.tables, Operands(self._binding, kernel, box)
+        stage = kernel.output or OutputStage(accumulators(kernel))
+        ofm, ifm = operands.ofm(stage), operands.ifm()
+        if ifm and not in_place and is_copy(kernel) and (copy := lower_copy(ifm.source, ofm, tables)):
+            return copy
+
+        reach: float
+        if ifm and kernel.weights:
+            streams = tuple(self._read(ranges).tobytes() for ranges in kernel.weights.streams)
+            launch, ifm, correction, reach = self._convolutions.lower(kernel, box, ifm, streams)
+        else:
+            launch, correction = self._without_weights(kernel, box, ifm), None
+            reach = reach_without_weights(kernel)
+        if kernel.start is not Start.ZERO:
+            reach += 2.0**kernel.accumulator_bits
+
+        inputs = ifm, operands.ifm2(), operands.start()
+        if any(staged and staged.dtype.itemsize == 8 and staged.width < 8 for staged in inputs):
+            raise StreamError(f"no rule is known for {kernel.function.name} of 64-bit values", kernel.offset)
+        bands, (first, second, start), work_bytes = lay_out(inputs, len(ofm.pixels), tables, at_once=in_place)
+        self.work_bytes = max(self.work_bytes, work_bytes)
+
+        bits = 64 if kernel.function.is_elementwise or kernel.resize else kernel.accumulator_bits
+        records = self._records(kernel, box)
+        output = lower_output(stage, ofm.lowered(tables), correction, records, reach, bits, tables)
+        if stage.table and isinstance(stage.table.entries, Ranges):
+            output = output._replace(entries=self._binding.hull(stage.table.entries).start)
+        return launch._replace(bands=bands, ifm=first, ifm2=second, start=start, output=output)
+
+    def _without_weights(self, kernel: Kernel, box: Box, ifm: Staged | None) -> Launch:
+        """A launch with only its taps, and the factors that stand in for weights."""
+        if ifm is None:
+            return Launch(kernel.function.value)
+        taps, weights = ifm.sampling.taps * ifm.pitch, 0
+        if kernel.function is Function.AVERAGE_POOL:
+            weights = self._reciprocals(sampling.counted_taps(ifm.sampling), kernel)
+        elif kernel.function is Function.RESIZE_BILINEAR:
+            weights = self.tables.add(sampling.bilinear_weights(kernel, box))
+        return Launch(kernel.function.value, taps=self.tables.add(taps), tap_count=taps.size, weights=weights)
+
+    def _reciprocals(self, counts: Ints, kernel: Kernel) -> int:
+        """A table that gives each pixel the place of its multiplier, both nudges and shift."""
+        like = kernel.output.scaler if kernel.output else Scaler()
+        distinct, which = np.unique(counts, return_inverse=True)
+        scalers = (reciprocal(count, like) for count in distinct.tolist())
+        rows = np.array([(s.multiplier, *nudges(s, s.shift), s.shift) for s in scalers], np.int64)
+        return self.tables.add(self.tables.add(rows, np.int64) + which * rows.strides[0])
+
+    def _records(self, kernel: Kernel, box: Box) -> Ints | None:
+        if not (kernel.output and (records := kernel.output.records)):
+            return None
+        streams = [self._read(ranges) for ranges in records.streams]
+        return np.stack(decode_scales(records, kernel.shape.c, streams, kernel.offset))[:, slice(*box.c)]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """It holds no state, so devices can share it."""
+
+    calls: NDArray[np.void]
+    operations: tuple[Kernel | Dma, ...]  # that each call came from
+    launches: NDArray[np.void]
+    tables: Bytes
+    work_bytes: int
+
+
+class BatchBuilder:
+    """Collects operations of one stream. Weights and scales are read as each is added."""
+
+    def __init__(self, binding: Binding, read: Reader) -> None:
+        self._binding = binding
+        self._lowering = _Launcher(binding, read)
+        self._launches: list[Launch] = []
+        self._calls: list[Call] = []
+        self._operations: list[Kernel | Dma] = []
+        self._alike: dict[Hashable, tuple[int, list[int]]] = {}  # a launch, and where its maps start
+
+    def add(self, operation: Kernel | Dma, box: Box | None = None, template: int | None = None) -> None:
+        """Add a DMA, or a box of a kernel's result, whose inputs are read before it overwrites them.
+
+        Kernels of one `template` share a launch: a compiler may spell a transposition as thousands of them.
+        """
+        if isinstance(operation, Dma):
+            call = Call(self._launch(self._lowering.dma(operation)))
+        else:
+            call = self._kernel(operation, box or operation.box, template)
+        if max(self._lowering.tables.size, self._lowering.work_bytes) > MAX_WORKING_BYTES:
+            raise StreamError(
+                f"computing it takes more than npusim's limit of {MAX_WORKING_BYTES:,} bytes of tables",
+                operation.offset,
+            )
+        self._calls.append(call)
+        self._operations.append(operation)
+
+    def finish(self) -> Batch:
+        calls, launches = np.array(self._calls, CALL), np.array(self._launches, LAUNCH)
+        lowering = self._lowering
+        return Batch(calls, tuple(self._operations), launches, lowering.tables.joined(), lowering.work_bytes)
+
+    def _launch(self, launch: Launch) -> int:
+        self._launches.append(launch)
+        return len(self._launches) - 1
+
+    def _kernel(self, kernel: Kernel, box: Box, template: int | None) -> Call:
+        in_place, starts, tiles = self._in_place(kernel), [], list[int]()
+        for place in kernel.places:
+            first = place.tiles[0].base if isinstance(place, FeatureMap) else 0
+            starts.append(first)
+            tiles += [tile.base - first for tile in place.tiles] if isinstance(place, FeatureMap) else ()
+        has_parameters = kernel.weights or (kernel.output and kernel.output.records)
+        key = template, box, in_place, *tiles
+        if template is None or has_parameters or (known := self._alike.get(key)) is None:
+            if box == kernel.box:
+                kernel = folded(kernel)
+                box = kernel.box
+            known = self._alike[key] = self._launch(self._lowering.kernel(kernel, box, in_place)), starts
+        launch, first_starts = known
+        ifm, ifm2, ofm = (start - first for start, first in zip(starts, first_starts, strict=True))
+        return Call(launch, ifm, ifm2, ofm, start=ifm2 if kernel.start is Start.IFM2 else 0)
+
+    def _in_place(self, kernel: Kernel) -> bool:
+        """Whether some of the output could land on input that is read later."""
+        *sources, ofm = kernel.places
+        if isinstance(ofm, ChainBuffer):
+            return any(isinstance(source, ChainBuffer) and source.index == ofm.index for source in sources)
+        if not isinstance(ofm, FeatureMap):
+            return False
+        others = (s for s in sources if isinstance(s, FeatureMap) and not (s == ofm and kernel.is_pointwise))
+        return any_overlap(
+            ofm.ranges(), (r for source in others for r in source.ranges()), self._binding.origins
+        )

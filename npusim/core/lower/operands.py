@@ -1,0 +1,176 @@
+"""Where a box of a result finds its inputs and puts its output, and how inputs are staged in bands."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from npusim.core.binding import Binding, accumulators
+from npusim.core.launch import ACCUMULATOR, PADDING, SLACK, STRIP, TILE, Bands, Input, Ints
+from npusim.core.lower import sampling
+from npusim.core.lower.addresses import Addresses, Tables, addresses
+from npusim.core.lower.output_stage import nudges
+from npusim.core.lower.sampling import Sampling
+from npusim.errors import StreamError
+from npusim.geometry import Box, round_up
+from npusim.operations import (
+    BRICK,
+    ChainBuffer,
+    DType,
+    FeatureMap,
+    Function,
+    Kernel,
+    Operand,
+    OutputStage,
+    Scalar,
+    Scaler,
+    Start,
+)
+
+BAND_BYTES = 32 * 1024
+HALO_FACTOR = 8  # a band stages at least so many times the pixels that the next one must stage again
+
+_INT32 = np.iinfo(np.int32)
+_NEUTRAL = {  # padding never wins
+    Function.MAX_POOL: _INT32.min,
+    Function.MIN_POOL: _INT32.max,
+    Function.ARGMAX_X: _INT32.min,
+    Function.ARGMAX_Y: _INT32.min,
+}
+_UNUSED = Operand(Scalar(0, np.dtype(np.int32)))  # the second operand of a unary function
+
+
+@dataclass(frozen=True)
+class Staged:
+    """An operand to stage as its value plus `offset`, in elements of `width` bytes."""
+
+    sampling: Sampling
+    source: Addresses
+    dtype: DType
+    width: int
+    offset: int
+    fill: int
+    scaler: Scaler | None = None
+    mask: int = -1
+
+    @property
+    def pitch(self) -> int:
+        return len(self.source.channels) * self.width
+
+
+def lay_out(
+    operands: Sequence[Staged | None], pixels: int, tables: Tables, *, at_once: bool
+) -> tuple[Bands, list[Input], int]:
+    """The bands, each operand's place, and the bytes of work area. `at_once` makes a single band."""
+    band = pixels if at_once else _band([operand for operand in operands if operand], pixels)
+    band_starts = np.arange(0, pixels, band)
+    inputs, at = [], TILE * ACCUMULATOR
+    for operand in operands:
+        if operand is None:
+            inputs.append(Input())
+            continue
+        origins = operand.sampling.origins
+        firsts = np.minimum.reduceat(origins, band_starts)
+        ends = np.maximum.reduceat(origins, band_starts) + operand.sampling.taps[-1, -1] + 1
+        places = at + (origins - firsts[np.arange(pixels) // band]) * operand.pitch
+        places = np.concatenate([places, np.full(STRIP, at)])  # the last strip may run past the end
+        inputs.append(_input(operand, at, np.array([firsts, ends]).T, places, tables))
+        at += round_up(int((ends - firsts).max()) * operand.pitch, ACCUMULATOR) + SLACK
+    return Bands(pixels, band), inputs, at
+
+
+def _band(operands: Sequence[Staged], pixels: int) -> int:
+    """How many output pixels make a band: few enough for the cache, but not so few that halos dominate."""
+    fits, needs = pixels, 1
+    for operand in operands:
+        staged, halo = operand.sampling.pixels, int(operand.sampling.taps[-1, -1])
+        fits = min(fits, pixels * BAND_BYTES // (staged * operand.pitch))
+        needs = max(needs, pixels * HALO_FACTOR * halo // staged)
+    return round_up(max(fits, needs), TILE)
+
+
+def _input(operand: Staged, at: int, spans: Ints, origins: Ints, tables: Tables) -> Input:
+    # Flipping the sign bit and subtracting it extends the sign; 64 bits need no extending.
+    bits, source, scaler = 8 * operand.dtype.itemsize, operand.source, operand.scaler or Scaler()
+    sign = 1 << (bits - 1) if operand.dtype.kind == "i" and bits < 64 else 0
+    nudge, nudge_negative = nudges(scaler, scaler.shift)
+    return Input(
+        source.lowered(tables),
+        dense=source.dense,
+        runs=tables.add(source.runs()) if source.dense else 0,
+        sign=sign,
+        offset=operand.offset - sign,
+        fill=operand.fill,
+        width=operand.width,
+        at=at,
+        spans=tables.add(spans),
+        origins=tables.add(origins),
+        brick_step=BRICK * operand.width * operand.sampling.follows_brick,
+        scaled=(scaler.multiplier, scaler.shift) != (1, 0),
+        multiplier=scaler.multiplier,
+        nudge=nudge,
+        nudge_negative=nudge_negative,
+        shift=scaler.shift,
+        mask=operand.mask,
+    )
+
+
+@dataclass(frozen=True)
+class Operands:
+    binding: Binding
+    kernel: Kernel
+    box: Box
+
+    def ifm(self) -> Staged | None:
+        kernel = self.kernel
+        if kernel.ifm is None:
+            return None
+        how = sampling.sample_ifm(kernel, kernel.ifm.source.shape, self.box)
+        return self._staged(kernel.ifm, how, fill=_NEUTRAL.get(kernel.function, 0))
+
+    def ifm2(self) -> Staged | None:
+        function, operand = self.kernel.function, self.kernel.ifm2 or _UNUSED
+        if function is Function.MATMUL:
+            how = sampling.sample_matrices(operand.source.shape, self.box)
+            return self._staged(operand, how, axes=(0, 2, 1))
+        return self._pointwise(operand) if function.is_elementwise else None
+
+    def start(self) -> Staged | None:
+        """The accumulators' starting values."""
+        kernel, function = self.kernel, self.kernel.function
+        if kernel.start is Start.ZERO:
+            return None
+        if function in (Function.ARGMAX_X, Function.ARGMAX_Y):
+            raise StreamError(f"no rule is known for {function.name} with a starting value", kernel.offset)
+        start = kernel.ifm2 if kernel.start is Start.IFM2 and kernel.ifm2 else Operand(accumulators(kernel))
+        return replace(self._pointwise(start), width=8)
+
+    def ofm(self, stage: OutputStage) -> Addresses:
+        coordinates = [np.arange(*span) for span in (self.box.h, self.box.w, self.box.c)]
+        if stage.reverse is not None:
+            axis = stage.axes[stage.reverse]
+            coordinates[axis] = self.kernel.shape[1 + axis] - 1 - coordinates[axis]
+        return self._addresses(stage.ofm, tuple(coordinates), stage.axes)
+
+    def _pointwise(self, operand: Operand) -> Staged:
+        return self._staged(operand, sampling.sample_pointwise(operand.source.shape, self.box))
+
+    def _staged(
+        self, operand: Operand, how: Sampling, fill: int = 0, axes: tuple[int, ...] = (0, 1, 2)
+    ) -> Staged:
+        """As int32, less its zero point."""
+        place, offset = operand.source, -operand.zero_point
+        if isinstance(place, Scalar):  # it is all padding
+            source, fill = Addresses(np.full(how.pixels, PADDING), how.channels, 1), place.value + offset
+        else:
+            source = self._addresses(place, (how.y.sources, how.x.sources, how.channels), axes)
+        return Staged(how, source, place.dtype, 4, offset, fill, operand.scaler, operand.mask)
+
+    def _addresses(
+        self, place: FeatureMap | ChainBuffer, coordinates: tuple[Ints, ...], axes: tuple[int, ...]
+    ) -> Addresses:
+        feature_map = self.binding.mapped(place)
+        try:
+            return addresses(feature_map, self.binding.bases[feature_map.region], coordinates, axes)
+        except ValueError as error:
+            raise StreamError(str(error), self.kernel.offset) from None

@@ -1,0 +1,122 @@
+"""Work that needs less than a whole kernel: copies, and pixels with too few channels to fill a brick."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from npusim.core.binding import Binding
+from npusim.core.launch import COPY, Copy, Ints, Launch
+from npusim.core.lower.addresses import Addresses, Tables
+from npusim.core.lower.output_stage import scaled
+from npusim.geometry import Shape4D, round_up
+from npusim.operations import (
+    BRICK,
+    ChainBuffer,
+    Dma,
+    FeatureMap,
+    Function,
+    Kernel,
+    Layout,
+    Operand,
+    Place,
+    Ranges,
+    Scalar,
+    Start,
+    Tile,
+)
+
+_MOST_LISTED = 2**24  # elements that are worth an address each
+
+MOST_LANES = 1.125  # for each channel of a merged pixel, counting those left idle in its last brick
+
+
+def lower_dma(dma: Dma, binding: Binding, tables: Tables) -> Launch:
+    def starts(ranges: Ranges) -> Ints:
+        return binding.bases[ranges.region] + ranges.starts()
+
+    source, destination, source_step, destination_step = dma.source, dma.destination, 0, 0
+    if dma.indices and dma.indices.scatter:
+        destination, destination_step = _indexed(destination)
+    elif dma.indices:
+        source, source_step = _indexed(source)
+    copy = _copy(starts(source), starts(destination), source.length, tables)
+    if dma.indices:
+        copy = copy._replace(
+            indices=tables.add(starts(dma.indices.ranges)),
+            limit=dma.indices.limit,
+            source_step=source_step,
+            destination_step=destination_step,
+        )
+    return Launch(COPY, copy=copy)
+
+
+def _indexed(ranges: Ranges) -> tuple[Ranges, int]:
+    """The ranges that index 0 selects, and the bytes that each unit of an index moves them by."""
+    (count, step), *outer = ranges.repeats
+    return ranges._replace(repeats=((count, 0), *outer)), step
+
+
+def is_copy(kernel: Kernel) -> bool:
+    """Whether a kernel only moves elements. Compilers transpose, slice and concatenate so."""
+    ifm, output = kernel.ifm, kernel.output
+    if not (kernel.function is Function.SUM_POOL and kernel.window.is_unit and kernel.start is Start.ZERO):
+        return False
+    if not (ifm and output) or output.table or output.records or isinstance(ifm.source, Scalar):
+        return False
+    limits = np.iinfo(ifm.source.dtype)
+    low, high = output.clamp or (limits.min, limits.max)
+    # The scaler's error grows steadily away from zero, so it is largest at the ends of the range.
+    ends = limits.min - ifm.zero_point, limits.max - ifm.zero_point
+    return (
+        (ifm.source.dtype, ifm.zero_point) == (output.ofm.dtype, output.zero_point)
+        and low <= limits.min <= ifm.zero_point <= limits.max <= high
+        and all(scaled(value, output.scaler) == value for value in (*ends, -1, 0))
+    )
+
+
+def lower_copy(ifm: Addresses, ofm: Addresses, tables: Tables) -> Launch | None:
+    """A copy by pixels or by elements, unless the kernels' own copy by bricks is quicker."""
+    if ifm.dense and ofm.dense:
+        return Launch(COPY, copy=_copy(ifm.pixels, ofm.pixels, len(ofm.channels) * ofm.size, tables))
+    if (ifm.contiguous and ofm.contiguous) or ofm.pixels.size * ofm.channels.size > _MOST_LISTED:
+        return None
+    sources, destinations = (np.add.outer(side.pixels, side.channels) for side in (ifm, ofm))
+    return Launch(COPY, copy=_copy(sources, destinations, ofm.size, tables))
+
+
+def _copy(sources: Ints, destinations: Ints, length: int, tables: Tables) -> Copy:
+    return Copy(tables.add(sources), tables.add(destinations), sources.size, length)
+
+
+def folded(kernel: Kernel) -> Kernel:
+    """A pointwise kernel with neighbouring pixels merged into deeper ones, if that gives the same bytes."""
+    _, height, width, depth = kernel.shape
+    output = kernel.output
+    if not (output and depth % BRICK and kernel.is_pointwise and kernel.start is Start.ZERO):
+        return kernel
+    if output.records or not all(_can_fold(place, kernel.shape) for place in kernel.places):
+        return kernel
+    divisors = (n for n in range(1, width) if width % n == 0)
+    merged = next((n for n in divisors if round_up(n * depth, BRICK) <= MOST_LANES * n * depth), width)
+    shape = kernel.shape._replace(w=width // merged, c=depth * merged)
+
+    def fold(feature_map: FeatureMap) -> FeatureMap:
+        tile = Tile((0, height), (0, shape.w), feature_map.tiles[0].base)
+        return replace(feature_map, shape=shape, tiles=(tile,), stride_x=feature_map.stride_x * merged)
+
+    def fold_operand(operand: Operand | None) -> Operand | None:
+        if operand and isinstance(operand.source, FeatureMap):
+            return replace(operand, source=fold(operand.source))
+        return operand
+
+    assert isinstance(output.ofm, FeatureMap)
+    ifm, ifm2 = fold_operand(kernel.ifm), fold_operand(kernel.ifm2)
+    return replace(kernel, shape=shape, ifm=ifm, ifm2=ifm2, output=replace(output, ofm=fold(output.ofm)))
+
+
+def _can_fold(place: Place | None, shape: Shape4D) -> bool:
+    """A feature map must not be broadcast, and its rows must be dense."""
+    if not isinstance(place, FeatureMap):
+        return not isinstance(place, ChainBuffer)
+    dense = place.layout is Layout.NHWC and place.stride_x == shape.c * place.dtype.itemsize
+    return dense and place.shape == shape and len(place.tiles) == 1

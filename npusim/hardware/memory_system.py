@@ -1,0 +1,231 @@
+"""The system around an NPU: a clock, named memories, and which data lives in which."""
+
+import re
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, structs, to_builtins
+
+from npusim.errors import UsageError
+from npusim.hardware.npu import PORTS, Npu, PortName
+from npusim.hardware.settings import Settings, flattened, number, unknown_key, validated
+from npusim.units import byte_count
+
+Cycles = Annotated[int, Meta(ge=0, le=1_000_000)]
+Outstanding = Annotated[int, Meta(ge=0, le=1024)]
+
+Area = Literal["constants", "arena", "cache"]  # Vela's words; commands are among the constants
+AREAS: tuple[Area, ...] = ("constants", "arena", "cache")
+
+
+class Memory(Settings, frozen=True):
+    """A memory as each of the AXI ports that lead to it sees it. Times are NPU cycles; 0 means no limit."""
+
+    name: str
+    port: PortName
+    writable: bool = True
+    size: Annotated[int, Meta(ge=0)] | None = None  # bytes that the model may use
+    read_latency: Cycles = 0
+    write_latency: Cycles = 0
+    bandwidth: Annotated[float, Meta(ge=0, le=1e12)] = 0.0  # bytes per cycle, for reads and writes together
+    max_reads: Outstanding = 0
+    max_writes: Outstanding = 0
+    pulse_on: Cycles = 0  # requests are taken for this long, then refused for `pulse_off`,
+    pulse_off: Cycles = 0  # and `bandwidth` becomes an allowance for each such period
+    ports: Annotated[int, Meta(ge=1, le=4)] | None = None  # how many are wired up, if not all
+    burst_bytes: int | None = None  # the boundary that no burst crosses, if not the NPU's own
+
+    def __post_init__(self) -> None:
+        if 0 < self.bandwidth < 0.001:
+            raise ValueError("bandwidth must be at least 0.001 bytes per cycle, or 0 for no limit")
+        if self.pulse_off and not self.pulse_on:
+            raise ValueError("with pulse_off but no pulse_on, the memory would never answer")
+        if self.burst_bytes not in (None, 64, 128, 256):
+            raise ValueError("burst_bytes must be 64, 128 or 256")
+
+    def wired_ports(self, npu: Npu) -> int:
+        """How many AXI ports lead to it. Only the U85 has more than one of a kind."""
+        most = npu.timing.port(self.port).ports
+        return min(self.ports or most, most)
+
+    def write_fault(self, npu: Npu) -> str | None:
+        """Why the NPU cannot write to it."""
+        if self.port == "ext" and not npu.writes_ext:
+            return f"{npu} cannot write to {self.name}, as its AXI1 port is read-only"
+        return None if self.writable else f"{self.name} is read-only"
+
+    def ideal(self) -> "Memory":
+        """The same with no latency and no limits."""
+        return Memory(self.name, self.port, self.writable, self.size)
+
+
+class Placement(Settings, frozen=True):
+    """The memory that holds each area. Without a cache, the driver has no fast memory for region 2."""
+
+    constants: str | None = None
+    arena: str | None = None
+    cache: str | None = None
+
+
+class MemoryMode(StrEnum):
+    """Vela's names for three placements. Each keeps less in SRAM than the one before."""
+
+    SRAM_ONLY = "Sram_Only"
+    SHARED_SRAM = "Shared_Sram"
+    DEDICATED_SRAM = "Dedicated_Sram"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "MemoryMode":
+        if mode := {mode.lower(): mode for mode in cls}.get(str(value).strip().lower()):
+            return mode
+        raise UsageError(f"unknown memory mode {value!r}; choose one of {', '.join(cls)}")
+
+    @property
+    def placement(self) -> Placement:
+        return _PLACEMENTS[self]
+
+    def suits(self, npu: Npu) -> bool:
+        return npu.writes_ext or self.placement.arena != "ext"
+
+    def require_to_suit(self, npu: Npu) -> None:
+        if not self.suits(npu):
+            raise UsageError(
+                f"{npu} cannot write to external memory, as {self} needs; use Shared_Sram or Sram_Only"
+            )
+
+    @staticmethod
+    def usual(npu: Npu) -> "MemoryMode":
+        """What Vela and the evaluation kit choose."""
+        return MemoryMode.DEDICATED_SRAM if npu.writes_ext else MemoryMode.SHARED_SRAM
+
+
+_PLACEMENTS = {
+    MemoryMode.SRAM_ONLY: Placement("sram", "sram"),
+    MemoryMode.SHARED_SRAM: Placement("ext", "sram"),
+    MemoryMode.DEDICATED_SRAM: Placement("ext", "ext", "sram"),
+}
+
+_OWN_KEYS = ("name", "clock_mhz", "memory_mode")
+_MEMORY_KEYS = Memory.__struct_fields__[1:]
+_MEMORY_NAME = re.compile(r"(?!(place|npu|cpu)$)[a-z][a-z0-9_]{0,31}")
+
+
+class System(Settings, frozen=True):
+    name: str = "custom"
+    clock_mhz: Annotated[float, Meta(ge=0.001, le=100_000)] = 500.0
+    memory_mode: MemoryMode | None = None  # None leaves it to the model
+    place: Placement = Placement()  # what lies elsewhere than the memory mode has it
+    memories: tuple[Memory, ...] = tuple(Memory(port, port) for port in PORTS)  # the SRAM first
+    assumed: tuple[str, ...] = ()  # what nobody chose, in sentences for reports
+
+    @property
+    def sram(self) -> Memory:
+        return self.memory("sram")
+
+    @property
+    def ext(self) -> Memory:
+        return self.memory("ext")
+
+    def memory(self, name: str) -> Memory:
+        """If no memory is called `ext`, that name stands for the first after the SRAM."""
+        for memory in self.memories:
+            if memory.name == name:
+                return memory
+        if name == "ext":
+            return self.memories[1]
+        names = ", ".join(memory.name for memory in self.memories)
+        raise UsageError(f"the system {self.name} has no memory {name!r}; it has {names}")
+
+    def home(self, area: Area) -> Memory:
+        """The memory that holds an area. Without a cache, a fast scratch lies with the arena."""
+        return self.memory(self._placed(area) or self._placed("arena") or "sram")
+
+    @property
+    def has_cache(self) -> bool:
+        return self._placed("cache") is not None
+
+    @property
+    def arrangement(self) -> str:
+        """The memory mode, and whatever lies elsewhere than that has it."""
+        moved = (f"{area} in {home}" for area in AREAS if (home := getattr(self.place, area)))
+        return ", ".join([str(self.memory_mode), *moved])
+
+    def _placed(self, area: Area) -> str | None:
+        usual = (self.memory_mode or MemoryMode.SHARED_SRAM).placement
+        name: str | None = getattr(self.place, area) or getattr(usual, area)
+        return name
+
+    def write_faults(self, npu: Npu) -> Iterator[tuple[Area, str]]:
+        """Each area that is placed where the NPU cannot write, and why it cannot."""
+        for area in AREAS[1 : 2 + self.has_cache]:
+            if fault := self.home(area).write_fault(npu):
+                yield area, fault
+
+    def require_writable(self, npu: Npu) -> None:
+        for area, fault in self.write_faults(npu):
+            raise UsageError(f"the {area} is misplaced: {fault}; use Shared_Sram, or --place {area}=sram")
+
+    def mode_to_compile(self, npu: Npu) -> MemoryMode | None:
+        """The mode that was chosen, or that the memories call for; None if the usual one will do."""
+        if self.memory_mode:
+            return self.memory_mode
+        usual = mode = MemoryMode.usual(npu)
+        system = structs.replace(self, memory_mode=usual)
+        in_sram = system.home("arena") == self.sram and not self.place.cache
+        if in_sram or any(system.write_faults(npu)):
+            mode = MemoryMode.SRAM_ONLY if system.home("constants") == self.sram else MemoryMode.SHARED_SRAM
+        return None if mode is usual else mode
+
+    def assuming(self, *assumptions: str) -> "System":
+        return structs.replace(self, assumed=tuple(dict.fromkeys((*self.assumed, *assumptions))))
+
+    def ideal(self) -> "System":
+        return structs.replace(self, memories=tuple(memory.ideal() for memory in self.memories))
+
+    def settings(self) -> dict[str, Any]:
+        """Every key that can be set, such as `ext.read_latency`, with its value."""
+        own = {key: to_builtins(getattr(self, key)) for key in (*_OWN_KEYS[1:], "place")}
+        memories = {m.name: {key: getattr(m, key) for key in _MEMORY_KEYS} for m in self.memories}
+        return flattened(own | memories)
+
+    def replace(self, changes: Mapping[str, Any]) -> "System":
+        """A copy with some keys changed, whose values may be text. A new `NAME.port` adds a memory."""
+        fields = to_builtins(self)
+        memories = {memory["name"]: memory for memory in fields.pop("memories")}
+        changes = {key.strip().lower(): value for key, value in changes.items()}
+        for key in changes:
+            name = key.removesuffix(".port")
+            if name not in (key, *memories, *PORTS) and _MEMORY_NAME.fullmatch(name):
+                memories[name] = {"name": name}
+        for key, value in changes.items():
+            table, _, name = key.rpartition(".")
+            if key in _OWN_KEYS:
+                fields[key] = _own_value(key, value)
+            elif table == "place" and name in AREAS:
+                fields["place"][name] = value and str(value).strip().lower()
+            elif (table in memories or table == "ext") and name in _MEMORY_KEYS:
+                memories[self.ext.name if table == "ext" else table][name] = _memory_value(key, value)
+            else:
+                raise unknown_key("system", key, self.settings())
+        checked = tuple(validated(Memory, values, f"{name}.") for name, values in memories.items())
+        system = structs.replace(validated(System, fields), memories=checked)
+        for area in AREAS:
+            system.home(area)  # which must be a memory that it has
+        return system
+
+
+def _own_value(key: str, value: object) -> object:
+    if key == "memory_mode":
+        return None if value is None else MemoryMode(str(value))
+    return number(value) if key == "clock_mhz" else value
+
+
+def _memory_value(key: str, value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if key.endswith(("size", "bytes")):
+        if (size := byte_count(value)) is None:
+            raise UsageError(f"{key}: {value!r} is not a size, such as 65536 or 256KB")
+        return size
+    return number(value.strip().lower())

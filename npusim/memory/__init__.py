@@ -1,1 +1,0 @@
-"""What a stream does to memory: bounds, overlap, hazards and lifetimes."""

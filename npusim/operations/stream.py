@@ -1,0 +1,133 @@
+"""A decoded command stream: a few templates, and the base addresses at which each operation uses one."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npusim.errors import StreamError
+from npusim.hardware.npu import Npu
+from npusim.operations.operation import Kernel, Operation
+from npusim.operations.ranges import INTERNAL, slot_of
+from npusim.performance import Memoised, collector_paused
+
+REGIONS = 8
+
+
+class Origin(NamedTuple):
+    """Where a region starts, in the memory that it shares with others."""
+
+    space: int  # the lowest region that lies in that memory
+    offset: int
+
+
+Origins = tuple[Origin, ...]  # by region, the internal one included
+
+
+def origins(regions: Mapping[int, tuple[Hashable, int]]) -> Origins:
+    """From the memory that each region lies in, and its offset there."""
+    spaces = {memory: region for region, (memory, _) in sorted(regions.items(), reverse=True)}
+    found = {region: Origin(spaces[memory], offset) for region, (memory, offset) in regions.items()}
+    return tuple(found.get(region, Origin(region, 0)) for region in range(INTERNAL + 1))
+
+
+APART = origins({})
+
+
+class Control(Enum):
+    STOP = auto()
+    IRQ = auto()
+    PMU_MASK = auto()
+
+
+class Signal(NamedTuple):
+    """A command that moves no data, and that only the driver sees."""
+
+    offset: int
+    control: Control
+    mask: int
+
+
+class Reach(NamedTuple):
+    """The hull of all that a stream touches in one region."""
+
+    low: int
+    high: int
+    is_written: bool
+
+
+@dataclass(frozen=True, eq=False)
+class CommandStream(Memoised):
+    """All that is known of some commands, wherever their regions lie. Equal commands share one.
+
+    Operations that differ only in their addresses have one template, whose addresses are relative to slots
+    (see `slot_of`). Operation n is template `template_of[n]` at `offsets[n]`, with `bases[n]` in the slots.
+    """
+
+    npu: Npu
+    commands: bytes = field(repr=False)
+    templates: tuple[Operation, ...] = field(repr=False)
+    template_of: Sequence[int] = field(repr=False)
+    offsets: Sequence[int] = field(repr=False)
+    bases: NDArray[np.int64] = field(repr=False)
+    signals: tuple[Signal, ...] = ()
+    fault: StreamError | None = None  # what ended the decoding, if not the stop
+
+    def whole(self) -> "CommandStream":
+        """Itself, if it was decoded to its stop."""
+        if self.fault:
+            raise copy(self.fault)  # so that no traceback is kept here
+        return self
+
+    @cached_property
+    def operations(self) -> tuple[Operation, ...]:
+        with collector_paused():
+            rows = zip(self.template_of, self.offsets, self.bases.tolist(), strict=True)
+            return tuple([self.templates[template].at(offset, bases) for template, offset, bases in rows])
+
+    @cached_property
+    def chains(self) -> Mapping[int, tuple[int, ...]]:
+        return chains(self.templates[template] for template in self.template_of)
+
+    @cached_property
+    def reach(self) -> Mapping[int, Reach]:
+        """By region. It takes work for each template, not for each operation."""
+        if not self.offsets:
+            return {}
+        order = np.argsort(self.template_of, kind="stable")
+        used, starts = np.unique(np.asarray(self.template_of)[order], return_index=True)
+        lowest, highest = (f.reduceat(self.bases[order], starts).tolist() for f in (np.minimum, np.maximum))
+        found: dict[int, Reach] = {}
+        for template, least, most in zip(used.tolist(), lowest, highest, strict=True):
+            for _, ranges, writes in self.templates[template].accesses():
+                (slot, origin), (low, high) = slot_of(ranges.address), ranges.hull
+                low, high = low - origin + least[slot], high - origin + most[slot]
+                if known := found.get(ranges.region):
+                    low, high, writes = min(low, known.low), max(high, known.high), writes or known.is_written
+                found[ranges.region] = Reach(low, high, writes)
+        return found
+
+    def require_legal(self, fault: Callable[[int, int, int, bool], str | None], fix: str) -> None:
+        """Raise StreamError at the first access for which `fault(region, low, high, writes)` finds one."""
+        if any(fault(region, *reach) for region, reach in self.reach.items()):
+            for operation in self.operations:
+                for role, ranges, writes in operation.accesses():
+                    if what := fault(ranges.region, *ranges.hull, writes):
+                        raise StreamError(f"the {role} access {what}; {fix}", operation.offset)
+
+
+def chains(operations: Iterable[Operation]) -> dict[int, tuple[int, ...]]:
+    """Each lone kernel or U85 chain, which takes one place in the queue, by the number of its last link."""
+    found: dict[int, tuple[int, ...]] = {}
+    links: tuple[int, ...] = ()
+    for number, operation in enumerate(operations):
+        if isinstance(operation, Kernel):
+            links += (number,)
+            if not operation.continues_chain:
+                found[number], links = links, ()
+    return found | {links[-1]: links} if links else found

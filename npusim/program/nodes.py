@@ -1,0 +1,199 @@
+"""The steps of a program, on the NPU or the CPU, and the buffers and tensors that they work on."""
+
+import math
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from npusim import isa
+from npusim.hardware.memory_system import Area
+from npusim.hardware.npu import ALIGNMENT, Npu, architecture_in
+from npusim.operations import INTERNAL, CommandStream, DType, Operation, Origins, origins, region_name
+from npusim.performance import Memoised
+
+Arrays = list[NDArray[Any]]
+
+CONSTANTS, ARENA, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)  # the regions, as Vela numbers them
+
+COPY = "COPY"  # the name of a CPU operator that stands for a runtime's own copying
+_CONFIG_RELEASE = 0x10  # the parameter of a config action
+OUT_OF_BOUNDS_FIX = "the file is damaged, or it is a bare payload that needs the right --region options"
+
+
+class Purpose(Enum):
+    CONSTANTS = "constants"
+    ARENA = "arena"
+    FAST_SCRATCH = "fast scratch"
+    TENSOR = "tensor"  # one tensor outside the arena: a separate input or output, or a CPU operator's
+
+    @property
+    def area(self) -> Area:
+        """What a system places it as."""
+        if self is Purpose.CONSTANTS:
+            return "constants"
+        return "cache" if self is Purpose.FAST_SCRATCH else "arena"
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A stretch of memory that shares no byte with another. It is known by its identity."""
+
+    purpose: Purpose
+    size: int
+    content: bytes = field(default=b"", repr=False)  # its first bytes after a reset; the rest are zero
+    is_missing: bool = False  # it holds constants that were not given, so it can be timed but not run
+
+
+class Extent(NamedTuple):
+    """Part of a buffer: a region of a stream, or the home of a tensor."""
+
+    buffer: Buffer
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A dense tensor that the host can see."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    buffer: Buffer
+    offset: int = 0
+    scale: float | None = None
+    zero_point: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The source operator that some operations were compiled from."""
+
+    index: int  # tells layers of one program apart, even where their names are alike
+    name: str  # of its output tensor
+    operator: str
+
+
+class DriverAction(IntEnum):
+    """The entries of a COP1 payload."""
+
+    CONFIG = 1
+    STREAM = 2
+    PADDING = 5
+
+
+@dataclass(frozen=True)
+class DriverHeader:
+    """What a payload asks of the core driver. One without a config action asks for no particular NPU."""
+
+    format: str | None = "COP1"  # None for commands alone, as Linux's driver takes them
+    config: int | None = None  # the config word
+    identity: int | None = None  # the architecture word, in the form of the NPU's ID register
+    separate_io: bool = False  # inputs are in region 3 and outputs in region 4
+
+    @property
+    def size(self) -> int:
+        return {"COP1": 32, "COP2": 64, None: 0}[self.format]
+
+    @property
+    def architecture(self) -> tuple[int, int, int] | None:
+        return None if self.identity is None else architecture_in(self.identity)
+
+    @property
+    def from_default_core(self) -> bool:
+        """Whether Vela's default core wrote it: the legacy core fills in only the architecture."""
+        return bool((self.identity or 0) & 0xFFFF)
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Memoised):
+    """Commands for the NPU, and the buffers that their regions lie in."""
+
+    npu: Npu
+    commands: bytes = field(repr=False)  # without the driver's header
+    regions: Mapping[int, Extent]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    layers: Mapping[int, Layer] = field(default_factory=dict, repr=False)  # by operation offset, where known
+    header: DriverHeader = DriverHeader()
+
+    @cached_property
+    def decoded_so_far(self) -> CommandStream:
+        """Up to its first fault."""
+        return isa.command_stream(self.commands, self.npu)
+
+    @property
+    def decoded(self) -> CommandStream:
+        return self.decoded_so_far.whole()
+
+    @property
+    def operations(self) -> tuple[Operation, ...]:
+        return self.decoded.operations
+
+    @cached_property
+    def origins(self) -> Origins:
+        return origins({region: (extent.buffer, extent.offset) for region, extent in self.regions.items()})
+
+    @cached_property
+    def region_sizes(self) -> Mapping[int, int]:
+        """In bytes, the NPU's internal region included."""
+        sizes = {region: extent.size for region, extent in self.regions.items()}
+        return sizes | {INTERNAL: self.npu.internal_bytes}
+
+    @property
+    def payload(self) -> bytes:
+        """The commands behind a COP1 header, which every core driver takes."""
+        npu, words = self.npu, len(self.commands) // 4
+        config = self.header.config or npu.config_word
+        identity = self.header.identity or npu.id_word & 0xF000_0000  # which asks only for the major version
+        header = b"COP1" + struct.pack("<BxHII", DriverAction.CONFIG, _CONFIG_RELEASE, config, identity)
+        while (len(header) + 4) % ALIGNMENT:
+            header += struct.pack("<I", DriverAction.PADDING)
+        return header + struct.pack("<BBH", DriverAction.STREAM, words >> 16, words & 0xFFFF) + self.commands
+
+    def access_fault(self, region: int, low: int, high: int, writes: bool) -> str | None:
+        """What is wrong with touching these bytes of a region."""
+        if (size := self.region_sizes.get(region)) is None:
+            return f"is in region {region}, which the program does not have"
+        if low < 0 or high > size:
+            return f"spans bytes {low} to {high} of {region_name(region)}, which has {size}"
+        if writes and region != INTERNAL and self.regions[region].buffer.purpose is Purpose.CONSTANTS:
+            return f"is written to region {region}, which holds constants"
+        return None
+
+    def require_in_bounds(self) -> None:
+        self.decoded.require_legal(self.access_fault, OUT_OF_BOUNDS_FIX)
+
+
+@dataclass(frozen=True, eq=False)
+class TfliteOperator:
+    """One operator of a .tflite file, for an interpreter to run."""
+
+    model: bytes = field(repr=False)
+    subgraph: int
+    index: int
+    inputs: tuple[int, ...]  # the file's numbers for the tensors of the CpuOperator
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class CpuOperator:
+    """An operator left for the CPU. A variable that it updates is both an input and an output."""
+
+    operator: str
+    name: str
+    inputs: tuple[Tensor, ...]  # without its constants
+    outputs: tuple[Tensor, ...]
+    kernel: TfliteOperator | Callable[[Arrays], Arrays] | None = None  # None if npusim cannot run it
+
+
+Node = Stream | CpuOperator

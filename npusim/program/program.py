@@ -1,0 +1,161 @@
+"""A Program: what every container gives, and all that the simulator needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from npusim.errors import UsageError
+from npusim.hardware.memory_system import System
+from npusim.hardware.npu import Npu
+from npusim.hardware.system import choose_system, resolve_system
+from npusim.performance import Memoised
+from npusim.program.nodes import Buffer, Node, Purpose, Stream, Tensor
+from npusim.program.raw import write_raw
+from npusim.storage import StrPath
+
+MODE_GUESS = "memory mode"  # how the assumption of one begins
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """How Vela was run, as far as that is known."""
+
+    version: str | None = None
+    flags: tuple[str, ...] = ()
+    by_vela: bool = True  # False for a stream from npusim's builder
+    source: bytes | None = field(default=None, repr=False)  # the model, if npusim had it compiled
+    executable: StrPath | None = None
+
+
+class Framework(Enum):
+    """What places a program's tensors and starts its jobs, on a board."""
+
+    TFLITE_MICRO = "TFLite Micro"
+    EXECUTORCH = "ExecuTorch"
+    APPLICATION = "the application"
+
+
+class Reservation(NamedTuple):
+    """Bytes that firmware must set aside, in the memory that holds buffers of this purpose."""
+
+    name: str
+    purpose: Purpose
+    size: int
+
+
+class Refusal(NamedTuple):
+    """A fault of the file itself, for which the runtime or the driver would not run it."""
+
+    message: str
+    fix: str
+    by_driver: bool = False
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """What a file asks of the firmware that runs it."""
+
+    framework: Framework = Framework.APPLICATION
+    reservations: tuple[Reservation, ...] | None = None  # None if they are just the commands and buffers
+    refusals: tuple[Refusal, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Program(Memoised):
+    name: str
+    npu: Npu
+    nodes: tuple[Node, ...]  # in the order that they run
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    variables: tuple[Tensor, ...] = ()  # state, which lasts from one run to the next
+    memory_mode: str | None = None  # Vela's name for it, where the file or the compilation says
+    setup: tuple[Node, ...] = ()  # runs once after each reset, to give the variables their first values
+    container: str = "built"  # the kind of file that it was read from
+    compilation: Compilation = Compilation(by_vela=False)
+    deployment: Deployment = Deployment()
+    other_memory_modes: tuple[str, ...] = ()  # if `memory_mode` is a guess, what else it could be
+    built_for: System | None = None  # what Vela was told, if that is not the evaluation kit's usual system
+    may_hide_state: bool = False  # the file does not say whether there is any
+    assumed: tuple[str, ...] = ()  # what nobody chose as it was opened, in sentences for reports
+
+    @property
+    def streams(self) -> tuple[Stream, ...]:
+        return tuple(node for node in self.nodes if isinstance(node, Stream))
+
+    @property
+    def all_nodes(self) -> tuple[Node, ...]:
+        """Those of the setup too."""
+        return (*self.setup, *self.nodes)
+
+    @property
+    def all_streams(self) -> tuple[Stream, ...]:
+        return tuple(node for node in self.all_nodes if isinstance(node, Stream))
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether one run may change the next."""
+        return bool(self.variables) or self.may_hide_state
+
+    @property
+    def reservations(self) -> tuple[Reservation, ...]:
+        if self.deployment.reservations is not None:
+            return self.deployment.reservations
+        commands = sum(stream.header.size + len(stream.commands) for stream in self.all_streams)
+        buffers = (Reservation(buffer.purpose.value, buffer.purpose, buffer.size) for buffer in self.buffers)
+        return Reservation("commands", Purpose.CONSTANTS, commands), *buffers
+
+    def require_weights(self) -> None:
+        if missing := next((buffer for buffer in self.buffers if buffer.is_missing), None):
+            raise UsageError(
+                f"{self.name} came without its weights, which take {missing.size:,} bytes or more; give them"
+                " with --region 0=FILE, or --region 0=FILE:ARRAY for an array in C source"
+            )
+
+    def system(
+        self,
+        chosen: System | StrPath | None = None,
+        memory_mode: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        npu: Npu | None = None,
+    ) -> System:
+        """The system that the user chose, or else the one it was built for, with all that was assumed."""
+        npu = npu or self.npu
+        system = choose_system(npu, self.built_for if chosen is None else chosen, memory_mode, overrides)
+        system = system.assuming(*self.assumed)
+        if self.other_memory_modes and not system.memory_mode:
+            others = " or ".join(self.other_memory_modes)
+            system = system.assuming(
+                f"{MODE_GUESS} {self.memory_mode}, a guess, as the file could also be for {others}"
+            )
+        return resolve_system(npu, system, compiled_for=self.memory_mode)
+
+    def save(self, path: StrPath) -> None:
+        """Write Vela's raw .npz format, which holds one stream and no CPU operators."""
+        stream, *others = self.all_nodes or (None,)
+        if others or not isinstance(stream, Stream):
+            raise UsageError(
+                "Vela's raw format holds one command stream and no CPU operators; this program has more"
+            )
+        self.require_weights()
+        origin = {
+            "memory_mode": self.memory_mode,
+            "other_memory_modes": self.other_memory_modes,
+            "vela_version": self.compilation.version,
+            "vela_flags": self.compilation.flags,
+            "by_vela": self.compilation.by_vela,
+            "may_hide_state": self.may_hide_state,
+        }
+        write_raw(path, stream, (self.inputs, self.outputs, self.variables), origin)
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """All that the host can see."""
+        operands = (tensor for node in self.all_nodes for tensor in (*node.inputs, *node.outputs))
+        return tuple(dict.fromkeys([*self.inputs, *self.outputs, *self.variables, *operands]))
+
+    @cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        regions = (extent.buffer for stream in self.all_streams for extent in stream.regions.values())
+        return tuple(dict.fromkeys([*regions, *(tensor.buffer for tensor in self.tensors)]))
