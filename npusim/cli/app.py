@@ -24,6 +24,7 @@ COMMANDS = {  # and the module that has a function of that name
     **dict.fromkeys(["run", "time"], "run"),
     **dict.fromkeys(["check", "info", "disasm"], "inspection"),
     **{name: name for name in ("verify", "sweep", "compare")},
+    "fvp-shims": "firmware",
 }
 
 FINDING, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141  # exit statuses
@@ -57,7 +58,7 @@ def invoke(args: Sequence[str]) -> None:
     app.callback()(_npusim)
     # A command does not pay for the others' imports.
     for name in args[:1] if args and args[0] in COMMANDS else COMMANDS:
-        command = getattr(import_module(f"npusim.cli.{COMMANDS[name]}"), name)
+        command = getattr(import_module(f"npusim.cli.{COMMANDS[name]}"), name.replace("-", "_"))
         summary = (command.__doc__ or "").partition("\n")[0]  # whole, where typer would cut it short
         app.command(name, short_help=summary)(_ending_cleanly(with_option_groups(command)))
     app(args, prog_name="npusim")
