@@ -1,7 +1,7 @@
 """The child process that compiles one kernel: standard input names it, and the file for its object code.
 
-numba would optimise every function again inside each of its callers, so it runs with optimisation off,
-and LLVM optimises the whole once.
+numba would link, optimise and assemble every function again inside each of its callers. Here it only
+translates them into one module, which LLVM optimises once.
 """
 
 import gc
@@ -15,6 +15,9 @@ import numba
 import numpy as np
 from llvmlite import binding as llvm
 from numba import types
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
+from numba.core.cpu import CPUContext
+from numba.cpython import slicing
 from numba.extending import intrinsic, register_jitable
 from numba.np.arrayobj import populate_array
 
@@ -27,13 +30,13 @@ _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrappe
 
 
 def object_code(function: Callable[..., int], parameters: Parameters) -> bytes:
+    module = _translate_only()
     for marked, inlined in MARKED.items():
         register_jitable(forceinline=inlined, **_OPTIONS)(marked)
     unpack = _unpacker(parameters)
     signature = (types.CPointer(types.int64),)
     entry = numba.njit(types.int64(*signature), **_OPTIONS)(lambda words: function(*unpack(words)))
 
-    module = llvm.parse_assembly(entry.inspect_llvm(signature))
     for symbol in (*module.functions, *module.global_variables):
         if symbol.name == entry.overloads[signature].fndesc.mangled_name:
             symbol.name = SYMBOL
@@ -48,6 +51,25 @@ def object_code(function: Callable[..., int], parameters: Parameters) -> bytes:
     if needed := [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]:
         raise RuntimeError(f"the kernel needs numba's runtime, for {needed}")
     return bytes(machine.emit_object(module))
+
+
+def _translate_only() -> Any:
+    """From now on, numba adds each function to this module, and makes none of them callable."""
+    whole = llvm.parse_assembly("")
+    whole.triple, whole.data_layout = target().triple, str(target().machine().target_data)
+
+    class Library(JITCodeLibrary):  # type: ignore[misc]
+        def add_ir_module(self, part: Any) -> None:
+            whole.link_in(llvm.parse_assembly(str(part)))
+
+        def finalize(self) -> None:
+            self._finalized = True
+
+    JITCPUCodegen._library_class = Library
+    CPUContext.get_executable = lambda *_: [].copy  # a key for the function, which must be a built-in
+    types.Record.__repr__ = lambda self: f"Record{self._code}"  # it is asked for often, and can run to pages
+    slicing.fix_index = lambda builder, index, size: index  # no kernel counts from an array's end
+    return whole
 
 
 def _unpacker(parameters: Parameters) -> Any:
