@@ -4,106 +4,123 @@
 """
 
 import sys
-from statistics import median
+from functools import cache
+
+import numpy as np
 
 from benchmarks.measure import ROOT, print_table
-from benchmarks.measurements import all_records, timed_records
+from benchmarks.measurements import (
+    SHORTEST_RUN,
+    all_records,
+    layered_records,
+    measured_networks,
+    timed_records,
+)
 from npusim.hardware.npu import PORTS, Family
 
-OTHER_KINDS = {
-    "memory_sweep": "Memory sweeps, FVP",
-    "operator": "Single operators, FVP",
-    "rebuilt network": "Networks from Vela 3, FVP (not fitted)",
-    "FPGA network": "Networks, FPGA (not fitted)",
-    "FPGA operator": "Single operators, FPGA (not fitted)",
-}
+UNIT_COUNTERS = "MAC_ACTIVE", "AO_ACTIVE", "WD_ACTIVE"
 
 
-def beat_errors(record, timing):
+@cache
+def left_out_error(record):
+    """With the constants of the fit that saw nothing of its network."""
+    return record.error(record.time(record.left_out).cycles)
+
+
+def window_errors():
+    windows = np.concatenate([record.windows(record.left_out) for record in layered_records()])
+    return windows[:, 1] / windows[:, 0] - 1
+
+
+def counter_errors(counter):
+    measured = {record: record["measured"].get(f"{counter.lower()}_cycles") for record in all_records()}
+    return [record.time().counters[counter] / cycles - 1 for record, cycles in measured.items() if cycles]
+
+
+def beat_errors(record):
     """Predicted less measured, for each beat counter that was published."""
-    counters = {
-        f"{port}_{side}": getattr(timing.ports[port], side)
-        for port in PORTS
-        for side in ("read_beats", "write_beats")
+    ports, measured = record.time().ports, record["measured"]
+    counters = [(port, side) for port in PORTS for side in ("read_beats", "write_beats")]
+    return [
+        getattr(ports[p], side) - measured[key] for p, side in counters if (key := f"{p}_{side}") in measured
+    ]
+
+
+def spread(errors):
+    """The median size, the size that nine in ten stay within, and the worst."""
+    return np.percentile(np.abs(list(errors)), [50, 90, 100])
+
+
+def estimated(records):
+    return [record for record in records if record.vela_error is not None]
+
+
+def groups():
+    networks, operators = measured_networks(), timed_records("operator")
+    found = {
+        f"{family.name} networks, {'with' if adapters else 'without'} adapters": [
+            record for record in networks if (record.npu.family, record.has_adapters) == (family, adapters)
+        ]
+        for family in Family
+        for adapters in (True, False)
     }
-    return {
-        name: beats - record["measured"][name]
-        for name, beats in counters.items()
-        if name in record["measured"]
+    others = [record for record in timed_records() if record.kind != "operator"]
+    long = [record for record in others if record.cycles[1] >= SHORTEST_RUN]
+    return found | {
+        "Networks that had to be rebuilt": [record for record in long if record.kind == "rebuilt network"],
+        "Memory sweeps": [record for record in long if record.kind == "sweep"],
+        f"Any of these under {SHORTEST_RUN:,} cycles": [record for record in others if record not in long],
+        "U85 operators, FVP": [record for record in operators if record["platform"] == "fvp"],
+        "U85 operators, FPGA": [record for record in operators if record["platform"] == "fpga"],
     }
 
 
-def summary(title, predictions):
-    ours = [abs(record.error(cycles)) for record, cycles in predictions.items()]
-    velas = [abs(record.vela_error) for record in predictions]
-    return [title, str(len(ours)), *(f"{of(sizes):.1%}" for sizes in (ours, velas) for of in (median, max))]
-
-
-def plot(groups, path):
+def plot(path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 4.6), layout="constrained")
     absolute, relative = figure.subplots(1, 2)
-    records = [record for predictions in groups.values() for record in predictions]
-    measured = [record.cycles[1] for record in records]
-    relative.axhspan(-2, 2, color="#dddddd", label="within 2%")
-    vela = {"marker": "x", "s": 14, "color": "#999999", "linewidths": 0.8, "label": "Vela's better estimate"}
-    absolute.scatter(measured, [record.cycles[1] * (1 + record.vela_error) for record in records], **vela)
-    relative.scatter(measured, [100 * record.vela_error for record in records], **vela)
-    styles = zip(groups.items(), "os^D", ("#0072b2", "#e69f00", "#009e73", "#cc79a7"), strict=True)
-    for (title, predictions), marker, colour in styles:
-        style = {"marker": marker, "s": 18, "color": colour, "label": title}
-        measured = [record.cycles[1] for record in predictions]
-        absolute.scatter(measured, list(predictions.values()), **style)
-        relative.scatter(
-            measured, [100 * record.error(cycles) for record, cycles in predictions.items()], **style
-        )
+
+    def draw(records, error, **style):
+        measured, errors = np.transpose([(record.cycles[1], error(record)) for record in records])
+        absolute.scatter(measured, measured * (1 + errors), s=16, **style)
+        relative.scatter(measured, 100 * errors, s=16, **style)
+
+    relative.axhspan(-2, 2, color="#dddddd")
+    vela = {"marker": "x", "color": "#999999", "linewidths": 0.8, "label": "Vela's better estimate"}
+    draw(estimated(timed_records()), lambda record: record.vela_error, **vela)
+    for title, kinds, marker, colour in (
+        ("Single operators", ["operator"], "^", "#009e73"),
+        ("Memory sweeps", ["sweep"], "s", "#e69f00"),
+        ("Networks", ["network", "rebuilt network"], "o", "#0072b2"),
+    ):
+        draw(timed_records(*kinds), left_out_error, marker=marker, color=colour, label=title)
     absolute.axline((1e3, 1e3), (1e7, 1e7), color="black", linewidth=0.6, zorder=0)
-    absolute.set(xscale="log", yscale="log", xlabel="Measured cycles", ylabel="Predicted cycles")
-    relative.set(xscale="log", ylim=(-40, 40), xlabel="Measured cycles", ylabel="Error, % (cut at 40)")
+    absolute.set(xscale="log", yscale="log", xlabel="Measured cycles", ylabel="Predicted cycles, left out")
+    relative.set(xscale="log", xlabel="Measured cycles")
+    relative.set(ylim=(-60, 60), ylabel="Error, % (cut at 60; the band is 2)")
     absolute.legend(frameon=False)
     figure.savefig(path, dpi=100)
 
 
 def main(path=ROOT / "docs" / "accuracy.png"):
-    timings = {record: record.time() for record in all_records()}
-    left_out = {record: record.time_left_out().cycles for record in timed_records("network")}
+    def row(title, errors, velas=()):
+        beside = [f"{size:.1%}" for size in spread(velas)[::2]] if velas else ["", ""]
+        return [title, str(len(errors)), *(f"{size:.1%}" for size in spread(errors)), *beside]
 
-    def predicted(*kinds):
-        return {record: timings[record].cycles for record in timed_records(*kinds)}
-
+    header = ["Count", "Median", "Nine in ten", "Worst"]
     rows = [
-        summary(
-            f"{family.name} networks, FVP, left out",
-            {r: c for r, c in left_out.items() if r.npu.family is family},
-        )
-        for family in Family
+        row(title, [*map(left_out_error, records)], [r.vela_error for r in estimated(records)])
+        for title, records in groups().items()
     ]
-    rows.append(summary("All networks, FVP, as shipped", predicted("network")))
-    rows += [summary(title, predicted(kind)) for kind, title in OTHER_KINDS.items()]
-    print_table(
-        "Error in cycles", ["Runs", "Count", "Median", "Worst", "Vela's median", "Vela's worst"], rows
-    )
+    rows.append(row("U85 per-layer windows", window_errors()))
+    print_table("Error in cycles, left out", ["Runs", *header, "Vela's median", "Vela's worst"], rows)
+    rows = [row(counter, counter_errors(counter))[:-2] for counter in UNIT_COUNTERS]
+    print_table("Error in the units' counters", ["Counter", *header], rows)
 
-    cells = {}
-    for record, cycles in left_out.items():
-        cells.setdefault(record["npu"], {})[record["network"]] = f"{record.error(cycles):+.1%}"
-    names = list(next(iter(cells.values())))
-    print_table(
-        "Each network, left out", ["NPU", *names], [[npu, *map(row.get, names)] for npu, row in cells.items()]
-    )
-
-    misses = [miss for record, timing in timings.items() for miss in beat_errors(record, timing).values()]
-    worst = max(map(abs, misses))
-    print(f"\n{misses.count(0)} of {len(misses)} beat counters are exact; the worst is off by {worst}.")
-
-    groups = {
-        "Networks, FVP, each left out of the fit": left_out,
-        "Memory sweeps, FVP": predicted("memory_sweep"),
-        "Single operators, FVP": predicted("operator"),
-        "Not fitted: FPGA and Vela 3": predicted("rebuilt network", "FPGA network", "FPGA operator"),
-    }
-    plot(groups, path)
+    misses = [miss for record in all_records() if not record.is_stand_in for miss in beat_errors(record)]
+    print(f"\n{misses.count(0)} of {len(misses)} beat counters are exact, leaving out those of stand-ins.")
+    plot(path)
 
 
 if __name__ == "__main__":

@@ -1,23 +1,30 @@
 """The published cycle measurements, as programs and systems that the cycle model can time.
 
-They are by the authors of Kwon-GiHwan/mps4_prototyping_board and of Arm's ML Embedded Evaluation Kit.
+They are by the authors of Kwon-GiHwan/mps4_prototyping_board, of Arm's ML Embedded Evaluation Kit, and of
+Himax's examples.
 """
 
 import json
+import re
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+
+import numpy as np
 
 import npusim
 from benchmarks.measure import ROOT
 from npusim.hardware.npu import find_npu
 from npusim.hardware.system import resolve_system
-from npusim.timing import simulate
-from npusim.timing.constants import Fitted, core_name
+from npusim.operations import Kernel
+from npusim.timing import simulate, time_stream
+from npusim.timing.constants import from_sets
 
 CYCLES = ROOT.parent / "shared" / "cycles"
 FOLDS = Path(__file__).with_name("left_out.json")  # the constants of each fit that left a network out
 SLACK = 1100  # cycles by which a total, which spans the driver's call, can exceed the active cycles
+SHORTEST_RUN = 20_000  # cycles; where an adapter's pause falls moves a shorter run by several percent
+SHORTEST_WINDOW = 5_000  # cycles; the ends of a window are known only to a thousand
 
 _ADAPTER_KEYS = {
     "maxr": "max_reads",
@@ -27,7 +34,24 @@ _ADAPTER_KEYS = {
     "pulse_on": "pulse_on",
     "pulse_off": "pulse_off",
 }
-_load = cache(npusim.load)
+# A network is left out together with its relatives, and with the operators that were cut from any of them.
+_RELATIVES = {
+    "ad": r"^ad_|_ad_",
+    "kws": r"kws",
+    "mobilenet": r"mobilenet",
+    "rnnoise": r"rnnoise",
+    "small keyword spotters": r"^(dnn|cnn)_s",
+    "vww4": r"vww4",
+    "wav2letter": r"wav2letter",
+    "yolo": r"yolo",
+}
+
+
+@cache
+def _load(file, regions):
+    return npusim.load(
+        CYCLES / file, regions={n: s if isinstance(s, int) else CYCLES / s for n, s in regions}
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +69,33 @@ class Record:
         return find_npu(self["npu"])
 
     @property
+    def program(self):
+        return _load(self["file"], tuple(self.fields.get("regions", {}).items()))
+
+    @property
     def kind(self):
-        """`network` is only for the FVP's runs of the very files that we have."""
-        if self["group"] == "network" and self["platform"] == "fvp" and not self["is_measured_file"]:
-            return "rebuilt network"
-        return ("FPGA " if self["platform"] == "fpga" else "") + self["group"].removesuffix("_zero_latency")
+        """`network` is only for runs of the very files that we have."""
+        if self["group"].startswith("operator"):
+            return "operator"
+        if self["group"] == "memory_sweep":
+            return "sweep"
+        return "network" if self["is_measured_file"] else "rebuilt network"
+
+    @cached_property
+    def kin(self):
+        """The networks that it is left out with, or None for an operator that belongs to none."""
+        return next(
+            (name for name, pattern in _RELATIVES.items() if re.search(pattern, self["network"])), None
+        )
+
+    @property
+    def is_stand_in(self):
+        """Whether its weights are random ones, of about the size of those that were measured."""
+        return self.fields.get("identity", "").startswith("stand-in")
+
+    @property
+    def has_adapters(self):
+        return any(adapter["rlatency"] for adapter in self["timing_adapter"].values())
 
     @cached_property
     def system(self):
@@ -57,7 +103,7 @@ class Record:
         for port, adapter in self["timing_adapter"].items():
             settings |= {f"{port}.{ours}": adapter[theirs] for theirs, ours in _ADAPTER_KEYS.items()}
             period = adapter["pulse_on"] + adapter["pulse_off"]
-            settings[f"{port}.bandwidth"] = adapter["bwcap"] * self.npu.timing.bus_bytes / period
+            settings[f"{port}.bandwidth"] = period and adapter["bwcap"] * self.npu.timing.bus_bytes / period
         return resolve_system(self.npu, None, self["memory_mode"], settings)
 
     @property
@@ -69,11 +115,12 @@ class Record:
         return total and (total - SLACK, total)
 
     def time(self, fitted=None):
-        return simulate(_load(CYCLES / self["file"]), self.system, fitted)
+        return simulate(self.program, self.system, fitted)
 
-    def time_left_out(self):
-        """With the constants of the fit that saw no run of this network."""
-        return self.time(Fitted(**json.loads(FOLDS.read_text())[self["network"]][core_name(self.npu)]))
+    @property
+    def left_out(self):
+        """The constants of the fit that saw nothing of its network; None if it has none."""
+        return self.kin and from_sets(_folds()[self.kin], self.npu)
 
     def error(self, cycles):
         """As a signed share of the measurement."""
@@ -82,14 +129,50 @@ class Record:
 
     @property
     def vela_error(self):
-        """Of whichever of Vela's two estimates is the better for this run."""
-        return min((self.error(self["vela"][key]) for key in ("total_cycles", "npu_cycles")), key=abs)
+        """Of whichever of Vela's two estimates is the better for this run; None if it has none."""
+        estimates = (cycles for key, cycles in (self["vela"] or {}).items() if key.endswith("_cycles"))
+        return min(map(self.error, estimates), key=abs, default=None)
+
+    def windows(self, fitted=None):
+        """The measured and the predicted cycles of each long enough stretch between two interrupts."""
+        (stream,) = self.program.streams
+        decoded, system = stream.decoded, self.system
+        memories = {n: system.home(extent.buffer.purpose.area) for n, extent in stream.regions.items()}
+        finished = time_stream(decoded, memories, system.home("constants"), fitted).tallies["finished"]
+        is_kernel = [isinstance(decoded.templates[template], Kernel) for template in decoded.template_of]
+        ends = np.maximum.accumulate(finished[:-1][is_kernel])  # the links of a chain end with its first
+        lasts = np.cumsum([window["kernel_operations"] for window in self["layers"]]) - 1
+        pairs = np.stack(
+            [[w["total_cycles"] for w in self["layers"]], np.diff(ends[lasts], prepend=0)], axis=1
+        )
+        return pairs[pairs[:, 0] >= SHORTEST_WINDOW]
 
 
 @cache
-def all_records():
-    return [Record(fields) for fields in json.loads((CYCLES / "measurements.json").read_text())]
+def _folds():
+    return json.loads(FOLDS.read_text())
 
 
+@cache
+def all_records(*files):
+    names = files or ("measurements.json", "measurements_more.json")
+    return [Record(fields) for name in names for fields in json.loads((CYCLES / name).read_text())]
+
+
+@cache
 def timed_records(*kinds):
-    return [record for record in all_records() if record.cycles and (not kinds or record.kind in kinds)]
+    """Each run once, though several records can describe it. Active cycles are preferred to a total."""
+    runs = {}
+    for record in sorted(all_records(), key=lambda record: "active_cycles" not in record["measured"]):
+        if record.cycles and (not kinds or record.kind in kinds):
+            runs.setdefault((record["file"], record.system, record["platform"]), record)
+    return list(runs.values())
+
+
+def measured_networks():
+    """The runs that the left-out errors are quoted for."""
+    return [record for record in timed_records("network") if record.cycles[1] >= SHORTEST_RUN]
+
+
+def layered_records():
+    return [record for record in all_records() if "layers" in record.fields]

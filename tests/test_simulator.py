@@ -98,8 +98,8 @@ def test_each_question_imports_only_what_it_needs(example):
 import sys, npusim
 sim = npusim.Simulator(npusim.load({str(example)!r}, "ethos-u55-128"))
 heavy = lambda: sorted({{"llvmlite", "numba", "matplotlib"}} & set(sys.modules))
-sim.time()
 print(heavy())
+sim.time()
 sim.run(npusim.random_inputs(sim.program))
 print(heavy())
 """

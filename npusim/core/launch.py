@@ -4,11 +4,12 @@ A launch reads and writes `memory`, uses `work` as scratch, and finds its consta
 All geometry is in tables of int32 offsets, so no kernel knows of tiles, strides, padding or transposition.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from npusim.jit import record
 from npusim.operations import BRICK
 
 Bytes = NDArray[np.uint8]
@@ -127,9 +128,4 @@ class Call(NamedTuple):
     start: int = 0
 
 
-def _record(fields: Any) -> np.dtype[np.void]:
-    kinds = fields.__annotations__.items()
-    return np.dtype([(name, np.int64 if kind is int else _record(kind)) for name, kind in kinds], align=True)
-
-
-LAUNCH, CALL = _record(Launch), _record(Call)
+LAUNCH, CALL = record(Launch), record(Call)

@@ -33,6 +33,7 @@ class Memory(Settings, frozen=True):
     max_writes: Outstanding = 0
     pulse_on: Cycles = 0  # requests are taken for this long, then refused for `pulse_off`,
     pulse_off: Cycles = 0  # and `bandwidth` becomes an allowance for each such period
+    overdraws: bool = True  # whether the next period forgives what the last burst took beyond that
     ports: Annotated[int, Meta(ge=1, le=4)] | None = None  # how many are wired up, if not all
     burst_bytes: int | None = None  # the boundary that no burst crosses, if not the NPU's own
 
@@ -205,7 +206,10 @@ class System(Settings, frozen=True):
             elif table == "place" and name in AREAS:
                 fields["place"][name] = value and str(value).strip().lower()
             elif (table in memories or table == "ext") and name in _MEMORY_KEYS:
-                memories[self.ext.name if table == "ext" else table][name] = _memory_value(key, value)
+                memory = memories[self.ext.name if table == "ext" else table]
+                memory[name] = _memory_value(key, value)
+                if name == "bandwidth" and memory.get("pulse_on") and not _sets_adapter(table, changes):
+                    memory["overdraws"] = False  # whoever sets only a bandwidth gets just that
             else:
                 raise unknown_key("system", key, self.settings())
         checked = tuple(validated(Memory, values, f"{name}.") for name, values in memories.items())
@@ -213,6 +217,10 @@ class System(Settings, frozen=True):
         for area in AREAS:
             system.home(area)  # which must be a memory that it has
         return system
+
+
+def _sets_adapter(memory: str, changes: Mapping[str, Any]) -> bool:
+    return any(f"{memory}.{key}" in changes for key in ("pulse_on", "pulse_off", "overdraws"))
 
 
 def _own_value(key: str, value: object) -> object:

@@ -15,12 +15,14 @@ ALIGNMENT = 16  # bytes: of regions, payloads, bricks and weights
 TABLE_MEMORY = 2 * KIB
 TABLE_SLOT = 256  # bytes: the smallest table, and the alignment of all
 SUB_KERNEL = 8  # the widest and tallest dilated kernel that the MAC array takes in one pass
+MOST_PORTS = 4  # of one kind
+MOST_OUTSTANDING = 256  # bursts at one port
 
 PortName = Literal["sram", "ext"]  # AXI0 and AXI1 on U55 and U65
 PORTS: tuple[PortName, ...] = ("sram", "ext")
 
 Count = Annotated[int, Meta(ge=1, le=1 << 20)]
-Rate = Annotated[float, Meta(gt=0, le=1024)]
+Rate = Annotated[float, Meta(ge=1 / 1024, le=1024)]
 
 
 class Family(Enum):
@@ -41,9 +43,9 @@ class Granules(Settings, frozen=True):
 class AxiPorts(Settings, frozen=True):
     """The NPU's ports of one kind, and the bursts that each may have outstanding."""
 
-    ports: Count
-    max_reads: Count
-    max_writes: Count
+    ports: Annotated[int, Meta(ge=1, le=MOST_PORTS)]
+    max_reads: Annotated[int, Meta(ge=1, le=MOST_OUTSTANDING)]
+    max_writes: Annotated[int, Meta(ge=1, le=MOST_OUTSTANDING)]
 
 
 class U55OutputCycles(Settings, frozen=True):
@@ -69,16 +71,28 @@ class U85OutputCycles(Settings, frozen=True):
     to64: Rate
     from32: Rate
     binary32: Rate
+    divide: Rate
 
 
 class ChannelBuffers(Settings, frozen=True):
-    """The beats that each channel can have requested and not yet used."""
+    """The beats that each channel can have requested and not yet used. None leaves it to the fit."""
 
-    dma: Count
-    bypass: Count  # inputs that go straight to the output stage
-    weights: Count
-    fast_weights: Count
-    ifm: Count
+    commands: Count
+    scales: Count
+    dma: Count | None = None
+    bypass: Count | None = None  # inputs that go straight to the output stage
+    weights: Count | None = None
+    fast_weights: Count | None = None
+    ifm: Count | None = None
+
+
+class DecoderRates(Settings, frozen=True):
+    """For each cycle of one weight decoder. Only the U85 has a fast one."""
+
+    weights: Rate
+    zero_weights: Rate
+    fast_bytes: Rate = 1
+    fast_weights: Rate = 1
 
 
 class NpuTiming(Settings, frozen=True):
@@ -86,11 +100,17 @@ class NpuTiming(Settings, frozen=True):
 
     bus_bytes: Literal[4, 8, 16, 32, 64]
     burst_bytes: Literal[64, 128, 256]
+    mac_speed: Rate
+    input_bytes: Count
+    output_buffer_bytes: Count
     sram: AxiPorts
     ext: AxiPorts
+    buffers: ChannelBuffers
+    decoder: DecoderRates
     u55_output_cycles: U55OutputCycles | None = None
     u85_output_cycles: U85OutputCycles | None = None
-    buffers: ChannelBuffers | None = None
+    chain_buffer_bytes: Count = 1
+    ifm_unit_bricks: Literal[1, 2, 4, 8, 16] = 1
 
     def port(self, name: PortName) -> AxiPorts:
         return self.sram if name == "sram" else self.ext

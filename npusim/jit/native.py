@@ -10,9 +10,10 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -27,6 +28,8 @@ MARKED: dict[Callable[..., Any], bool] = {}  # and whether each is inlined
 SYMBOL = "npusim_entry"
 
 _PACKAGE = Path(__file__).parent.parent
+# All that a kernel may import, besides its own package.
+_IMPORTED = "jit/*.py", "operations/*.py", "hardware/npu.py", "weights/scales.py"
 _NUMBA_CALL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -40,6 +43,17 @@ def inline(function: F) -> F:
     """A kernel that is copied into each caller, where constant arguments fold away."""
     MARKED[function] = True
     return function
+
+
+@cache
+def record(kind: Any) -> np.dtype[Any]:
+    """The dtype of a class whose fields are ints, such classes, or arrays: `Annotated[list[int], length]`."""
+    if kind is int:
+        return np.dtype(np.int64)
+    if get_origin(kind) is Annotated:
+        items, length = get_args(kind)
+        return np.dtype((record(get_args(items)[0]), length))
+    return np.dtype([(name, record(field)) for name, field in kind.__annotations__.items()], align=True)
 
 
 class Native:
@@ -61,7 +75,7 @@ class Native:
     def bound(self, *arguments: NDArray[Any] | int) -> Callable[[], int]:
         """The call with these arguments, to make many times from one thread."""
         pairs = ((a.ctypes.data, a.nbytes) if isinstance(a, np.ndarray) else (a, 0) for a in arguments)
-        words, function = self._words(*chain.from_iterable(pairs)), self._function or self._load()
+        words, function = self._words(*chain.from_iterable(pairs)), self._function or self.load()
         value, exception = (ctypes.c_int64 * 1)(), (ctypes.c_void_p * 1)()
 
         def call(kept_alive: object = arguments) -> int:
@@ -71,7 +85,8 @@ class Native:
 
         return call
 
-    def _load(self) -> Callable[..., int]:
+    def load(self) -> Callable[..., int]:
+        """From the cache, or else by compiling it. The first call would do this."""
         from llvmlite import binding as llvm
 
         from npusim.jit.target import target
@@ -86,8 +101,8 @@ class Native:
 
     def _object_code(self, target: str) -> bytes:
         key = hashlib.sha256(repr((self._module, self._name, target)).encode())
-        for package in "jit", "operations", self._module.split(".")[1]:  # all that a kernel may import
-            for source in sorted((_PACKAGE / package).rglob("*.py")):
+        for pattern in (*_IMPORTED, self._module.split(".")[1] + "/**/*.py"):
+            for source in sorted(_PACKAGE.glob(pattern)):
                 key.update(source.read_bytes())
         path = cache_dir() / "kernels" / f"{self._name}-{key.hexdigest()[:32]}.o"
 

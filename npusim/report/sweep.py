@@ -17,10 +17,10 @@ from npusim.report.sweep_text import (
     work_done,
 )
 from npusim.report.terminal import facts, heading, table
-from npusim.report.text import byte_size, duration
+from npusim.report.text import byte_size, duration, percent
 from npusim.report.timing_text import bottleneck
 from npusim.study.sweep import Point, Sweep
-from npusim.timing.accuracy import measured_error
+from npusim.timing.accuracy import accuracy_text
 
 ROWS = 40  # in a table, and failures listed
 SAMPLE = 12  # the fewest rows that stand for a longer table
@@ -30,15 +30,13 @@ def sweep_parts(sweep: Sweep) -> Iterator[RenderableType]:
     """The answer comes last, where the eye is when the command ends."""
     for model in filter(sweep.working, sweep.models):
         yield _points(sweep, model)
-    errors = dict.fromkeys(
-        str(measured_error(point.npu)) for point in map(sweep.choice, sweep.models) if point
-    )
+    npus = [point.npu for point in map(sweep.choice, sweep.models) if point]
     yield facts(
         {
             "work": work_done(sweep),
             "failed": _failures(sweep),
             "assumed": assumptions(sweep),
-            "accuracy": [*errors],
+            "accuracy": accuracy_text(*npus) if npus else "",
         }
     )
     for model in sweep.models:
@@ -56,7 +54,7 @@ def _diagnosis(sweep: Sweep, model: str) -> dict[str, str | list[str]]:
     helps = [*map(trial_text, examined.advice.worthwhile[:3])]
     return {
         "bottleneck": bottleneck(examined.timing),
-        "would help": helps or "no faster memory saves even 1%",
+        "would help": helps or f"no faster memory saves {percent(examined.advice.tie)}, the model's error",
     }
 
 

@@ -6,7 +6,7 @@ from npusim.report.text import byte_size, counted, duration, percent
 from npusim.study.advice import Trial
 from npusim.study.sweep import Point, Sweep
 from npusim.study.sweep.keys import DEFAULT, SweepValue, is_size
-from npusim.timing.accuracy import measured_error
+from npusim.timing.accuracy import OVERALL
 
 
 def value_text(key: str, value: SweepValue) -> str:
@@ -54,10 +54,10 @@ def _outcome(point: Point) -> str:
 def cautions(sweep: Sweep, model: str) -> list[str]:
     """Why the answer may not be the one to act on."""
     found = []
-    if (point := sweep.choice(model)) and 0 <= (margin := _margin(sweep, point)) < measured_error(
-        point.npu
-    ).worst:
-        found.append(f"Its margin of {percent(margin)} is within the cycle model's worst measured error.")
+    if (point := sweep.choice(model)) and 0 <= (margin := _margin(sweep, point)) < OVERALL.worst:
+        found.append(f"Its margin of {percent(margin)} is within the cycle model's worst blind error.")
+    if other := sweep.cheaper_tie(model):
+        found.append(f"Within the cycle model's error, it is a tie with the cheaper {_outcome(other)}")
     if other := sweep.choice_with_less_cpu(model):
         missed = "" if sweep.meets_goals(other) else " None of those meets the goals."
         found.append(f"Other builds leave less to the CPU, and the best is {_outcome(other)}{missed}")

@@ -6,7 +6,7 @@ from npusim.checks.preflight import preflight
 from npusim.hardware.npu import PortName
 from npusim.report.text import counted, percent, short_name
 from npusim.study.conditions import assumptions
-from npusim.timing.accuracy import measured_error
+from npusim.timing.accuracy import accuracy_text
 from npusim.timing.result import Cause, LayerTiming, Timing
 
 PORT_NAMES: dict[str, str] = {"sram": "SRAM", "ext": "external"}
@@ -60,7 +60,7 @@ def conditions(timing: Timing) -> dict[str, str]:
         "assumed": "; ".join(assumptions(timing)),
         "warning": "; ".join(finding.message for finding in preflight(timing.program, system)),
         "untimed": _untimed(timing),
-        "accuracy": str(measured_error(timing.npu)),
+        "accuracy": accuracy_text(timing.npu),
     }
     return {label: text for label, text in found.items() if text}
 

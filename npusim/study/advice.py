@@ -13,9 +13,9 @@ from npusim.loading import load
 from npusim.storage import StrPath
 from npusim.study.conditions import Occupancy, memory_title
 from npusim.timing import simulate
+from npusim.timing.accuracy import tie_margin
 from npusim.timing.result import Timing
 
-WORTHWHILE = 0.01  # a smaller saving is within the cycle model's error
 _MORE_SRAM = {
     MemoryMode.DEDICATED_SRAM: ("all activations in SRAM", MemoryMode.SHARED_SRAM),
     MemoryMode.SHARED_SRAM: ("the weights in SRAM too", MemoryMode.SRAM_ONLY),
@@ -35,10 +35,11 @@ class Trial(NamedTuple):
 class Advice:
     trials: tuple[Trial, ...]  # the largest saving first
     ideal: Trial  # memories with no latency and no limits: about the most that faster ones could save
+    tie: float  # a smaller saving is within the cycle model's error
 
     @property
     def worthwhile(self) -> tuple[Trial, ...]:
-        return tuple(trial for trial in self.trials if trial.saving >= WORTHWHILE)
+        return tuple(trial for trial in self.trials if trial.saving >= self.tie)
 
     @property
     def pointless(self) -> tuple[Trial, ...]:
@@ -47,7 +48,7 @@ class Advice:
 
 def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[str] = ()) -> Advice:
     """Try better memories on the same binary and, given the source model and its flags, other builds."""
-    before = Occupancy(timing).use
+    before, tie = Occupancy(timing).use, tie_margin(timing.npu)
 
     def trial(change: str, after: Timing, *options: str) -> list[Trial]:
         """Empty for a change that the system has no room for, or that only moves work to the CPU."""
@@ -71,7 +72,7 @@ def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[s
         return trial(change, simulate(timing.program, timing.system.replace(settings)), *options)
 
     trials = [each for change in _faster_memories(timing) for each in retimed(*change)]
-    trials = [whole for whole in trials if not any(_does_as_well(part, whole) for part in trials)]
+    trials = [whole for whole in trials if not any(_does_as_well(part, whole, tie) for part in trials)]
     if source:
         vela = timing.program.compilation.executable
         for change, options, npu, system, flags in _rebuilds(timing, vela_flags, before["sram"].needed):
@@ -85,12 +86,13 @@ def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[s
     return Advice(
         trials=tuple(sorted(trials, key=lambda trial: trial.cycles)),
         ideal=trial("memories with no latency or limits", simulate(timing.program, timing.system.ideal()))[0],
+        tie=tie,
     )
 
 
-def _does_as_well(part: Trial, whole: Trial) -> bool:
+def _does_as_well(part: Trial, whole: Trial, tie: float) -> bool:
     """Whether some of a trial's changes save about as much as all of them."""
-    return set(part.options) < set(whole.options) and whole.saving < part.saving + WORTHWHILE
+    return set(part.options) < set(whole.options) and whole.saving < part.saving + tie
 
 
 def _faster_memories(timing: Timing) -> Iterator[tuple[str, dict[str, Any]]]:

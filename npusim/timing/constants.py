@@ -1,68 +1,45 @@
-"""The cycle model's numbers, each with its unit: documented, counted or fitted.
-
-Documented ones are in Vela's source or Arm's core driver. Counted ones are the only whole numbers that give
-the published counts of beats, bursts and MAC-active cycles. Fitted ones have their values in fitted.toml.
-"""
+"""The cycle model's fitted constants, and how they, an NPU and its memories configure the engine."""
 
 import tomllib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
-from typing import Any, NamedTuple
+from math import ceil, inf
+from typing import Any
 
-from npusim.hardware.npu import Npu
+from npusim.hardware.npu import MOST_OUTSTANDING, PORTS, Npu
 from npusim.hardware.system import Memory
+from npusim.operations import BRICK
+from npusim.timing.engine.tables import MEMORIES, ONE, Config, MemoryTiming
+from npusim.weights.scales import RECORD_BYTES
 
-# Documented.
-STEP = 4  # cycles that the MAC array spends on a microblock, at the least
-DOT = 8  # 8-bit products that each element of a microblock sums in a cycle
-DIVIDE_CYCLES = 33  # per element
-SCALE_BUFFER_BEATS = 16  # documented for the U85, and assumed for each core of the others
-PLAIN_WEIGHTS = 8  # per cycle, from a standard decoder
-ZERO_WEIGHTS = 32  # per cycle, from a standard decoder in long runs of zeros
-FAST_BYTES = 32  # per cycle, into the U85's fast decoder
-FAST_WEIGHTS = 64  # per cycle, out of it
-
-# Counted.
-SHORT_BURST_BYTES = 64  # of commands and scales
-BUFFERED_JOBS = 4  # the most that the input buffer keeps track of; assumed for accumulated blocks too
+CHAIN_SLOTS = 6  # into which the U85's chain buffer is divided; Vela
+UNLIMITED = 1 << 60
 
 
-class Buffers(NamedTuple):
-    """The beats that each channel can have requested and not yet used."""
-
-    dma: float
-    bypass: int  # inputs that go straight to the output stage
-    weights: float
-    fast_weights: float
-    ifm: int
-
-
-def _fit(unit: str, low: float, high: float, only: str | None = None) -> Any:
-    """A constant that is sought between two bounds, and drawn to their middle where the data is silent."""
-    return field(default=(low + high) / 2, metadata={"unit": unit, "bounds": (low, high), "only": only})
+def _fit(unit: str, low: int, high: int, *sets: str, otherwise: int = 0) -> Any:
+    """A constant that is sought between two bounds, with a value for each of the sets that are named."""
+    return field(default=otherwise, metadata={"unit": unit, "bounds": (low, high), "sets": sets})
 
 
 @dataclass(frozen=True, slots=True)
 class Fitted:
-    """One set serves every U55 and U65, which have the same core, and another every U85."""
+    """The set `U55` serves every U55 and U65, which have the same core, and `all` serves every NPU."""
 
-    start: float = _fit("cycles", 0, 200)  # until the first command is requested
-    launch: float = _fit("cycles", 0, 40)  # from an operation being free to start to its first request
-    bus: float = _fit("cycles", 0, 6)  # that the interconnect adds to a memory's latency
-    delay: float = _fit("cycles", 0, 16)  # from a port's answer to the unit that waits for it
-    job: float = _fit("cycles", 0, 16)  # that the MAC array loses between jobs
-    operation: float = _fit("cycles", 0, 160)  # and between operations
-    drain: float = _fit("cycles", 0, 120)  # from a block's last product to the output stage
-    block: float = _fit("cycles", 0, 48)  # that the output stage loses between blocks
-    decode: float = _fit("bits per cycle", 20, 40)  # that a standard decoder takes in
-    lead: float = _fit("cycles", 0, 128)  # of a decoder's output that wait for the MAC array
-    command_buffer: float = _fit("beats", 8, 24)
-    weight_buffer: float = _fit("beats", 80, 160, "U55")  # of each core
-    dma_buffer: float = _fit("beats", 96, 160, "U55")
-    ifm_buffer: float = _fit("beats", 64, 192, "U55")
-    write_beat: float = _fit("cycles", 1, 3, "U85")  # for which a written beat occupies an SRAM port
-    phase: float = _fit("share", 0, 1)  # of a timing adapter's pulse that has passed when the NPU starts
+    phase: int = _fit("percent", 45, 70, "all")  # of an adapter's pulse that has passed when the NPU starts
+    issue: int = _fit("cycles", 0, 80, "all")  # that the parser spends on a kernel, beyond its words
+    delay: int = _fit("cycles", 0, 32, "U55", "U85")  # from a memory's answer to the unit that waits for it
+    operation: int = _fit("cycles", 0, 200, "U55", "U85")  # that the MAC array loses between operations
+    drain: int = _fit("cycles", 0, 200, "U55", "U85")  # from a block's last product to the output stage
+    scale_store: int = _fit("channels", 16, 48, "U55", "U85")  # whose scales a core's output stage holds
+    job: int = _fit("cycles", 0, 16, "U55")  # that the MAC array loses between jobs
+    weight_buffer: int = _fit("beats", 80, 144, "U55")  # of each core
+    read_buffer: int = _fit("beats", 112, 192, "U55")  # of the IFM's channel, and of the DMA's
+    block: int = _fit("cycles", 0, 40, "U85")  # that the output stage loses between blocks
+    sram_window: int = _fit("beats", 16, 40, "U85")  # of reads outstanding, for each SRAM port
+    fast_prefetch: int = _fit("beats", 0, 40, "U85")  # that the fast decoder holds, beyond its buffer
+    decode: int = _fit("bits per cycle", 28, 56, "U85", otherwise=32)  # into a standard decoder
 
 
 def core_name(npu: Npu) -> str:
@@ -70,30 +47,119 @@ def core_name(npu: Npu) -> str:
     return "U85" if npu.is_u85 else "U55"
 
 
-FIT_RESULTS = tomllib.loads(files(__package__).joinpath("fitted.toml").read_text("utf-8"))
-
-
 @cache
 def fitted_for(npu: Npu) -> Fitted:
-    values = FIT_RESULTS["constants"][core_name(npu)]
-    return Fitted(**{name: float(value) for name, value in values.items()})
+    text = files(__package__).joinpath("fitted.toml").read_text("utf-8")
+    return from_sets(tomllib.loads(text), npu)
 
 
-def buffers(npu: Npu, fitted: Fitted) -> Buffers:
-    if sizes := npu.timing.buffers:
-        one_burst = npu.timing.burst_bytes // npu.timing.bus_bytes  # which is leaving
-        return Buffers(sizes.dma - one_burst, sizes.bypass, sizes.weights, sizes.fast_weights, sizes.ifm)
-    weights, ifm = fitted.weight_buffer * npu.cores, round(fitted.ifm_buffer)
-    return Buffers(fitted.dma_buffer, ifm, weights, weights, ifm)
+def from_sets(sets: Mapping[str, Mapping[str, int]], npu: Npu) -> Fitted:
+    return Fitted(**sets["all"], **sets[core_name(npu)])
 
 
-def burst_bytes(npu: Npu, memory: Memory) -> int:
-    longest = npu.timing.burst_bytes
-    return min(memory.burst_bytes or longest, longest)
+def configure(npu: Npu, fitted: Fitted, memories: Sequence[Memory], homes: Sequence[int]) -> Config:
+    """`homes` has an index into `memories` for each region, or their number for the NPU's own memory.
+
+    However small a buffer is said to be, it holds two bursts: one to use, and one to fill.
+    """
+    timing, sizes, rates, cores = npu.timing, npu.timing.buffers, npu.timing.decoder, npu.cores
+    beat, burst = timing.bus_bytes, timing.burst_bytes
+
+    def buffer(beats: int, bursts: int = burst) -> int:
+        return max(beats * beat, 2 * bursts)
+
+    def window(beats: int) -> int:
+        return max(beats, burst // beat)
+
+    ifm_beats, stream_beats = sizes.ifm or fitted.read_buffer, sizes.bypass or fitted.read_buffer
+    output_buffer = max(timing.output_buffer_bytes * cores, 4 * burst, 1024)
+    strip = min(timing.chain_buffer_bytes // CHAIN_SLOTS, output_buffer // 2)
+    outputs = timing.u85_output_cycles
+    described = [_memory(npu, fitted, memory, memories) for memory in memories]
+    return Config(
+        is_u85=npu.is_u85,
+        cores=cores,
+        beat_shift=beat.bit_length() - 1,
+        limits=(*_port_limits(npu, memories), MOST_OUTSTANDING, MOST_OUTSTANDING),
+        sram_window_beats=fitted.sram_window and window(fitted.sram_window * timing.sram.ports),
+        command_buffer=buffer(sizes.commands, 64),
+        weight_buffer=buffer(sizes.weights or fitted.weight_buffer * cores),
+        fast_weight_buffer=buffer((sizes.fast_weights or 0) + fitted.fast_prefetch),
+        scale_beats=max(sizes.scales * cores, 128 // beat),
+        scale_store=fitted.scale_store * RECORD_BYTES * cores,
+        ifm_beats=window(ifm_beats),
+        ifm_buffer=npu.ifm_buffer_bytes,
+        ifm_unit_bricks=timing.ifm_unit_bricks,
+        ifm_jobs=4 if npu.is_u85 else 3,  # counted on the U85; two halves and the prefetch on the others
+        stream_beats=window(stream_beats),
+        stream_buffer=buffer(stream_beats) + timing.chain_buffer_bytes,
+        strip=strip,
+        dma_buffer=buffer(sizes.dma or fitted.read_buffer),
+        accumulators=npu.accumulator_bytes,
+        output_buffer=output_buffer,
+        output_step=strip if npu.is_u85 else output_buffer // 2,
+        output_width=2 if npu.is_u85 else 1,
+        output_depth=min(ceil(1 / outputs.to8), BRICK) if outputs else 8 * cores,
+        decoder_step=burst,
+        decode_pace=8 * ONE // fitted.decode,
+        zero_pace=round(ONE / rates.zero_weights / npu.weight_decoders),
+        weight_pace=round(ONE / rates.weights / npu.weight_decoders),
+        fast_byte_pace=round(ONE / rates.fast_bytes),
+        fast_weight_pace=round(ONE / rates.fast_weights),
+        mac_pace=round(ONE / timing.mac_speed),
+        issue=fitted.issue,
+        delay=fitted.delay,
+        job=fitted.job,
+        operation=fitted.operation,
+        drain=fitted.drain,
+        block=fitted.block,
+        homes=tuple(homes),
+        memories=described + [MemoryTiming()] * (MEMORIES - len(described)),
+    )
 
 
-def outstanding_limits(npu: Npu, memory: Memory) -> tuple[int, int]:
-    """The reads and writes that one AXI port can have outstanding."""
-    limits = npu.timing.port(memory.port)
-    reads, writes = limits.max_reads, limits.max_writes
+def _limits(npu: Npu, memory: Memory) -> tuple[int, int]:
+    """The reads and the writes that one port can have outstanding to a memory."""
+    port = npu.timing.port(memory.port)
+    reads, writes = port.max_reads, port.max_writes
     return min(memory.max_reads or reads, reads), min(memory.max_writes or writes, writes)
+
+
+def _shares_port(memory: Memory, memories: Sequence[Memory]) -> bool:
+    return sum(other.port == memory.port for other in memories) > 1
+
+
+def _port_limits(npu: Npu, memories: Sequence[Memory]) -> list[int]:
+    """A port with one memory takes on that memory's limits, which saves counting its bursts twice."""
+    limits: list[int] = []
+    for name in PORTS:
+        alone = [m for m in memories if m.port == name and not _shares_port(m, memories)]
+        limits += _limits(npu, alone[0] if alone else Memory(name, name))
+    return limits
+
+
+def _memory(npu: Npu, fitted: Fitted, memory: Memory, memories: Sequence[Memory]) -> MemoryTiming:
+    beat, period = npu.timing.bus_bytes, memory.pulse_on + memory.pulse_off
+    burst = min(memory.burst_bytes or npu.timing.burst_bytes, npu.timing.burst_bytes)
+    is_rationed = memory.bandwidth * period >= burst  # an allowance of less than a burst would mean little
+    return MemoryTiming(
+        kind=PORTS.index(memory.port),
+        ports=memory.wired_ports(npu),
+        burst_bytes=burst,
+        latency=(memory.read_latency, memory.write_latency),
+        limits=_limits(npu, memory) if _shares_port(memory, memories) else (0, 0),
+        beat_pace=0 if is_rationed or not memory.bandwidth else round(ONE * beat / memory.bandwidth),
+        period=period,
+        pulse_on=memory.pulse_on,
+        phase=memory.pulse_on * fitted.phase // 100,
+        allowance=min(round(memory.bandwidth * period / beat * ONE), UNLIMITED) if is_rationed else UNLIMITED,
+        repays=not memory.overdraws,
+    )
+
+
+def peak_bytes(npu: Npu, memory: Memory) -> float:
+    """What all the ports to a memory can move in a cycle, reads and writes together."""
+    period, bus = memory.pulse_on + memory.pulse_off, npu.timing.bus_bytes
+    overdraft = npu.timing.burst_bytes / period if period and memory.overdraws else 0
+    sides = 1 if memory.write_fault(npu) else 2
+    return min((memory.bandwidth or inf) + overdraft, sides * bus) * memory.wired_ports(npu)

@@ -1,113 +1,221 @@
-"""Which layer each operation belongs to, and what each layer adds up to."""
+"""A run by layer, and its trace. Both are worked out when first asked for, since a sweep needs neither."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from operator import itemgetter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
 
-from npusim.hardware.npu import Npu, PortName
-from npusim.operations import Kernel, Operation, Wait
-from npusim.program import Stream
-from npusim.timing.result import Cause, Channel, LayerTiming, Ports, Traffic, utilisation
+import numpy as np
+from numpy.typing import NDArray
 
-Beats = dict[tuple[PortName, bool, Channel], int]  # by port, whether they are written, and channel
+from npusim.geometry import Box, ceil_div
+from npusim.hardware.npu import PORTS
+from npusim.operations import Dma, Kernel, Wait
+from npusim.performance import collector_paused
+from npusim.program import Program, Stream
+from npusim.timing.engine import state
+from npusim.timing.engine.tables import COMMAND_REGION
+from npusim.timing.pipeline import StreamTiming
+from npusim.timing.result import (
+    STRETCH,
+    Activity,
+    Cause,
+    Channel,
+    LayerTiming,
+    OperationSpan,
+    Ports,
+    Trace,
+    Traffic,
+    Transfer,
+    Unit,
+    utilisation,
+)
+from npusim.timing.templates import peak_macs, work_table
 
+Ints = NDArray[np.int64]
 
-class Tally:
-    """A layer while it is being added up."""
-
-    def __init__(self, index: int, name: str, operator: str) -> None:
-        self.index, self.name, self.operator = index, name, operator
-        self.start: int | None = None
-        self.macs = self.padding_macs = 0
-        self.causes: dict[Cause, int] = defaultdict(int)
-        self.beats: Beats = defaultdict(int)
-        self.operations: list[tuple[int, int]] = []
-
-    def charge(self, causes: Iterable[tuple[Cause, int]], cycle: int) -> int:
-        """Take on cycles that begin at this one, and tell where they end."""
-        if self.start is None:
-            self.start = cycle
-        for cause, cycles in causes:
-            self.causes[cause] += cycles
-            cycle += cycles
-        return cycle
-
-    def result(self, npu: Npu) -> LayerTiming:
-        cycles, beats = sum(self.causes.values()), by_channel(self.beats)
-        return LayerTiming(
-            name=self.name,
-            operator=self.operator,
-            start=self.start or 0,
-            cycles=cycles,
-            causes=dict(sorted(self.causes.items(), key=itemgetter(1), reverse=True)),
-            macs=self.macs,
-            padding_macs=self.padding_macs,
-            utilisation=utilisation(self.macs, cycles, npu),
-            ports=Ports(
-                Traffic(npu.timing.bus_bytes, *beats["sram"]), Traffic(npu.timing.bus_bytes, *beats["ext"])
-            ),
-            operations=tuple(self.operations),
-        )
+# By the engine's numbers.
+_CHANNELS = (
+    *(Channel.COMMANDS, Channel.WEIGHTS, Channel.SCALES, Channel.IFM, Channel.IFM),
+    *(Channel.DMA, Channel.DMA, Channel.OFM),
+)
+_UNITS = {state.DECODER: Unit.WEIGHT_DECODER, state.MAC: Unit.MAC, state.OUTPUT: Unit.OUTPUT}
+_OPERANDS = "ifm", "ifm2", "ofm", "weights", "scales"
+_KERNEL_CHANNELS = state.IFM, state.IFM, state.OFM, state.WEIGHTS, state.SCALES
+_DMA_CHANNELS = state.DMA_READ, state.DMA_READ, state.DMA_WRITE, state.WEIGHTS, state.SCALES
 
 
-def by_channel(beats: Beats) -> dict[PortName, tuple[dict[Channel, int], dict[Channel, int]]]:
-    """Each port's reads and writes."""
-    sides: dict[PortName, tuple[dict[Channel, int], dict[Channel, int]]] = {"sram": ({}, {}), "ext": ({}, {})}
-    for (port, writes, channel), count in beats.items():
+def by_channel(beats: Iterable[int]) -> tuple[dict[Channel, int], dict[Channel, int]]:
+    """Reads and writes, from the beats of each of the engine's channels."""
+    sides: tuple[dict[Channel, int], dict[Channel, int]] = {}, {}
+    for number, count in enumerate(beats):
         if count:
-            sides[port][writes][channel] = count
+            side, channel = sides[number >= state.DMA_WRITE], _CHANNELS[number]
+            side[channel] = side.get(channel, 0) + count
     return sides
 
 
 class Layers:
-    """A program's layers, in the order that they begin."""
+    """`rerun` times the program's streams again, with tracing."""
 
-    def __init__(self) -> None:
-        self.tallies: dict[object, Tally] = {}
+    def __init__(
+        self, program: Program, runs: Sequence[StreamTiming], rerun: Callable[[], Sequence[StreamTiming]]
+    ) -> None:
+        self._program, self._runs, self._rerun = program, runs, rerun
+        self._names: dict[object, tuple[int, str, str]] = {}  # each layer's index, name and operator
 
-    def assign(self, number: int, stream: Stream) -> dict[int, Tally]:
-        """The layer of each operation of a stream, and of the stream's end, by offset.
+    @cached_property
+    def _owners(self) -> list[Ints]:
+        """For each stream: the layer of each operation, and of the stop. Layers are in order of beginning."""
+        return [self._assign(number, stream) for number, stream in enumerate(self._program.streams)]
 
-        A wait, or a DMA that the compiler did not name, serves the next operation that has a layer.
-        """
-        owners: dict[int, Tally] = {}
-        unowned: list[Operation] = []
-        tally = None
-        for operation in stream.operations:
-            unowned.append(operation)
-            if layer := stream.layers.get(operation.offset):
-                tally = self._tally(layer.index, layer.name, layer.operator)
-            elif isinstance(operation, Kernel):
-                operator = operation.function.name
-                place = f"{operation.offset:#x} of stream {number}" if number else f"{operation.offset:#x}"
-                name = f"{operator.lower()} at {place}"
-                tally = self._tally((number, operation.offset), name, operator)
+    def _assign(self, number: int, stream: Stream) -> Ints:
+        """A wait, or a DMA that the compiler did not name, serves the next operation that has a layer."""
+        decoded, names = stream.decoded, self._names
+        owners: list[int] = []
+        for count, (template, offset) in enumerate(zip(decoded.template_of, decoded.offsets, strict=True), 1):
+            if layer := stream.layers.get(offset):
+                index = names.setdefault(layer.index, (len(names), layer.name, layer.operator))[0]
+            elif isinstance(kernel := decoded.templates[template], Kernel):
+                operator, index = kernel.function.name, len(names)
+                place = f"{offset:#x} of stream {number}" if number else f"{offset:#x}"
+                names[number, offset] = index, f"{operator.lower()} at {place}", operator
             else:
                 continue
-            _own(tally, number, unowned, owners)
-        tally = tally or self._tally((number, None), f"stream {number}", "DMA")
-        _own(tally, number, unowned, owners)
-        owners[len(stream.commands)] = tally
-        return owners
+            owners += [index] * (count - len(owners))
+        if not owners:
+            names[number, None] = len(names), f"stream {number}", "DMA"
+        last = owners[-1] if owners else len(names) - 1
+        return np.array(owners + [last] * (len(decoded.offsets) + 1 - len(owners)))
 
-    def beats(self) -> Beats:
-        """Of all layers together."""
-        total: Beats = defaultdict(int)
-        for tally in self.tallies.values():
-            for key, count in tally.beats.items():
-                total[key] += count
-        return total
+    @collector_paused()
+    def layers(self) -> tuple[LayerTiming, ...]:
+        owners, npu = self._owners, self._program.npu
+        count = len(self._names)
+        causes, macs = np.zeros((count, state.CAUSES), np.int64), np.zeros((count, 2), np.int64)
+        beats = np.zeros((count, len(PORTS) + 1, state.CHANNELS), np.int64)
+        starts, cycle = np.full(count, np.iinfo(np.int64).max), 0
+        operations: list[list[tuple[int, int]]] = [[] for _ in range(count)]
+        for number, (run, owner) in enumerate(zip(self._runs, owners, strict=True)):
+            stream, spent = run.stream, run.tallies["causes"].sum(axis=1)
+            np.add.at(causes, owner, run.tallies["causes"])
+            np.minimum.at(starts, owner, cycle + np.cumsum(spent) - spent)
+            np.add.at(macs, owner[:-1], _macs(run))
+            _add_traffic(beats, run, owner)
+            waits = [isinstance(template, Wait) for template in stream.templates]
+            for layer, template, offset in zip(
+                owner.tolist(), stream.template_of, stream.offsets, strict=False
+            ):
+                if not waits[template]:
+                    operations[layer].append((number, offset))
+            cycle += run.cycles
 
-    def _tally(self, key: object, name: str, operator: str) -> Tally:
-        if key not in self.tallies:
-            self.tallies[key] = Tally(len(self.tallies), name, operator)
-        return self.tallies[key]
+        @cache
+        def traffic(moved: tuple[int, ...]) -> Traffic:  # thousands of layers can be alike
+            return Traffic(npu.timing.bus_bytes, *by_channel(moved))
+
+        found, kinds = [], list(Cause)
+        rows = zip(
+            self._names.values(), causes.tolist(), macs.tolist(), beats.tolist(), starts.tolist(), strict=True
+        )
+        for (index, name, operator), spent, (useful, padding), (sram, ext, _), start in rows:
+            cycles = sum(spent)
+            costliest = sorted([(-each, kind) for each, kind in zip(spent, kinds, strict=True) if each])
+            ports = Ports(traffic(tuple(sram)), traffic(tuple(ext)))
+            share, own = utilisation(useful, cycles, npu), tuple(operations[index])
+            by_cause = {kind: -each for each, kind in costliest}
+            found.append(
+                LayerTiming(name, operator, start, cycles, by_cause, useful, padding, share, ports, own)
+            )
+        return tuple(found)
+
+    @cached_property
+    def _traced(self) -> list[tuple[StreamTiming, Ints, int]]:
+        """Each stream's run, its operations' layers and its first cycle."""
+        runs = self._rerun()
+        starts = np.cumsum([0] + [run.cycles for run in runs]).tolist()
+        return list(zip(runs, self._owners, starts, strict=False))
+
+    def stretches(self) -> NDArray[np.void]:
+        parts = [np.zeros(0, STRETCH)]
+        for run, owner, cycle in self._traced:
+            spans = run.spans[run.spans["unit"] == state.UNITS]
+            columns = cycle + spans["start"], cycle + spans["end"], owner[spans["number"]], spans["detail"]
+            parts.append(np.rec.fromarrays(columns, dtype=STRETCH))
+        return np.concatenate(parts)
+
+    @collector_paused()
+    def trace(self) -> Trace:
+        trace = Trace([], [], [])
+        for number, (run, owner, cycle) in enumerate(self._traced):
+            _add_spans(trace, run, owner.tolist(), cycle)
+            _add_operations(trace, number, run, owner.tolist(), cycle)
+        for events in trace:
+            events.sort(key=lambda event: event.start)
+        return trace
 
 
-def _own(tally: Tally, stream: int, operations: list[Operation], owners: dict[int, Tally]) -> None:
-    """Take these operations off their list."""
-    for operation in operations:
-        owners[operation.offset] = tally
-        if not isinstance(operation, Wait):
-            tally.operations.append((stream, operation.offset))
-    operations.clear()
+def _macs(run: StreamTiming) -> Ints:
+    """For each operation: the useful multiply-accumulates, and those that only fill the array."""
+    stream = run.stream
+    kinds = [
+        (k.macs, peak_macs(k, stream.npu)) if isinstance(k, Kernel) else (0, 0) for k in stream.templates
+    ]
+    useful, peak = np.array(kinds, float).reshape(-1, 2)[stream.template_of].T
+    padding = np.maximum(np.round(run.tallies["mac_active"][:-1] * peak) - useful, 0)
+    return np.array([useful, padding], np.int64).T
+
+
+def _add_traffic(beats: Ints, run: StreamTiming, owner: Ints) -> None:
+    """To `beats`, by layer, port and channel. The last port stands for the NPU's own memory."""
+    stream, bus_bytes = run.stream, run.stream.npu.timing.bus_bytes
+    ports = np.array([*(PORTS.index(memory.port) for memory in run.memories), len(PORTS)])[list(run.homes)]
+    table, templates = stream.memo(work_table), np.array(stream.template_of, np.intp)
+    regions = np.stack([table[operand]["region"] for operand in _OPERANDS], axis=1)[templates]
+    is_dma = np.array([isinstance(template, Dma) for template in stream.templates], bool)[templates, None]
+    channels = np.where(is_dma, _DMA_CHANNELS, _KERNEL_CHANNELS)
+    np.add.at(
+        beats, (owner[:-1, None], ports[regions], channels), run.tallies["beats"][:-1, : len(_OPERANDS)]
+    )
+    fetched = -(-run.positions // bus_bytes)
+    np.add.at(beats[:, ports[COMMAND_REGION], state.COMMANDS], owner, np.diff(fetched, prepend=0))
+
+
+def _add_spans(trace: Trace, run: StreamTiming, owner: list[int], cycle: int) -> None:
+    stream = run.stream
+
+    @cache
+    def box(template: int, index: int) -> Box:
+        kernel = stream.templates[template]
+        assert isinstance(kernel, Kernel)
+        corner = []
+        for size, step in zip(kernel.shape[:0:-1], kernel.block[:0:-1], strict=True):  # depth goes fastest
+            index, place = divmod(index, ceil_div(size, step))
+            corner.append((place * step, min(place * step + step, size)))
+        return Box.spanning(*corner[::-1])
+
+    for unit, number, detail, start, end, amount in run.spans[run.spans["unit"] != state.UNITS].tolist():
+        start, end, layer = cycle + start, cycle + end, owner[number]
+        if unit >= state.CHANNELS:
+            block = box(stream.template_of[number], detail) if detail >= 0 else None
+            trace.activities.append(Activity(_UNITS[unit], start, end, layer, block, amount))
+        elif detail < len(run.memories):
+            port, writes = run.memories[detail].port, unit >= state.DMA_WRITE
+            trace.transfers.append(Transfer(port, _CHANNELS[unit], writes, start, end, amount, layer))
+
+
+def _add_operations(trace: Trace, number: int, run: StreamTiming, owner: list[int], cycle: int) -> None:
+    """A kernel is under way from when a unit first works on it. The DMAs follow one another."""
+    stream, copied = run.stream, cycle
+    issued, finished = (cycle + run.tallies[field].astype(np.int64) for field in ("issued", "finished"))
+    work = run.spans[np.isin(run.spans["unit"], list(_UNITS))]
+    begun = finished.copy()
+    np.minimum.at(begun, work["number"], cycle + work["start"])
+    heads = {link: links[0] for links in stream.chains.values() for link in links}
+    for index, (template, offset) in enumerate(zip(stream.template_of, stream.offsets, strict=True)):
+        if isinstance(stream.templates[template], Dma):
+            start, copied = max(int(issued[index]), copied), int(finished[index])
+            trace.activities.append(Activity(Unit.DMA, start, copied, owner[index], None, copied - start))
+            trace.operations.append(OperationSpan(number, offset, start, copied, owner[index]))
+        elif (head := heads.get(index)) is not None:
+            trace.operations.append(
+                OperationSpan(number, offset, int(begun[head]), int(finished[head]), owner[index])
+            )

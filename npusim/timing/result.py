@@ -1,11 +1,14 @@
 """What the cycle model found: the one object behind the terminal, JSON, plots and traces."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from npusim.geometry import Box
 from npusim.hardware.npu import Npu, PortName
@@ -112,7 +115,7 @@ class LayerTiming:
 
 
 class Activity(NamedTuple):
-    """A unit at work on one block job, or on one DMA."""
+    """A unit at work on one block, on some weights or on one DMA."""
 
     unit: Unit
     start: int
@@ -152,22 +155,40 @@ class Trace(NamedTuple):
     operations: list[OperationSpan]
 
 
+# Cycles that one layer spends on one cause, which is an index into `list(Cause)`.
+STRETCH = np.dtype([(name, np.int64) for name in ("start", "end", "layer", "cause")])
+
+
+class Details(Protocol):
+    def layers(self) -> tuple[LayerTiming, ...]: ...
+    def trace(self) -> Trace: ...
+    def stretches(self) -> NDArray[np.void]: ...
+
+
 @dataclass(frozen=True)
 class Timing(Displayable):
     program: Program = field(repr=False, compare=False)
     npu: Npu
     system: System
     cycles: int  # NPU_ACTIVE: the sum of the layers' cycles
-    layers: tuple[LayerTiming, ...] = field(repr=False)
     ports: Ports[PortTiming] = field(repr=False)
+    memories: Mapping[str, PortTiming] = field(repr=False)  # the same traffic, by the memory's name
     counters: Mapping[str, int] = field(repr=False)  # under the names of the NPU's PMU events
     untimed: tuple[CpuOperator, ...] = field(repr=False)  # CPU operators, whose time is in no figure here
-    tracer: Callable[[], Trace] = field(repr=False, compare=False)
+    details: Details = field(repr=False, compare=False)
+
+    @cached_property
+    def layers(self) -> tuple[LayerTiming, ...]:
+        return self.details.layers()
 
     @cached_property
     def trace(self) -> Trace:
-        """Worked out when first asked for, since most results are never drawn."""
-        return self.tracer()
+        return self.details.trace()
+
+    @cached_property
+    def stretches(self) -> NDArray[np.void]:
+        """The whole run in order, as `STRETCH` records."""
+        return self.details.stretches()
 
     @property
     def seconds(self) -> float:

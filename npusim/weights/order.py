@@ -170,24 +170,28 @@ def _places(order: WeightOrder) -> Index:
     return places
 
 
+def weight_block(kernel: Kernel, npu: Npu) -> tuple[int, int]:
+    """The IFM channels and the taps whose weights the MAC array holds at once, for one microblock."""
+    assert kernel.weights and kernel.ifm
+    wide, sparse = kernel.ifm.source.dtype.itemsize > 1, kernel.weights.sparse
+    match kernel.weights.traversal:
+        case Traversal.DEPTHWISE:
+            return 1, 10 if npu.is_u85 else 4
+        case Traversal.PART_KERNEL if npu.is_u85:
+            return 8 if wide and not sparse else 16, 10 if wide or sparse else 5
+        case Traversal.PART_KERNEL:
+            return 8, 2 if wide else 4
+        case Traversal.DEPTH_FIRST:
+            return kernel.ifm_block_depth, 1
+
+
 def weight_order(kernel: Kernel, npu: Npu) -> WeightOrder:
     """The order of a convolution's or a depthwise convolution's weights."""
     assert kernel.weights and kernel.ifm
-    traversal, sparse = kernel.weights.traversal, kernel.weights.sparse
-    wide, u85 = kernel.ifm.source.dtype.itemsize > 1, npu.is_u85
-    gap, run = 0, 16 if sparse else 8
-    match traversal:
-        case Traversal.DEPTHWISE:
-            ifm_slice = run = 1
-            group = 10 if u85 else 4
-            gap = npu.depthwise_gaps[wide]
-        case Traversal.PART_KERNEL if u85:
-            ifm_slice = 8 if wide and not sparse else 16
-            group = 10 if wide or sparse else 5
-        case Traversal.PART_KERNEL:
-            ifm_slice, group = 8, 2 if wide else 4
-        case Traversal.DEPTH_FIRST:
-            ifm_slice, group = kernel.ifm_block_depth, 1
+    traversal, u85 = kernel.weights.traversal, npu.is_u85
+    (ifm_slice, group), gap, run = weight_block(kernel, npu), 0, 16 if kernel.weights.sparse else 8
+    if traversal is Traversal.DEPTHWISE:
+        gap, run = npu.depthwise_gaps[kernel.ifm.source.dtype.itemsize > 1], 1
     y, x = kernel.window.y, kernel.window.x
     phases = (1, 1) if traversal is Traversal.DEPTH_FIRST else (y.stride, x.stride)
     taps = _shared_taps(

@@ -5,6 +5,7 @@ import pytest
 from npusim.cli.app import invoke
 from npusim.hardware.npu import find_npu
 from npusim.host.vela import compile_model
+from npusim.timing.pipeline import load_engine
 
 
 class Finished(NamedTuple):
@@ -34,3 +35,9 @@ def compiled(example, tmp_path_factory):
     (folder / "example_debug.xml").write_bytes(build.database)
     (folder / "example_vela.tflite").write_bytes(build.model)
     return folder / "example_vela.tflite"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _engine():
+    """So that no command says that it is compiling it."""
+    load_engine()

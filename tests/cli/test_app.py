@@ -52,13 +52,13 @@ def test_a_closed_pipe_is_quiet(compiled):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
-@pytest.mark.parametrize(("command", "unused"), [("time", set()), ("info", {"simpy"})])
+@pytest.mark.parametrize(("command", "unused"), [("time", set()), ("info", {"simpy", "llvmlite"})])
 def test_a_command_imports_only_what_it_uses(compiled, command, unused):
     arguments = [sys.executable, "-X", "importtime", "-m", "npusim", command, compiled]
     log = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "numpy" in imported
-    assert [*imported & {"numba", "llvmlite", "matplotlib", "jinja2", "ethosu", "loky", *unused}] == []
+    assert [*imported & {"numba", "matplotlib", "jinja2", "ethosu", "loky", *unused}] == []
 
 
 def test_info(cli, compiled):

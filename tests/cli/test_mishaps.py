@@ -18,8 +18,9 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX limit
 def on_a_full_disk(*arguments, stdout=subprocess.PIPE):
     """No file may grow past 4 KiB."""
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))"
-    command = [sys.executable, "-B", "-c", f"{limit}; from npusim.cli import main; main()", *arguments]
-    done = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, text=True)
+    command = [sys.executable, "-c", f"{limit}; from npusim.cli import main; main()", *arguments]
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # which any child would leave cut short
+    done = subprocess.run(command, env=environment, stdout=stdout, stderr=subprocess.PIPE, text=True)
     assert done.returncode == 2 and done.stderr.startswith("error:") and "File too large" in done.stderr
     assert "Traceback" not in done.stderr
 

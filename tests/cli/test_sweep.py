@@ -15,6 +15,7 @@ from distributed import Client, LocalCluster
 
 from examples.tflite_builder import Model
 from npusim.report.text import duration
+from npusim.storage import cache_dir
 
 QUICK = ("--jobs", 1, "--no-resume")
 
@@ -155,13 +156,19 @@ def test_on_a_dask_cluster_that_shares_no_files(cli, example, tmp_path, monkeypa
 
 
 @pytest.fixture
-def under_way(compiled, tmp_path):
+def own_cache(tmp_path):
+    """The environment for a process whose cache is `tmp_path`, and holds only the compiled kernels."""
+    shutil.copytree(cache_dir() / "kernels", tmp_path / "kernels")
+    return os.environ | {"NPUSIM_CACHE": str(tmp_path)}
+
+
+@pytest.fixture
+def under_way(compiled, own_cache, tmp_path):
     """A long sweep on two cores, in a process group of its own, that has finished some points."""
     if not hasattr(os, "killpg"):
         pytest.skip("needs process groups")
     command = [sys.executable, "-m", "npusim", "sweep", compiled, "-j2", "--vary=ext.read_latency=1:2000:1"]
-    environment = os.environ | {"NPUSIM_CACHE": str(tmp_path)}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, start_new_session=True) as sweep:
+    with subprocess.Popen(command, env=own_cache, stderr=subprocess.PIPE, start_new_session=True) as sweep:
         # The first points go to the worker, and so show that it has started.
         while sweep.poll() is None and 1 not in finished(tmp_path):
             time.sleep(0.05)
@@ -193,7 +200,7 @@ def test_a_killed_sweep_leaves_no_worker_and_resumes(under_way, tmp_path):
 @pytest.mark.parametrize(
     ("send", "number"), [("kill", "SIGTERM"), ("killpg", "SIGTERM"), ("killpg", "SIGINT")]
 )
-def test_a_signal_ends_every_vela_and_removes_its_folder(example, tmp_path, send, number):
+def test_a_signal_ends_every_vela_and_removes_its_folder(example, own_cache, tmp_path, send, number):
     (scratch := tmp_path / "scratch").mkdir()
     (vela := tmp_path / "vela").write_text(
         f'#!/bin/sh\n[ "$1" = --version ] && echo 5.2.0 && exit\ntouch "{tmp_path}/$$.pid"\nexec sleep 100\n'
@@ -210,7 +217,7 @@ def test_a_signal_ends_every_vela_and_removes_its_folder(example, tmp_path, send
         "--vela-executable",
         vela,
     ]
-    environment = os.environ | {"NPUSIM_CACHE": str(tmp_path), "TMPDIR": str(scratch)}
+    environment = own_cache | {"TMPDIR": str(scratch)}
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, start_new_session=True) as sweep:
         while sweep.poll() is None and len(started := list(tmp_path.glob("*.pid"))) < 2:
             time.sleep(0.05)

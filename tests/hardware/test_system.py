@@ -73,7 +73,10 @@ def test_a_file_as_windows_saves_it_changes_a_preset(tmp_path):
     path.write_bytes(text.encode("utf-8-sig"))
     system = choose_system(U55, path)
     assert system.name == "my café board"
-    assert system.settings() == PRESETS["u55-high-end"].settings() | {"ext.bandwidth": 2.5}
+    assert system.settings() == PRESETS["u55-high-end"].settings() | {
+        "ext.bandwidth": 2.5,
+        "ext.overdraws": False,
+    }
 
 
 @pytest.mark.parametrize(

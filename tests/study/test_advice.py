@@ -20,6 +20,7 @@ def test_advice_is_ranked_and_its_options_reproduce_it(example_for):
     helps = {trial.change: trial for trial in advice.worthwhile}
     assert helps["twice the external memory bandwidth"].saving > 0.3
     assert helps["the weights in SRAM too"].extra_sram > 100_000
+    assert min(t.saving for t in advice.worthwhile) >= 0.041 > max(t.saving for t in advice.pointless) > 0
     assert "half the SRAM latency" in [trial.change for trial in advice.pointless]
 
 

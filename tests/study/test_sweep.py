@@ -8,6 +8,7 @@ import pytest
 
 import npusim
 from npusim.host import vela
+from npusim.report.sweep_text import cautions
 from npusim.study.sweep import measurement, runner
 
 NPU = "ethos-u55-128"
@@ -165,6 +166,19 @@ def test_the_search_leaves_the_users_flags_alone(example):
 def test_a_compiled_model_is_one_point_of_a_search(example, example_for):
     result = npusim.sweep([example_for(), example], goals=["latency<1s"], npu=NPU, jobs=1)
     assert result.met and len(result.points_of("example (1)")) == 1 < len(result.points_of("example (2)"))
+
+
+def test_a_cheaper_point_within_the_models_error_is_a_tie(example_for):
+    def clocks(*goals):
+        result = npusim.sweep(example_for(), {"clock_mhz": [400, 490, 500]}, goals=goals, jobs=1)
+        tie = result.cheaper_tie()
+        assert ("it is a tie with the cheaper" in " ".join(cautions(result, "example"))) == bool(tie)
+        return result.choice().values["clock_mhz"], tie and tie.values["clock_mhz"]
+
+    cycles = npusim.Simulator(example_for()).time().cycles
+    assert clocks() == (500, 490)
+    assert clocks(f"latency<{cycles / 410:.0f}us") == (490, 400)
+    assert clocks(f"latency<{cycles / 450:.0f}us") == (490, None)
 
 
 def test_advice_stays_within_the_goals(example_for):

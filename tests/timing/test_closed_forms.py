@@ -9,10 +9,9 @@ from npusim.hardware.npu import find_npu
 from npusim.hardware.system import resolve_system
 from npusim.operations import Dma, Queue, Ranges, Wait
 from npusim.program import Buffer, Extent, Program, Purpose, Stream
-from npusim.timing import plan, simulate
+from npusim.timing import pipeline, simulate
 from npusim.timing.constants import fitted_for
 from npusim.timing.result import Cause, Channel
-from npusim.timing.units.output import OutputUnit
 
 SIZE = 1 << 18
 U55, U65 = find_npu("ethos-u55-128"), find_npu("ethos-u65-256")
@@ -39,7 +38,7 @@ def time(program, **ext):
         ({"bandwidth": 1e9}, 1 / 8),
         ({"read_latency": 1000, "max_reads": 2}, 1010 / (2 * 64)),  # two bursts for each round trip
         # What was requested before a pause still arrives during it.
-        ({"pulse_on": 900, "pulse_off": 900}, 1800 / (900 + fitted_for(U55).dma_buffer) / 8),
+        ({"pulse_on": 900, "pulse_off": 900, "max_reads": 8}, 1800 / (900 + 8 * 8) / 8),
         ({"pulse_on": 320, "pulse_off": 80, "bandwidth": 1}, 400 / (7 * 64)),  # 50 beats let 7 bursts pass
         ({"pulse_on": 320, "pulse_off": 80, "bandwidth": 0.01}, 100),  # less than a burst for each period
     ],
@@ -51,8 +50,14 @@ def test_a_lone_dma(ext, cycles_per_byte):
     assert timing.causes[Cause.DMA_WAIT] > 0.98 * timing.cycles
 
 
+@pytest.mark.parametrize("bandwidth", [0.01, 0.16, 0.2, 0.5, 1])
+def test_whoever_sets_a_presets_bandwidth_gets_it(bandwidth):
+    system = resolve_system(U55, overrides={"ext.bandwidth": bandwidth})
+    assert simulate(program_of(U55, WHOLE), system).cycles == pytest.approx(SIZE / bandwidth, rel=0.002)
+
+
 def test_a_far_memory_gives_one_buffer_for_each_round_trip():
-    bursts = int(fitted_for(U65).dma_buffer / 8)
+    bursts = int(fitted_for(U65).read_buffer / 8)
     timing = time(program_of(U65, WHOLE), read_latency=5000)
     assert timing.cycles == pytest.approx(SIZE / 128 / bursts * 5020, rel=0.03)
 
@@ -122,12 +127,10 @@ def test_a_fully_connected_layer_waits_for_the_weight_decoder(compile_model):
 
 
 def test_a_deadlock_is_an_error(example_for, monkeypatch):
-    def stuck(unit):
-        yield unit.shared.wiring.env.event()
-
-    monkeypatch.setattr(OutputUnit, "run", stuck)
+    configure = pipeline.configure
+    monkeypatch.setattr(pipeline, "configure", lambda *given: configure(*given)._replace(weight_buffer=1))
     with pytest.raises(StreamError, match="deadlock"):
-        simulate(example_for())
+        time(example_for(), read_latency=12345)  # a system that has not been configured before
 
 
 def test_an_access_outside_its_region_is_an_error():
@@ -136,9 +139,10 @@ def test_an_access_outside_its_region_is_an_error():
 
 
 def test_endless_work_is_refused(monkeypatch):
-    monkeypatch.setattr(plan, "MAX_STEPS", 1000)
+    monkeypatch.setattr(pipeline, "MOST_EVENTS", 1000)
+    copies = [Dma(0, Ranges(0, 0, 1, ((500, 2), (256, 1000))), Ranges(1, 0, 1, ((500, 1), (256, 500))))] * 40
     with pytest.raises(StreamError, match="limit of 1,000 steps"):
-        time(program_of(U55, WHOLE))
+        time(program_of(U65, *copies))
 
 
 def test_a_u55_cannot_keep_its_arena_in_external_memory():

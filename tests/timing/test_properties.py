@@ -5,17 +5,23 @@ import sys
 import tracemalloc
 from collections import Counter
 from dataclasses import replace
+from functools import reduce
 from itertools import pairwise
+from operator import getitem
 
+import numpy as np
 import pytest
+import simpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import to_builtins
 
-from npusim.hardware.npu import PORTS
-from npusim.hardware.system import resolve_system
+from npusim.hardware.npu import PORTS, ChannelBuffers, DecoderRates, Npu
+from npusim.hardware.settings import validated
+from npusim.hardware.system import Memory, resolve_system
 from npusim.operations import Kernel
-from npusim.timing import plan, simulate
-from npusim.timing.blocks import Cutter
+from npusim.timing import simulate, time_stream
+from npusim.timing.pipeline import Pipeline
 from npusim.timing.result import Cause, Channel, Unit
 from tests.support.operators import Operators
 from tests.support.streams import with_operations
@@ -81,6 +87,11 @@ def test_the_trace_agrees_with_the_totals(example_for, npu, options):
     for unit in Unit:
         work = [activity for activity in timing.trace.activities if activity.unit is unit]
         assert all(before.end <= after.start for before, after in pairwise(work))
+    starts, ends, layers, causes = (timing.stretches[name] for name in timing.stretches.dtype.names)
+    assert [0, *ends] == [*starts, timing.cycles]
+    spent = np.zeros((len(timing.layers), len(Cause)), int)
+    np.add.at(spent, (layers, causes), ends - starts)
+    assert spent.tolist() == [[layer.causes.get(cause, 0) for cause in Cause] for layer in timing.layers]
     kernels = [
         operation for operation in timing.program.streams[0].operations if isinstance(operation, Kernel)
     ]
@@ -167,18 +178,101 @@ def test_every_kind_of_operation_moves_at_least_its_tensors(compile_model, npu):
 
 
 @pytest.mark.parametrize("npu", NPUS)
-def test_the_units_keep_nothing_for_each_block(compile_model, npu):
-    def peak_bytes(rows):
+def test_memory_does_not_grow_with_the_cycles(compile_model, npu):
+    def cycles_and_bytes(rows):
         model = Operators()
         program = compile_model(model, model.conv(model.input((1, rows, 64, 32), "int8"), 64, 3), npu=npu)
-        simulate(program, system := resolve_system(program.npu, "ideal"))  # so that it is planned already
+        simulate(program, system := resolve_system(program.npu, "ideal"))  # so that it is decoded already
         tracemalloc.start()
-        simulate(program, system)
+        cycles = simulate(program, system).cycles
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        return peak
+        return cycles, peak
 
-    assert peak_bytes(1024) < 1.5 * peak_bytes(32)
+    (few, small), (many, large) = cycles_and_bytes(32), cycles_and_bytes(1024)
+    assert many > 20 * few and large < 1.02 * small
+
+
+@pytest.mark.parametrize("npu", NPUS)
+@pytest.mark.parametrize("key", ["sram.read_latency", "sram.write_latency", "ext.read_latency"])
+def test_one_more_cycle_of_latency_saves_no_time(example_for, npu, key):
+    """Bursts can reach a port in another order. An adapter's pauses can magnify that, so there are none."""
+    real = {f"{port}.{pulse}": 0 for port in PORTS for pulse in ("pulse_on", "pulse_off")}
+    systems = (resolve_system(npu, overrides=real | {key: latency}) for latency in range(128))
+    cycles = [simulate(example_for(npu), system).cycles for system in systems]
+    assert all(after >= 0.995 * before for before, after in pairwise(cycles))
+    assert cycles[-1] > cycles[0]
+
+
+def time_with(program, changes, stream=None):
+    """On an NPU with other numbers in its `timing` table."""
+    fields = to_builtins(program.npu)
+    for key, value in changes.items():
+        *tables, name = key.split(".")
+        reduce(getitem, tables, fields["timing"])[name] = value
+    stream = replace(stream or program.streams[0].decoded, npu=validated(Npu, fields))
+    sram, ext = Memory("sram", "sram", read_latency=50), Memory("ext", "ext", read_latency=200)
+    return time_stream(stream, {0: ext, 1: sram, 2: sram}, ext)
+
+
+@pytest.mark.parametrize("npu", NPUS)
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"bus_bytes": 4},
+        {"mac_speed": 0.5},
+        {"input_bytes": 1},
+        {"sram.max_reads": 1},
+        {"ext.max_reads": 1},
+        {"buffers.weights": 1, "buffers.dma": 1},
+        {"buffers.ifm": 1},
+        {"decoder.weights": 0.5, "decoder.zero_weights": 0.5, "decoder.fast_weights": 0.5},
+    ],
+    ids=str,
+)
+def test_a_lesser_npu_is_slower(example_for, npu, change):
+    assert time_with(example_for(npu), change).cycles > time_with(example_for(npu), {}).cycles
+
+
+@pytest.mark.parametrize("npu", NPUS)
+@given(data=st.data())
+def test_any_buffers_and_rates_get_the_same_work_done(example_for, npu, data):
+    program = example_for(npu)
+    counts, rates = st.sampled_from([1, 17, 1 << 20]), st.sampled_from([1 / 64, 1, 1024])
+    choices = {f"buffers.{name}": counts for name in ChannelBuffers.__struct_fields__}
+    choices |= {f"decoder.{name}": rates for name in DecoderRates.__struct_fields__}
+    choices |= dict.fromkeys(["input_bytes", "output_buffer_bytes", "chain_buffer_bytes"], counts)
+    choices |= {"burst_bytes": st.sampled_from([64, 256]), "sram.ports": st.integers(1, 4)}
+    changed = time_with(program, data.draw(st.fixed_dictionaries({}, optional=choices)))
+    usual = time_with(program, {})
+    assert changed.beats.tolist() == usual.beats.tolist()
+    assert changed.counters["MAC_ACTIVE"] == usual.counters["MAC_ACTIVE"] < changed.cycles
+
+
+def test_a_path_can_repeat_operations(example_for):
+    program = example_for("ethos-u85-256")
+    once = program.streams[0].decoded
+    rows = {name: [*getattr(once, name)] * 3 for name in ("template_of", "offsets")}
+    thrice = replace(once, **rows, bases=np.tile(once.bases, (3, 1)))
+    short, long = time_with(program, {}), time_with(program, {}, thrice)
+    assert long.cycles == pytest.approx(3 * short.cycles, rel=0.02)
+    assert long.beats.sum() == pytest.approx(3 * short.beats.sum(), abs=3)
+
+
+def test_other_processes_see_the_npu_at_their_own_time(example_for):
+    stream, memory, seen = example_for().streams[0].decoded, Memory("sram", "sram", read_latency=30), []
+    env = simpy.Environment(initial_time=500)
+    pipeline = Pipeline(env, stream, {0: memory, 1: memory}, memory)
+
+    def watch():
+        while True:
+            yield env.timeout(10_000)
+            seen.append(pipeline.timing().cycles)
+
+    env.process(watch())
+    env.run(pipeline.stopped)
+    assert env.now - 500 == time_stream(stream, {0: memory, 1: memory}, memory).cycles
+    assert seen == list(range(10_000, env.now - 500, 10_000)) != []
 
 
 def test_another_process_gets_the_same_result_without_numba(example, example_for):
@@ -191,12 +285,3 @@ def test_another_process_gets_the_same_result_without_numba(example, example_for
         subprocess.run([sys.executable, "-c", script, example], capture_output=True, text=True).stdout
         == expected
     )
-
-
-@pytest.mark.parametrize("npu", NPUS)
-def test_sharing_plans_between_alike_blocks_and_operations_changes_nothing(example_for, npu, monkeypatch):
-    program = example_for(npu, **SIZE)
-    shared = simulate(program)
-    monkeypatch.setattr(Cutter, "_classes", lambda _, spans, axis: [(span, span) for span in spans])
-    monkeypatch.setattr(plan._Planner, "_likeness", lambda _, kernel: kernel.offset)
-    assert simulate(replace(program, nodes=tuple(map(replace, program.nodes)))) == shared

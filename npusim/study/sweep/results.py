@@ -17,6 +17,7 @@ from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, SweepValue, demand
 from npusim.study.sweep.measurement import Figures
 from npusim.study.sweep.plan import SweepCase
 from npusim.timing import simulate
+from npusim.timing.accuracy import tie_margin
 from npusim.timing.result import Timing
 
 
@@ -150,6 +151,20 @@ class Sweep(Displayable):
         if not chosen or chosen.figures.untimed == fewest:
             return None
         return replace(self, points=tuple(p for p in working if p.figures.untimed == fewest)).choice()
+
+    def cheaper_tie(self, model: str | None = None) -> Point | None:
+        """The cheapest point that loses to `choice`, or misses a goal, by less than the model's error."""
+        if not (chosen := self.choice(model)):
+            return None
+
+        def ties(point: Point) -> bool:
+            margin = tie_margin(point.npu, chosen.npu)
+            is_as_fast = point.figures.latency_ms <= chosen.figures.latency_ms * (1 + margin)
+            may_meet = self.goals and all(goal.excess(point.figures) <= margin for goal in self.goals)
+            return self.lacks_only_time(point) and bool(is_as_fast or may_meet)
+
+        cheaper = (point for point in self.working(model) if _cost(point) < _cost(chosen))
+        return min(filter(ties, cheaper), key=_cost, default=None)
 
     def examine(self, model: str | None = None) -> Diagnosis | None:
         """What holds a model's `choice` back, found once."""

@@ -20,6 +20,7 @@ from npusim.study.sweep.measurement import BatchOutcome, Figures, SourceBuild, S
 from npusim.study.sweep.plan import SweepCase, plan
 from npusim.study.sweep.results import Point, Sweep
 from npusim.study.sweep.search import GoalSearch
+from npusim.timing.pipeline import load_engine
 
 BATCH = 4  # points in a task: enough to hide the cost of sending it, few enough for all to end together
 
@@ -86,6 +87,8 @@ class _SweepRun:
                 waiting[case.build].append(case)
         self.progress(sum(case in self.outcomes for case in cases), len(self.cases))
 
+        if waiting:
+            load_engine()
         cores = local_workers(self.jobs, _task_count(waiting))
         with borrowed(self.executor) if self.executor else cores as workers:
             for batch in _measured(waiting, workers):

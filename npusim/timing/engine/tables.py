@@ -1,0 +1,160 @@
+"""What the engine is given, as records of integers: the hardware, and a record for each template."""
+
+from typing import Annotated, NamedTuple
+
+ONE = 1 << 16  # in fixed point, which is how paces and fractions of a beat are held
+
+Four = Annotated[tuple[int, ...], 4]
+Pair = Annotated[tuple[int, int], 2]  # for reads, then for writes
+
+NHWC, BRICKS, RANGES = range(3)  # layouts; in the last, nothing travels together with its neighbour
+SAME_BOX, RESAMPLED, MATRIX = range(3)  # what a streamed input has to give for a box of the result
+SRAM, EXT, INSIDE = range(3)  # kinds of port; the last leads to the NPU's own memory
+
+COMMAND_REGION = 9  # follows the eight regions of a stream and the internal one
+MEMORIES = COMMAND_REGION + 1  # at most, in one run
+
+
+class MapRecord(NamedTuple):
+    """A feature map, or one side of a DMA, whose ranges are its pixels."""
+
+    item: int = 0  # bytes in an element; 0 where the operation has no such map in memory
+    region: int = 0
+    layout: int = NHWC
+    height: int = 0
+    width: int = 0
+    depth: int = 0
+    stride_y: int = 0
+    stride_x: int = 0
+    stride_c: int = 0
+    left_width: int = 0  # of tiles 0 and 2
+    top_heights: Pair = (0, 0)  # of tiles 0 and 1
+    tiles: Four = (0, 0, 0, 0)  # their addresses, relative to slots
+    pace: int = 0  # the fewest cycles in which a byte can be taken in
+    role: int = SAME_BOX
+
+
+class Streams(NamedTuple):
+    """Weights or scales, which are read from start to end for each patch of pixels."""
+
+    total: int = 0  # bytes
+    region: int = 0
+    addresses: Four = (0, 0, 0, 0)  # relative to slots
+    lengths: Four = (0, 0, 0, 0)
+
+
+class AxisRecord(NamedTuple):
+    """Tap t of output i reads the input at (i * step + offset + t * dilation) // unit."""
+
+    step: int = 1
+    offset: int = 0
+    unit: int = 1
+    taps: int = 1
+    dilation: int = 1
+    sub_taps: int = 1  # in a whole sub-kernel
+
+
+class Shape3D(NamedTuple):
+    height: int = 1
+    width: int = 1
+    depth: int = 1
+
+
+class WeightBlock(NamedTuple):
+    """What the MAC array holds while it sweeps a block's microblocks: some taps of some IFM channels."""
+
+    taps: int = 1
+    depth: int = 1
+    lanes: int = 1  # IFM channels that are multiplied at once
+    tap_cycles: int = 1
+    cycle_multiple: int = 1
+    weights: int = 0  # with filler
+    in_pass: int = 0  # how many of these the weight streams hold
+
+
+class Work(NamedTuple):
+    """A template. A DMA has only its maps: the source, the indices and the destination."""
+
+    ifm: MapRecord = MapRecord()
+    ifm2: MapRecord = MapRecord()
+    ofm: MapRecord = MapRecord()
+    weights: Streams = Streams()
+    scales: Streams = Streams()
+    uses_array: int = 0
+    shape: Shape3D = Shape3D()
+    block: Shape3D = Shape3D()
+    microblock: Shape3D = Shape3D()  # of all cores together
+    patches: int = 0  # of pixels, each with a block for every part of the depth
+    blockdep: int = 0
+    y: AxisRecord = AxisRecord()
+    x: AxisRecord = AxisRecord()
+    ifm_depth: int = 0  # 0 unless the operation sums over it
+    ifm_slice: int = 0
+    ifm_item: int = 0
+    accumulator_item: int = 0
+    weight_block: WeightBlock = WeightBlock()
+    fast_weights: int = 0
+    decoders: int = 0  # that have a stream
+    piece: int = 0  # channels that the output stage finishes for a whole block before it takes the next
+    output_pace: int = 0  # cycles for an element
+    axes: Annotated[tuple[int, int, int], 3] = (0, 1, 2)
+    reverse: int = -1
+    ifm_end: int = 0  # in banks of a U55's or U65's SHRAM
+    accumulator_start: int = 0
+
+
+class MemoryTiming(NamedTuple):
+    kind: int = INSIDE
+    ports: int = 1
+    burst_bytes: int = 64
+    latency: Pair = (0, 0)
+    limits: Pair = (0, 0)  # on the bursts outstanding at each port; 0 for none
+    beat_pace: int = 0  # the cycles that it takes over a beat; 0 if it keeps up with the bus
+    period: int = 0  # of a timing adapter's pulse; 0 for none
+    pulse_on: int = 0
+    phase: int = 0  # cycles of the first period that pass before the NPU starts
+    allowance: int = 0  # beats for each period
+    repays: int = 0  # whether beats beyond the allowance are taken from the next period's
+
+
+class Config(NamedTuple):
+    """Sizes are bytes, unless they say beats. `constants.py` says what the delays are."""
+
+    is_u85: int
+    cores: int
+    beat_shift: int
+    limits: Annotated[tuple[int, ...], 6]  # on the reads and the writes outstanding, at each kind of port
+    sram_window_beats: int  # that the SRAM ports together can have outstanding; 0 for no limit
+    command_buffer: int
+    weight_buffer: int
+    fast_weight_buffer: int
+    scale_beats: int
+    scale_store: int
+    ifm_beats: int
+    ifm_buffer: int
+    ifm_unit_bricks: int
+    ifm_jobs: int
+    stream_beats: int
+    stream_buffer: int
+    strip: int
+    dma_buffer: int
+    accumulators: int
+    output_buffer: int
+    output_step: int
+    output_width: int
+    output_depth: int
+    decoder_step: int
+    decode_pace: int  # the fewest cycles in which one standard decoder takes in a byte,
+    zero_pace: int  # and the fewest and the most in which it gives a weight
+    weight_pace: int
+    fast_byte_pace: int
+    fast_weight_pace: int
+    mac_pace: int  # cycles for each of those that the hardware takes
+    issue: int
+    delay: int
+    job: int
+    operation: int
+    drain: int
+    block: int
+    homes: Annotated[tuple[int, ...], MEMORIES]  # the memory of each region
+    memories: Annotated[list[MemoryTiming], MEMORIES]
