@@ -9,6 +9,10 @@ class UsageError(NpusimError, ValueError):
     """An argument, option, input array or setting cannot be used."""
 
 
+class MissingWeightsError(UsageError):
+    """A payload came without its weights, so it can be timed but not run."""
+
+
 class FormatError(NpusimError, ValueError):
     """A file is missing, cut, damaged or of a kind that npusim does not read."""
 

@@ -14,7 +14,8 @@ from npusim.formats.container import Container, is_source, open_model, read_comp
 from npusim.formats.limits import read_file, require_sound
 from npusim.hardware.memory_system import MemoryMode
 from npusim.hardware.npu import Npu, find_npu
-from npusim.host.build_target import build_target, with_target
+from npusim.host.build_target import build_target, mode_to_compile, with_target
+from npusim.host.vela_flags import named_mode
 from npusim.program import Compilation, Program, Purpose, Reservation
 from npusim.storage import StrPath
 
@@ -70,7 +71,7 @@ def load(
     return with_target(program, mode)
 
 
-def recompiled(program: Program, *flags: str) -> Program:
+def recompiled(program: Program, flags: Sequence[str]) -> Program:
     """Another build of a program that was loaded from its source, with these flags after its own."""
     how, path = program.compilation, Path(f"{program.name}.tflite")
     assert how.source is not None
@@ -105,9 +106,11 @@ def _compile(
         raise UsageError(
             f"{path} is not compiled; name an NPU to compile it for, such as --npu ethos-u55-128"
         )
+    if mode and (named := named_mode(flags)) not in (None, mode):
+        raise UsageError(f"the memory mode is {mode}, but the flags for Vela say {named}; leave one out")
     told = build_target(npu, Compilation(None, tuple(flags), source=source, executable=executable)).system
     build = compile_model(
-        source, npu, mode or (told.mode_to_compile(npu) if told else None), flags, executable
+        source, npu, mode or (mode_to_compile(told, npu, flags) if told else None), flags, executable
     )
     tflite = source if Container.of(source) is Container.TFLITE else None
     program = _read(build.model, build.database, path.stem, npu, tflite)

@@ -5,7 +5,7 @@ from npusim.hardware.npu import find_npu
 from npusim.units import byte_count
 
 
-@pytest.mark.parametrize("text", ["262144", "256KB", "256 KiB", "256k", "0.25MB", "0x40000"])
+@pytest.mark.parametrize("text", ["262144", "262_144", "256KB", "256 KiB", "256k", "0.25MB", "0x40000"])
 def test_a_size_may_have_a_unit(text):
     assert byte_count(text) == System().replace({"sram.size": text}).sram.size == 262_144
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from npusim.analysis.lifetimes import MemoryMap, memory_map
+from npusim.checks.capacity import MemoryUse, memory_use
 from npusim.checks.finding import Finding
 from npusim.checks.hazards import hazards
-from npusim.checks.preflight import MemoryUse, cpu_operators, memory_use, preflight, unused_npu
+from npusim.checks.preflight import cpu_operators, preflight, unused_npu
 from npusim.errors import StreamError
 from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.system import System
@@ -34,8 +35,8 @@ def check(
     """Look for hazards, and test the program against a board. By default that has the program's own NPU."""
     board = find_npu(npu or program.npu)
     system = program.system(system, npu=board)
-    smallest = partial(recompiled, program, "--optimise", "Size") if program.compilation.source else None
-    found = [*preflight(program, system, board, smallest), *unused_npu(program), *hazards(program)]
+    rebuild = partial(recompiled, program) if program.compilation.source else None
+    found = [*preflight(program, system, board, rebuild), *unused_npu(program), *hazards(program)]
     try:
         memory = memory_map(program)
     except StreamError:

@@ -12,6 +12,7 @@ from npusim.cli.files import check_destinations, save
 from npusim.cli.options import JsonFile, Loading, ModelPath, Target
 from npusim.hardware.npu import find_npu
 from npusim.hardware.system import System, choose_system
+from npusim.host.vela_flags import named_mode
 from npusim.program import Program
 from npusim.report.disassembly import listing
 
@@ -55,8 +56,11 @@ def _open(model: Path, target: Target) -> tuple[Program, System]:
     if target.npu:
         system = choose_system(target.npu, target.system, target.memory_mode, target.overrides)
         mode = system.memory_mode
+        # Vela would not compile for it, or the build is meant to be for another mode than the board's.
         if (
-            mode and not mode.suits(find_npu(target.npu)) and target.source(model)
-        ):  # Vela would not compile for it
+            mode
+            and (named_mode(target.vela_flags) or not mode.suits(find_npu(target.npu)))
+            and target.source(model)
+        ):
             return replace(target, memory_mode=None).load(model, any_npu=True), system
     return target.open(model, any_npu=True)

@@ -12,6 +12,7 @@ from npusim.formats.bare import companions
 from npusim.formats.container import is_source, model_bytes
 from npusim.hardware.npu import find_npu
 from npusim.hardware.system import System, choose_system
+from npusim.host.build_target import mode_to_compile
 from npusim.loading import database_beside, load, split_flags
 from npusim.program import Program
 
@@ -149,7 +150,7 @@ class Target(Loading):
         npu = find_npu(self.npu) if self.npu else None
         mode = choose_system(npu, *choices).memory_mode if npu else self.memory_mode
         if npu and not mode and self.source(model):
-            mode = choose_system(npu, *choices).mode_to_compile(npu)
+            mode = mode_to_compile(choose_system(npu, *choices), npu, self.vela_flags)
         program = replace(self, memory_mode=mode).load(model, any_npu=any_npu)
         return program, program.system(*choices, npu)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from typer import Option
 
-from npusim.cli.files import FileContent, check_destinations, is_data_set, read_inputs, save
+from npusim.cli.files import STANDARD_OUTPUT, FileContent, check_destinations, is_data_set, read_inputs, save
 from npusim.cli.options import CsvFile, InputFiles, JsonFile, ModelPath, ReportFile, Seed, Target, TraceFile
 from npusim.errors import UsageError
 from npusim.program import Arrays, Program
@@ -96,6 +96,8 @@ def run(
     simulator = Simulator(program, system, check=check)
     if input_files:
         inputs, origin = read_inputs(input_files, program.inputs), ", ".join(map(str, input_files))
+    elif not program.inputs:
+        inputs, origin = [], "none, as the file names none; give --input-at REGION:OFFSET:SHAPE for each"
     else:
         inputs, origin = random_inputs(program, seed), f"random, from seed {seed}; give your own with -i"
     if is_data_set(inputs, program.inputs):
@@ -129,7 +131,9 @@ def run(
 
 def _writer(path: Path, program: Program) -> Callable[[Arrays, Path], None]:
     suffix, count = path.suffix.lower() or ".npz", len(program.outputs)
-    if suffix not in (".npz", ".npy", ".bin", ".raw"):
+    if not count:
+        raise UsageError("the file does not say where its outputs are; give --output-at REGION:OFFSET:SHAPE")
+    if suffix not in (".npz", ".npy", ".bin", ".raw") or path == STANDARD_OUTPUT:
         raise UsageError(f"-o writes a .npz, .npy or raw .bin file, not {path}")
     if suffix != ".npz" and count != 1:
         raise UsageError(f"a {suffix} file holds one array, and the model has {count} outputs; use .npz")

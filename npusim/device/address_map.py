@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -25,12 +26,18 @@ class Segment(NamedTuple):
         return self.address + self.size
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True)
+class Job:
     """What a driver gives an NPU. Its regions may overlap."""
 
     commands: bytes  # without the driver's header
-    bases: tuple[int | None, ...]  # by region; None for one that is not set
+    bases: Sequence[int | None]  # by region; None for one that is not set
     address: int | None = None  # of the commands, if they are not in the same memory as region 0
+
+    def __post_init__(self) -> None:
+        """A device knows a job by its content, which must therefore not change."""
+        object.__setattr__(self, "commands", bytes(self.commands))
+        object.__setattr__(self, "bases", tuple(self.bases))
 
 
 class AddressMap:

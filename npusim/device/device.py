@@ -55,8 +55,9 @@ class Device:
 
     def write(self, address: int, data: bytes) -> None:
         """As the host does, which can fill a read-only segment too."""
-        self.view(address, len(data))[...] = np.frombuffer(data, np.uint8)
-        if not self._segment(address, len(data)).writable:  # plans hold weights that were decoded from it
+        content = np.frombuffer(data, np.uint8)
+        self.view(address, content.size)[...] = content
+        if not self._segment(address, content.size).writable:  # plans hold weights that were decoded from it
             self._plans.clear()
             self._calls.clear()
 
@@ -128,12 +129,19 @@ class Device:
         """Each region is timed as the memory of the system that its address lies in."""
         stream, homes = self.address_map.locate(job, self.npu)
         memories = {region: system.memory(segment.memory) for region, (segment, _) in homes.items()}
+        for region, memory in memories.items():
+            if (
+                region in stream.reach
+                and stream.reach[region].is_written
+                and (fault := memory.write_fault(self.npu))
+            ):
+                raise UsageError(f"the job writes to region {region}, but {fault}")
         if job.address is None:
             return time_stream(stream, memories, memories.get(0, system.sram))
         return time_stream(stream, memories, system.memory(self._segment(job.address, 0).memory))
 
     def _segment(self, address: int, size: int) -> Segment:
-        if segment := self.address_map.find(address, size):
+        if size >= 0 and (segment := self.address_map.find(address, size)):
             return segment
         raise UsageError(f"no memory holds the {size:,} bytes at {address:#x}")
 

@@ -125,15 +125,15 @@ def _may_be_data(content: bytes) -> bool:
     return bool(content) and Container.of(content) is not Container.PAYLOAD
 
 
-class _Weights(NamedTuple):
+class _FoundWeights(NamedTuple):
     origin: str
     content: bytes
 
 
-def _weights_nearby(payload: Payload, path: Path, source: CSource | None) -> _Weights | None:
+def _weights_nearby(payload: Payload, path: Path, source: CSource | None) -> _FoundWeights | None:
     """RUHMI's file of them, or else the only array beside the commands that has just the size they need."""
     if sibling := _ruhmi_sibling(path, "model_data"):
-        return _Weights(sibling.name, _content(CONSTANTS, str(sibling), None))
+        return _FoundWeights(sibling.name, _content(CONSTANTS, str(sibling), None))
     reach = payload.reach.get(CONSTANTS, 0)
     fitting = {
         array.content: array
@@ -145,7 +145,7 @@ def _weights_nearby(payload: Payload, path: Path, source: CSource | None) -> _We
     if len(fitting) != 1:
         return None
     ((content, array),) = fitting.items()
-    return _Weights(f"the array {array}, which has the size that the commands need", content)
+    return _FoundWeights(f"the array {array}, which has the size that the commands need", content)
 
 
 def _own_regions(payload: Payload, is_output: bool) -> Iterator[TensorAddress]:

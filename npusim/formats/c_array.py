@@ -21,8 +21,8 @@ _CAST = re.compile(r"\([\w ]*+\)")
 _INITIALISER = re.compile(r"\{[\s#\\]*+([-+(\d][^{};]*+)\}")
 _DECLARATOR = re.compile(r"\b(\w+)\s*\[|>\s*(\w+)\s*=?\s*\{?\s*$")  # a plain array, or a std::array
 _DECLARATION_CHARACTERS = 400
-_WIDTHS = {"char": 1, "short": 2, "int": 4} | {
-    f"{sign}int{8 * width}_t": width for sign in ("u", "") for width in (1, 2, 4, 8)
+_WIDTHS = {"char": 1, "short": 2, "int": 4, "long": 4} | {
+    name.format(8 * width): width for name in ("uint{}_t", "int{}_t", "u{}", "s{}") for width in (1, 2, 4, 8)
 }
 
 
@@ -82,9 +82,15 @@ def _number_arrays(text: str) -> Iterator[CArray]:
         # The narrowest, since an attribute or a macro may name a wider type.
         width = min((_WIDTHS[word] for word in re.findall(r"\w+", declaration) if word in _WIDTHS), default=1)
         try:
-            yield CArray(name, line, _content(numbers, width))
+            yield CArray(name, line, _content(numbers, width).ljust(width * _length(declaration), b"\0"))
         except ValueError as error:
             yield CArray(name, line, FormatError(f"the array {name} at line {line} has {error}"))
+
+
+def _length(declaration: str) -> int:
+    """The elements that it declares, or 0. C fills with zeros those that the initialiser leaves out."""
+    lengths = re.findall(r"\w\s*\[\s*([1-9]\d{0,6})\s*\]", declaration)
+    return int(lengths[-1]) if lengths else 0
 
 
 def _string_arrays(text: str) -> Iterator[CArray]:

@@ -15,6 +15,8 @@ from npusim.program import Program
 from npusim.storage import StrPath
 
 _EMBEDDED = re.compile(rb"[\x08-\xff][\x00-\x0f]\0\0(?:TFL3|ET12)")  # a near root table, then an identifier
+_ERASED = b"\xff" * 4096  # flash, after a model
+_FULLEST_END = 256  # of those, as many as might be the model's own
 
 
 class Container(Enum):
@@ -54,25 +56,39 @@ def read_compiled(data: bytes, name: str, npu: Npu | None) -> Program:
 def open_model(path: StrPath, array: str | None = None) -> ModelFile:
     """`array` chooses among several models: by name or line in C source, or else by offset."""
     data = read_file(Path(path))
-    if _is_model(data):
-        if array:
-            raise UsageError(f"{path} is not C source, so it has no array {array!r}")
-        return ModelFile(data)
-    if looks_like_c(data):
+    if looks_like_c(data) and not _is_model(data):
         source = CSource(data)
         try:
-            return ModelFile(source.pick(array, _is_model, "the model", "--array"), c_source=source)
+            content = source.pick(array, lambda content: bool(_offsets(content)), "the model", "--array")
         except FormatError as error:
             raise FormatError(f"{path}: {error}") from error
-    offsets = [match.start() for match in _EMBEDDED.finditer(data) if _has_root_table(data, match.start())]
+        return _model_in(content, path, None)._replace(c_source=source)
+    return _model_in(data, path, array)
+
+
+def _model_in(data: bytes, path: StrPath, wanted: str | None) -> ModelFile:
+    offsets = _offsets(data)
     if not offsets:
         raise FormatError(f"{path} is not a .tflite, .tosa, .npz or .pte model, a driver payload or C source")
-    chosen = [offset for offset in offsets if array in (None, str(offset), hex(offset))]
+    if wanted and offsets == [0]:
+        raise UsageError(f"{path} is not C source, so it has no array {wanted!r}")
+    chosen = [offset for offset in offsets if wanted in (None, str(offset), hex(offset))]
     if len(chosen) != 1:
         places = ", ".join(map(hex, offsets[:20]))
         raise UsageError(f"{path} has models at the offsets {places}; give --array one of them")
-    following = next((offset for offset in offsets if offset > chosen[0]), None)
-    return ModelFile(data[chosen[0] : following], chosen[0] if len(offsets) == 1 else 0)
+    model = data[chosen[0] : next((offset for offset in offsets if offset > chosen[0]), None)]
+    if Container.of(model) is Container.TFLITE and model.endswith(_ERASED):
+        model = model.rstrip(_ERASED[:1]) + _ERASED[:_FULLEST_END]
+    return ModelFile(model, chosen[0] if len(offsets) == 1 else 0)
+
+
+def _offsets(data: bytes) -> list[int]:
+    """Where each model begins. Only a .tflite is followed by others: a bundle holds its own program."""
+    first = [0] if _is_model(data) else []
+    if first and (Container.of(data) is not Container.TFLITE or data.find(b"TFL3", 8) < 0):
+        return first
+    found = (match.start() for match in _EMBEDDED.finditer(data, 8 * len(first)))
+    return first + [offset for offset in found if _has_root_table(data, offset)]
 
 
 def model_bytes(path: StrPath, array: str | None = None) -> bytes:

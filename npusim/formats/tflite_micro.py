@@ -34,7 +34,7 @@ _DEPTHWISE_CHANNELS = 124  # that CMSIS-NN takes at once
 _ELEMENT_BYTES = {"INT4": 1, "BOOL": 1, "BFLOAT16": 2, "RESOURCE": 4, "STRING": 1, "VARIANT": 4}
 
 
-class _Kernel(NamedTuple):
+class _KernelNeeds(NamedTuple):
     """What an operator's kernel asks for beyond its tensors, in bytes."""
 
     scratch: tuple[int, ...] = ()  # only while it runs
@@ -63,7 +63,7 @@ def reservations(model: Model, plan: Mapping[Key, int], file_size: int) -> tuple
     )
 
 
-def _head(graph: Subgraph, offsets: Mapping[int, int], kernels: list[_Kernel]) -> int:
+def _head(graph: Subgraph, offsets: Mapping[int, int], kernels: list[_KernelNeeds]) -> int:
     """What Vela did not place goes, largest first, into the lowest gap that is free for its lifetime."""
     lifetimes = _lifetimes(graph)
     placed, unplaced = [], [(size, n, n) for n, kernel in enumerate(kernels) for size in kernel.scratch]
@@ -95,49 +95,55 @@ def _lifetimes(graph: Subgraph) -> dict[int, tuple[int, int]]:
     return lifetimes
 
 
-def _kernel(graph: Subgraph, operator: OperatorInfo) -> _Kernel:
+def _kernel(graph: Subgraph, operator: OperatorInfo) -> _KernelNeeds:
     inputs = [graph.tensors[index] for index in operator.inputs if index >= 0]
     outputs = [graph.tensors[index] for index in operator.outputs]
     depth = outputs[0].shape[-1] if outputs and outputs[0].shape else 1
     match operator.name, inputs, outputs:
         case name, _, _ if name == NPU_OPERATOR:
             bases = min(len(inputs) - 1 + len(outputs), _MOST_BASE_ADDRESSES)
-            return _Kernel((8 * bases, 4 * bases))
+            return _KernelNeeds((8 * bases, 4 * bases))
         case "CONV_2D", [ifm, weights, *_], _:
             columns = _im2col(ifm, math.prod(weights.shape[1:]))
             is_pointwise = weights.shape[1:3] == (1, 1) and ifm.type == "INT8"
-            return _Kernel(() if is_pointwise else (columns,), _per_channel(depth, 2))
+            return _KernelNeeds(() if is_pointwise else (columns,), _per_channel(depth, 2))
         case "DEPTHWISE_CONV_2D", [ifm, weights, *_], _:
             taps = math.prod(weights.shape[1:3])
             if ifm.shape[3:] == (1,):  # it runs as a convolution, on transposed weights
-                return _Kernel((_im2col(ifm, taps) + _size(weights),), _per_channel(depth, 2))
+                return _KernelNeeds((_im2col(ifm, taps) + _size(weights),), _per_channel(depth, 2))
             channels = _DEPTHWISE_CHANNELS if ifm.type == "INT8" else depth
-            return _Kernel((_im2col(ifm, channels * taps),), _per_channel(depth, 2))
+            return _KernelNeeds((_im2col(ifm, channels * taps),), _per_channel(depth, 2))
         case "TRANSPOSE_CONV", [_, weights, ifm, *_], [ofm]:
             sums = (8 if ifm.type == "INT16" else 4) * math.prod(ofm.shape)
-            return _Kernel((sums,) if ifm.type == "INT16" else (sums, _size(weights)), _per_channel(depth, 2))
+            return _KernelNeeds(
+                (sums,) if ifm.type == "INT16" else (sums, _size(weights)), _per_channel(depth, 2)
+            )
         case "FULLY_CONNECTED", [ifm, weights, *_], _:
             arrays = (ifm.type == "INT8" and bool(weights.content)) + 2 * (weights.scale is None)
-            return _Kernel(() if weights.content else (4 * depth,), _per_channel(depth, arrays))
+            return _KernelNeeds(() if weights.content else (4 * depth,), _per_channel(depth, arrays))
         case "BATCH_MATMUL", [left, right], _:
-            return _Kernel((4 * depth,), _size(left) + _size(right) + _per_channel(depth, 1))
+            return _KernelNeeds((4 * depth,), _size(left) + _size(right) + _per_channel(depth, 1))
         case "AVERAGE_POOL_2D", _, _:
-            return _Kernel((4 * depth,))
+            return _KernelNeeds((4 * depth,))
         case "MEAN" | "SUM" | "REDUCE_MAX" | "REDUCE_MIN", [ifm, *_], [ofm]:
-            return _Kernel((4 * math.prod(ofm.shape), 4 * len(ifm.shape), 4 * len(ifm.shape)))
+            return _KernelNeeds((4 * math.prod(ofm.shape), 4 * len(ifm.shape), 4 * len(ifm.shape)))
         case "SOFTMAX", [ifm], _ if ifm.type == "INT16":
-            return _Kernel((), 2 * round_up(2 * 513, ALIGNMENT))
+            return _KernelNeeds((), 2 * round_up(2 * 513, ALIGNMENT))
         case "SVDF", [_, features, *_, state], [ofm]:
             filters = features.shape[0]
-            return _Kernel((4 * state.shape[0] * filters, 4 * math.prod(ofm.shape)), _per_channel(filters, 1))
+            return _KernelNeeds(
+                (4 * state.shape[0] * filters, 4 * math.prod(ofm.shape)), _per_channel(filters, 1)
+            )
         case "UNIDIRECTIONAL_SEQUENCE_LSTM", _, _:
             cells = max((_size(tensor) for tensor in inputs if tensor.is_variable), default=0)
-            return _Kernel(4 * (cells,), 1024 + _per_channel(depth, 8))
+            return _KernelNeeds(4 * (cells,), 1024 + _per_channel(depth, 8))
         case "TFLite_Detection_PostProcess", [_, scores, *_], [_, _, kept, _]:
-            return _Kernel(tuple(_detection_scratch(scores.shape[1], scores.shape[2], math.prod(kept.shape))))
+            return _KernelNeeds(
+                tuple(_detection_scratch(scores.shape[1], scores.shape[2], math.prod(kept.shape)))
+            )
         case "ASSIGN_VARIABLE", [_, value], _:
-            return _Kernel((), _size(value))
-    return _Kernel()
+            return _KernelNeeds((), _size(value))
+    return _KernelNeeds()
 
 
 def _detection_scratch(boxes: int, classes: int, detections: int) -> Iterator[int]:

@@ -45,6 +45,11 @@ class Memory(Settings, frozen=True):
         if self.burst_bytes not in (None, 64, 128, 256):
             raise ValueError("burst_bytes must be 64, 128 or 256")
 
+    @property
+    def is_sram(self) -> bool:
+        """Whether it counts as SRAM in results and goals, as a TCM does. All else counts as `ext`."""
+        return self.port == "sram" and self.writable
+
     def wired_ports(self, npu: Npu) -> int:
         """How many AXI ports lead to it. Only the U85 has more than one of a kind."""
         most = npu.timing.port(self.port).ports
@@ -78,7 +83,8 @@ class MemoryMode(StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> "MemoryMode":
-        if mode := {mode.lower(): mode for mode in cls}.get(str(value).strip().lower()):
+        names = {mode.lower(): mode for mode in cls} | {"dedicated_sram_384kb": cls.DEDICATED_SRAM}
+        if mode := names.get(str(value).strip().lower()):
             return mode
         raise UsageError(f"unknown memory mode {value!r}; choose one of {', '.join(cls)}")
 
@@ -117,7 +123,7 @@ class System(Settings, frozen=True):
     clock_mhz: Annotated[float, Meta(ge=0.001, le=100_000)] = 500.0
     memory_mode: MemoryMode | None = None  # None leaves it to the model
     place: Placement = Placement()  # what lies elsewhere than the memory mode has it
-    memories: tuple[Memory, ...] = tuple(Memory(port, port) for port in PORTS)  # the SRAM first
+    memories: tuple[Memory, ...] = tuple(Memory(port, port) for port in PORTS)
     assumed: tuple[str, ...] = ()  # what nobody chose, in sentences for reports
 
     @property
@@ -129,14 +135,24 @@ class System(Settings, frozen=True):
         return self.memory("ext")
 
     def memory(self, name: str) -> Memory:
-        """If no memory is called `ext`, that name stands for the first after the SRAM."""
+        """If no memory is called `sram` or `ext`, that name stands for the first of that kind."""
         for memory in self.memories:
             if memory.name == name:
                 return memory
-        if name == "ext":
-            return self.memories[1]
+        if name in PORTS:
+            return next(iter(self._of_kind(name)), self.memories[0])
         names = ", ".join(memory.name for memory in self.memories)
         raise UsageError(f"the system {self.name} has no memory {name!r}; it has {names}")
+
+    def _of_kind(self, name: str) -> list[Memory]:
+        return [memory for memory in self.memories if memory.is_sram == (name == "sram")]
+
+    def guessed_homes(self) -> Iterator[str]:
+        """A sentence for each area that only the memory mode places, where several memories could hold it."""
+        for area in AREAS:
+            name = self._placed(area)
+            if name and name != self.memory(name).name and len(self._of_kind(name)) > 1:
+                yield f"the {area} in {self.memory(name).name}; choose with --place"
 
     def home(self, area: Area) -> Memory:
         """The memory that holds an area. Without a cache, a fast scratch lies with the arena."""
@@ -153,19 +169,23 @@ class System(Settings, frozen=True):
         return ", ".join([str(self.memory_mode), *moved])
 
     def _placed(self, area: Area) -> str | None:
-        usual = (self.memory_mode or MemoryMode.SHARED_SRAM).placement
+        usual = MemoryMode(self.memory_mode or MemoryMode.SHARED_SRAM).placement
         name: str | None = getattr(self.place, area) or getattr(usual, area)
         return name
 
-    def write_faults(self, npu: Npu) -> Iterator[tuple[Area, str]]:
-        """Each area that is placed where the NPU cannot write, and why it cannot."""
+    def write_faults(self, npu: Npu) -> Iterator[tuple[Area, str, str]]:
+        """Each area that is placed where the NPU cannot write, with the reason and the fix."""
+        writable = [memory.name for memory in self.memories if not memory.write_fault(npu)]
         for area in AREAS[1 : 2 + self.has_cache]:
             if fault := self.home(area).write_fault(npu):
-                yield area, fault
+                fix = (
+                    f"give --place {area}={writable[0]}" if writable else "give the system a writable memory"
+                )
+                yield area, f"the {area} is misplaced: {fault}", fix
 
     def require_writable(self, npu: Npu) -> None:
-        for area, fault in self.write_faults(npu):
-            raise UsageError(f"the {area} is misplaced: {fault}; use Shared_Sram, or --place {area}=sram")
+        for _, fault, fix in self.write_faults(npu):
+            raise UsageError(f"{fault}; {fix}")
 
     def mode_to_compile(self, npu: Npu) -> MemoryMode | None:
         """The mode that was chosen, or that the memories call for; None if the usual one will do."""
@@ -173,9 +193,9 @@ class System(Settings, frozen=True):
             return self.memory_mode
         usual = mode = MemoryMode.usual(npu)
         system = structs.replace(self, memory_mode=usual)
-        in_sram = system.home("arena") == self.sram and not self.place.cache
+        in_sram = system.home("arena").is_sram and not self.place.cache
         if in_sram or any(system.write_faults(npu)):
-            mode = MemoryMode.SRAM_ONLY if system.home("constants") == self.sram else MemoryMode.SHARED_SRAM
+            mode = MemoryMode.SRAM_ONLY if system.home("constants").is_sram else MemoryMode.SHARED_SRAM
         return None if mode is usual else mode
 
     def assuming(self, *assumptions: str) -> "System":
@@ -205,11 +225,16 @@ class System(Settings, frozen=True):
                 fields[key] = _own_value(key, value)
             elif table == "place" and name in AREAS:
                 fields["place"][name] = value and str(value).strip().lower()
-            elif (table in memories or table == "ext") and name in _MEMORY_KEYS:
-                memory = memories[self.ext.name if table == "ext" else table]
+            elif (table in memories or table in PORTS) and name in _MEMORY_KEYS:
+                memory = memories[table if table in memories else self.memory(table).name]
                 memory[name] = _memory_value(key, value)
                 if name == "bandwidth" and memory.get("pulse_on") and not _sets_adapter(table, changes):
                     memory["overdraws"] = False  # whoever sets only a bandwidth gets just that
+            elif _MEMORY_NAME.fullmatch(table) and name in _MEMORY_KEYS:
+                names = ", ".join(memories)
+                raise UsageError(
+                    f"{key} is of no memory: the system has {names}. To add one, give {table}.port"
+                )
             else:
                 raise unknown_key("system", key, self.settings())
         checked = tuple(validated(Memory, values, f"{name}.") for name, values in memories.items())

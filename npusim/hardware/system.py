@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from npusim.errors import FormatError, UsageError
 from npusim.hardware.memory_system import Memory, MemoryMode, System
 from npusim.hardware.npu import PORTS, Npu, find_npu
 from npusim.hardware.settings import Shipped, flattened, require_version
-from npusim.hardware.vela_ini import VelaIni
+from npusim.hardware.vela_ini import ARM_CONFIG, VelaIni
 from npusim.storage import StrPath
 
 __all__ = ["PRESETS", "Memory", "MemoryMode", "System", "choose_system", "resolve_system"]
@@ -31,9 +32,10 @@ def _from_toml(table: dict[str, Any], name: str) -> System:
             raise UsageError(f"base {base!r} is not a preset; choose one of {', '.join(PRESETS)}")
         return preset.replace({"name": name} | settings)
     system = blank.replace(settings)
-    if len(system.memories) > len(PORTS) and "ext" not in map(str.lower, table):  # it has names of its own
-        return structs.replace(system, memories=tuple(m for m in system.memories if m.name != "ext"))
-    return system
+    # A memory of the file's own takes the place of the usual one of its kind.
+    own_kinds = {memory.is_sram for memory in system.memories[len(PORTS) :]}
+    unused = [m for m in blank.memories if m.name not in map(str.lower, table) and m.is_sram in own_kinds]
+    return structs.replace(system, memories=tuple(m for m in system.memories if m not in unused))
 
 
 PRESETS = Shipped("systems", _from_toml)
@@ -70,15 +72,16 @@ def resolve_system(
     """As `choose_system`, but an open memory mode becomes the model's, or else the usual one."""
     npu = find_npu(npu)
     system = choose_system(npu, system, memory_mode, overrides)
-    if system.memory_mode:
-        return system
-    if not compiled_for:
+    if not (system.memory_mode or compiled_for):
         mode = system.mode_to_compile(npu) or MemoryMode.usual(npu)
-        return structs.replace(system, memory_mode=mode).assuming(f"memory mode {mode}, the usual one here")
-    system = structs.replace(system, memory_mode=MemoryMode(compiled_for))
-    if (fault := system.home("arena").write_fault(npu)) and not system.place.arena:
-        return system.replace({"place.arena": "sram"}).assuming(f"the arena in sram, since {fault}")
-    return system
+        system = structs.replace(system, memory_mode=mode).assuming(f"memory mode {mode}, the usual one here")
+    elif not system.memory_mode:
+        system, sram = structs.replace(system, memory_mode=MemoryMode(str(compiled_for))), system.sram
+        if (fault := system.home("arena").write_fault(npu)) and not system.place.arena and sram.writable:
+            system = system.replace({"place.arena": sram.name}).assuming(
+                f"the arena in {sram.name}, since {fault}"
+            )
+    return system.assuming(*system.guessed_homes())
 
 
 def _read(npu: Npu, name: str) -> System:
@@ -86,6 +89,8 @@ def _read(npu: Npu, name: str) -> System:
         return preset
     ini = re.fullmatch(r"(.*\.ini)(?::(.*))?", name, re.IGNORECASE)
     path = Path(ini[1] if ini else name)
+    if path == Path(ARM_CONFIG) and not path.exists():
+        path = Path(str(files("ethosu") / "config_files" / ARM_CONFIG))
     try:
         if not path.is_file() or path.stat().st_size > LARGEST_FILE:
             raise OSError

@@ -116,10 +116,11 @@ def system_config_name(npu: Npu) -> str:
 
 def to_vela_ini(system: System, npu: Npu) -> str:
     """A file for `vela --config FILE --system-config NAME --memory-mode MODE`, with all three modes."""
-    outside = (system.home(area) for area in AREAS if system.home(area) != system.sram)
+    homes = [system.home(area) for area in reversed(AREAS)]
+    sram = next((home for home in homes if home.is_sram), system.sram)
+    external = next((home for home in homes if not home.is_sram), system.ext)
     # Vela puts an arena only in SRAM or DRAM.
-    external = next(outside, system.ext)
-    memories = {"Sram": system.sram, "OffChipFlash" if external.write_fault(npu) else "Dram": external}
+    memories = {"Sram": sram, "OffChipFlash" if external.write_fault(npu) else "Dram": external}
     parser = configparser.ConfigParser()
     parser.optionxform = str  # type: ignore[assignment, method-assign]
     for name, bus_bytes in ({system_config_name(npu): npu.timing.bus_bytes} | {_OWN_NAME: 16}).items():
@@ -129,11 +130,11 @@ def to_vela_ini(system: System, npu: Npu) -> str:
             config |= {f"{kind}_{key}": value for key, value in _described(memory, npu, bus_bytes).items()}
         parser[_SYSTEM + name] = config
     for mode in MemoryMode:
-        homes = mode.placement.constants, mode.placement.arena, "sram"
+        names = mode.placement.constants, mode.placement.arena, "sram"
         areas = {
-            key: "Axi0" if home == "sram" else "Axi1" for key, home in zip(_AREA_KEYS, homes, strict=True)
+            key: "Axi0" if home == "sram" else "Axi1" for key, home in zip(_AREA_KEYS, names, strict=True)
         }
-        size = system.sram.size
+        size = sram.size
         if size is None and mode is MemoryMode.DEDICATED_SRAM:
             size = _KIT_CACHE_BYTES
         parser[_MODE + mode] = areas | ({} if size is None else {"arena_cache_size": str(size)})
@@ -149,7 +150,7 @@ def _described(memory: Memory, npu: Npu, bus_bytes: int) -> dict[str, float]:
     return {
         "clock_scale": min(memory.bandwidth or widest, widest) / bus_bytes,
         "ports_used": memory.wired_ports(npu),
-        "burst_length": sram_burst if memory.name == "sram" else 128,
+        "burst_length": sram_burst if memory.is_sram else 128,
         "read_latency": memory.read_latency,
         "write_latency": memory.write_latency,
         "max_reads": memory.max_reads or _UNLIMITED,

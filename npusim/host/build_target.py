@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 from npusim.errors import UsageError
@@ -11,6 +10,7 @@ from npusim.hardware.memory_system import AREAS, MemoryMode, Placement, System
 from npusim.hardware.npu import NPUS, Npu
 from npusim.hardware.system import PRESETS, choose_system
 from npusim.hardware.vela_ini import ARM_CONFIG, VelaIni
+from npusim.host.vela_flags import known_flags, named_mode
 from npusim.operations import Dma, Kernel
 from npusim.program import ARENA, CONSTANTS, Compilation, Framework, Program, Purpose, Stream
 
@@ -37,9 +37,10 @@ def with_target(program: Program, chosen_mode: str | None) -> Program:
 
 def build_target(npu: Npu, how: Compilation) -> BuildTarget:
     """A system config that stands for Arm's evaluation kit becomes its preset, which was measured."""
-    *_, name = None, *_values(how.flags, "--system-config")
-    *_, mode = None, *_values(how.flags, "--memory-mode")
-    files = _values(how.flags, "--config") or [ARM_CONFIG]
+    if not how.flags:
+        return BuildTarget()
+    given = known_flags(how.flags)
+    name, mode, files = given.system_config, given.memory_mode, given.config or [ARM_CONFIG]
     is_arms = files == [ARM_CONFIG]
     if not name or (is_arms and (name == npu.kit_vela_config or npu.family.name not in name)):
         return BuildTarget()
@@ -59,9 +60,9 @@ def build_target(npu: Npu, how: Compilation) -> BuildTarget:
     )
 
 
-def _values(flags: Sequence[str], flag: str) -> list[str]:
-    words = [word for each in flags for word in (each.split("=", 1) if each.startswith("--") else [each])]
-    return [value for word, value in pairwise(words) if word == flag]
+def mode_to_compile(system: System, npu: Npu, flags: Sequence[str]) -> MemoryMode | None:
+    """The mode that the user chose, or that the memories call for unless the flags name one."""
+    return system.memory_mode if flags and known_flags(flags).memory_mode else system.mode_to_compile(npu)
 
 
 def _nearest_mode(placement: Placement) -> MemoryMode:
@@ -74,10 +75,10 @@ def _nearest_mode(placement: Placement) -> MemoryMode:
 
 def _possible_modes(program: Program) -> list[MemoryMode]:
     """The mode that Vela was given, or else those that would give such a program, the likeliest first."""
-    *_, given = "", *_values(program.compilation.flags, "--memory-mode")
-    for mode in MemoryMode:
-        if (program.memory_mode or given).startswith(mode):  # as Dedicated_Sram_384KB does
-            return [mode, *map(MemoryMode, program.other_memory_modes)]
+    if program.memory_mode in list(MemoryMode):
+        return list(map(MemoryMode, (program.memory_mode, *program.other_memory_modes)))
+    if mode := named_mode(program.compilation.flags):
+        return [mode]
     if any(buffer.purpose is Purpose.FAST_SCRATCH for buffer in program.buffers):
         return [MemoryMode.DEDICATED_SRAM]
     if any(map(_stages_weights, program.streams)):

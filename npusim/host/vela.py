@@ -1,6 +1,5 @@
 """Compiling with Vela: any release, in a child process, quietly, and once for each distinct build."""
 
-import argparse
 import hashlib
 import os
 import re
@@ -14,13 +13,14 @@ from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from npusim.errors import HostError, UsageError
 from npusim.formats.container import Container
 from npusim.hardware.memory_system import MemoryMode
 from npusim.hardware.npu import Npu
 from npusim.hardware.vela_ini import ARM_CONFIG
+from npusim.host.vela_flags import for_vela, known_flags
 from npusim.program import Compilation
 from npusim.storage import StrPath, cache_dir, replacing, scratch_folder
 
@@ -47,11 +47,6 @@ class Build(NamedTuple):
     model: bytes  # a .tflite file, or an .npz if the flags ask for raw output
     database: bytes
     compilation: Compilation
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"in the flags for Vela, {message}")
 
 
 def find_vela(executable: StrPath | None = None) -> Vela:
@@ -86,7 +81,7 @@ def compile_model(
     if npu.is_u85 and vela.major < 4:
         raise UsageError(f"Vela {vela.version} cannot compile for {npu}; use Vela 4.0 or later")
     flags = _complete_flags(vela, npu, memory_mode, flags)
-    names, others = _split_configs(flags)
+    names, others = for_vela(flags)
     configs = [_locate_config(vela, name) for name in names]
     entry = _cache_entry(vela, source, configs, others)
     files = entry and _read_entry(entry)
@@ -133,25 +128,8 @@ def _version_in(text: str) -> str | None:
     return found[0] if found else None
 
 
-def _known_flags(flags: Sequence[str]) -> argparse.Namespace:
-    """The few of Vela's flags that bear on npusim's own."""
-    parser = _Parser(add_help=False)
-    for flag in ("debug-force-legacy-core", "debug-force-regor"):
-        parser.add_argument(f"--{flag}", action="store_true")
-    for flag in (
-        "accelerator-config",
-        "config",
-        "system-config",
-        "memory-mode",
-        "output-dir",
-        "output-format",
-    ):
-        parser.add_argument(f"--{flag}")
-    return parser.parse_known_args(flags)[0]
-
-
 def _complete_flags(vela: Vela, npu: Npu, memory_mode: str | None, flags: Sequence[str]) -> tuple[str, ...]:
-    given = _known_flags(flags)
+    given = known_flags(flags)
     if given.output_dir:
         raise UsageError("Vela's --output-dir cannot be passed on: npusim keeps builds in its cache")
     if given.accelerator_config not in (None, npu.name):
@@ -169,14 +147,6 @@ def _complete_flags(vela: Vela, npu: Npu, memory_mode: str | None, flags: Sequen
     if memory_mode and not given.memory_mode:
         defaults["--memory-mode"] = memory_mode
     return (*(word for pair in defaults.items() for word in pair), *flags)
-
-
-def _split_configs(flags: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The names of the configuration files, and all other flags."""
-    parser = _Parser(add_help=False)
-    parser.add_argument("--config", action="append", default=[])
-    given, others = parser.parse_known_args(flags)
-    return given.config, others
 
 
 def _locate_config(vela: Vela, name: str) -> Path:
@@ -208,7 +178,7 @@ def _digest(*values: object) -> str:
 
 
 def _run_vela(vela: Vela, source: bytes, npu: Npu, flags: Sequence[str]) -> tuple[bytes, bytes]:
-    is_tosa, given = Container.of(source) is Container.TOSA, _known_flags(flags)
+    is_tosa, given = Container.of(source) is Container.TOSA, known_flags(flags)
     legacy_by_default = vela.major < 5 and not (npu.is_u85 or is_tosa or given.debug_force_regor)
     with scratch_folder() as folder:
         model = folder / ("model.tosa" if is_tosa else "model.tflite")

@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from npusim.errors import UsageError
+from npusim.errors import MissingWeightsError, UsageError
 from npusim.hardware.memory_system import System
 from npusim.hardware.npu import Npu
 from npusim.hardware.system import choose_system, resolve_system
@@ -108,7 +108,7 @@ class Program(Memoised):
 
     def require_weights(self) -> None:
         if missing := next((buffer for buffer in self.buffers if buffer.is_missing), None):
-            raise UsageError(
+            raise MissingWeightsError(
                 f"{self.name} came without its weights, which take {missing.size:,} bytes or more; give them"
                 " with --region 0=FILE, or --region 0=FILE:ARRAY for an array in C source"
             )

@@ -73,7 +73,9 @@ def _memory(result: CheckResult, whole_map: bool) -> Iterator[RenderableType]:
     if whole_map:
         yield _map(result.program, "Activations", memory.activations)
         yield _map(result.program, "Constants", memory.constants)
-    elif alive := _at_peak(memory, result.memory["sram"].buffers):
+    elif alive := _at_peak(
+        memory, tuple(b for use in result.memory.values() if use.is_sram for b in use.buffers)
+    ):
         title = "The largest tensors in SRAM at its peak (--map lists all)"
         yield _map(result.program, title, tuple(sorted(alive, key=lambda a: -a.size)[:_SHOWN]))
 

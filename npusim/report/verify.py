@@ -38,6 +38,8 @@ def _verdict(result: Verification) -> RenderableType:
         return heading(
             f"{build} is not verified: {layers} of {result.source} could not be checked", "bold red"
         )
+    if not result.uses_npu:
+        return heading(f"{build} matches, but only as Vela left every operator on the CPU", "bold yellow")
     only = f" on {result.disagreements[0].agrees} only" if result.disagreements else ""
     but = ", but for rounding" if result.rounding else ""
     return heading(f"{build} matches {result.source}{only}{but}", "bold green")

@@ -12,6 +12,7 @@ from npusim.hardware.system import MemoryMode, System
 from npusim.loading import load
 from npusim.storage import StrPath
 from npusim.study.conditions import Occupancy, memory_title
+from npusim.study.result import needed
 from npusim.timing import simulate
 from npusim.timing.accuracy import tie_margin
 from npusim.timing.result import Timing
@@ -63,7 +64,12 @@ def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[s
         saving = 1 - after.cycles / timing.cycles if timing.cycles else 0.0
         return [
             Trial(
-                change, options, after.cycles, saving, use["sram"].needed - before["sram"].needed, recompiled
+                change,
+                options,
+                after.cycles,
+                saving,
+                needed(use, "sram") - needed(before, "sram"),
+                recompiled,
             )
         ]
 
@@ -75,7 +81,7 @@ def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[s
     trials = [whole for whole in trials if not any(_does_as_well(part, whole, tie) for part in trials)]
     if source:
         vela = timing.program.compilation.executable
-        for change, options, npu, system, flags in _rebuilds(timing, vela_flags, before["sram"].needed):
+        for change, options, npu, system, flags in _rebuilds(timing, vela_flags, needed(before, "sram")):
             with suppress(HostError, UsageError):  # a build that Vela or the user's flags rule out
                 program = load(
                     source, npu, memory_mode=system.memory_mode, vela_flags=flags, vela_executable=vela

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.errors import HostError, UsageError
+from npusim.errors import HostError, MissingWeightsError, UsageError
 from npusim.program import COPY, Arrays, Program
 from npusim.runtime.inputs import random_inputs
 from npusim.simulator import Simulator
 from npusim.study.pairing import LayerPair, OfmDepth, ofm_depths, paired, with_inferred_layers
-from npusim.study.result import PortRecords, Result, Run, needed_outside_sram
+from npusim.study.result import PortRecords, Result, Run, needed
 from npusim.timing import simulate
 
 Side = Simulator | Result
@@ -35,8 +35,8 @@ METRICS: dict[str, Callable[[Result], float]] = {  # lower is better
     "traffic": lambda result: traffic(result.ports),
     "sram_traffic": lambda result: result.ports.sram.read_bytes + result.ports.sram.write_bytes,
     "ext_traffic": lambda result: result.ports.ext.read_bytes + result.ports.ext.write_bytes,
-    "sram": lambda result: result.memory["sram"].needed,
-    "ext": lambda result: needed_outside_sram(result.memory),
+    "sram": lambda result: needed(result.memory, "sram"),
+    "ext": lambda result: needed(result.memory, "ext"),
 }
 
 
@@ -153,7 +153,7 @@ def _agreement(a: Side, b: Side, inputs: Arrays | None, seed: int | None) -> Agr
         given = inputs or random_inputs(simulator.program, seed)
         try:
             values.append(_run(simulator, given))
-        except HostError as error:
+        except (HostError, MissingWeightsError) as error:
             return Agreement(None, str(error))
         runs.append(Run.of(simulator.program, given, values[-1]))
     fresh = "the given input" if inputs else f"random input {seed}"

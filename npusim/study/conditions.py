@@ -4,7 +4,7 @@ from functools import cached_property
 
 from npusim.analysis.dataflow import Moment
 from npusim.analysis.lifetimes import memory_map
-from npusim.checks.preflight import memory_use
+from npusim.checks.capacity import memory_use
 from npusim.program import MODE_GUESS, Stream
 from npusim.timing import simulate
 from npusim.timing.result import LayerTiming, Timing
@@ -41,7 +41,7 @@ class Occupancy:
 
     @cached_property
     def _live_sram(self) -> dict[Moment, int]:
-        return self.live("sram")
+        return self.map.live([buffer for use in self.use.values() if use.is_sram for buffer in use.buffers])
 
     @cached_property
     def _spans(self) -> dict[Moment, tuple[int, int]]:
@@ -69,4 +69,5 @@ def assumptions(timing: Timing) -> tuple[str, ...]:
 def _alternatives(timing: Timing) -> str:
     program = timing.program
     systems = {mode: timing.system.replace({"memory_mode": mode}) for mode in program.other_memory_modes}
-    return ", ".join(f"{mode} gives {simulate(program, s).cycles:,} cycles" for mode, s in systems.items())
+    possible = {mode: system for mode, system in systems.items() if not any(system.write_faults(program.npu))}
+    return ", ".join(f"{mode} gives {simulate(program, s).cycles:,} cycles" for mode, s in possible.items())

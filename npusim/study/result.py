@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.checks.preflight import MemoryUse
+from npusim.checks.capacity import MemoryUse
 from npusim.errors import FormatError
 from npusim.formats.limits import read_file
 from npusim.hardware.npu import PortName
@@ -69,6 +69,7 @@ class MemoryRecord(Record, frozen=True):
     needed: int  # what firmware must reserve
     peak: int  # the most that is live at once
     size: int | None  # what the system has, if it says
+    is_sram: bool | None = None  # None in results from before memories had names
 
 
 class UntimedRecord(Record, frozen=True):
@@ -167,9 +168,10 @@ class Result(Record, frozen=True):
         return msgspec.json.format(msgspec.json.encode(self)).decode() + "\n"
 
 
-def needed_outside_sram(memory: Mapping[str, MemoryRecord | MemoryUse]) -> int:
-    """What `ext` means for a system that has more than two memories."""
-    return sum(use.needed for name, use in memory.items() if name != "sram")
+def needed(memory: Mapping[str, MemoryRecord | MemoryUse], kind: PortName) -> int:
+    """The bytes to reserve in all SRAMs together, or in all other memories."""
+    is_sram = {name: name == "sram" if use.is_sram is None else use.is_sram for name, use in memory.items()}
+    return sum(use.needed for name, use in memory.items() if is_sram[name] == (kind == "sram"))
 
 
 class _Versioned(Record, frozen=True):

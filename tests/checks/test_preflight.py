@@ -1,5 +1,6 @@
 """A model against a board."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -54,7 +55,8 @@ def test_memory_is_needed_to_the_byte(example_for):
 
 def test_the_u55_cannot_write_through_its_second_port(example_for):
     found = board(example_for(), memory_mode="Dedicated_Sram")
-    assert [finding.kind for finding in found] == [Kind.MEMORY_MODE, Kind.READ_ONLY]
+    assert [finding.kind for finding in found] == [Kind.MEMORY_MODE]
+    assert found[0].fix == "give --place arena=sram"
 
 
 def test_fast_scratch_with_no_fast_memory_lands_on_the_arena(example_for):
@@ -78,24 +80,56 @@ def test_the_driver_moves_region_2_even_where_it_is_the_arena(example_for):
     assert "Fast memory area too small" in finding.message
 
 
-def advice(program, size):
-    (finding,) = npusim.check(
-        program, resolve_system(program.npu, None, "Shared_Sram", {"sram.size": size})
-    ).findings
-    return finding.fix
+def advice(program, **settings):
+    overrides = {key.replace("_size", ".size").replace("place_", "place."): v for key, v in settings.items()}
+    return npusim.check(program, program.system(overrides=overrides)).findings[0].fix
 
 
 def test_a_smaller_schedule_is_advised_only_if_it_would_fit(example_for):
     small = example_for(vela_flags=("--optimise", "Size"))
     least = npusim.check(small).memory["sram"].needed
-    assert advice(example_for(), least).startswith(f"compile with --optimise Size, which needs {least:,}")
-    assert advice(example_for(), least - 1).startswith("even Vela's smallest schedule needs")
-    assert advice(small, least - 1).startswith("shrink the model")
-    assert advice(example_for(), 96 * 96 * 3 - 1).startswith("the input alone would take 27,648 bytes")
+    assert advice(example_for(), sram_size=least) == "compile with --optimise Size, or raise sram.size"
+    for program in (example_for(), small):
+        assert advice(program, sram_size=least - 1).startswith("shrink the model's largest feature maps")
+    assert advice(example_for(), sram_size=96 * 96 * 3 - 1).startswith(
+        "the input alone would take 27,648 bytes"
+    )
 
 
-def test_another_mode_is_advised_only_where_the_npu_has_it(example_for):
-    assert "Dedicated_Sram" not in advice(example_for(), 1000)
-    assert "compile for Dedicated_Sram" in advice(
-        example_for("ethos-u65-256", memory_mode="Shared_Sram"), 1000
+@pytest.mark.parametrize(
+    ("mode", "tight"),
+    [("Shared_Sram", "sram"), ("Sram_Only", "sram"), ("Dedicated_Sram", "sram"), ("Dedicated_Sram", "ext")],
+)
+def test_every_build_that_is_advised_fits(example, example_for, mode, tight):
+    program = example_for("ethos-u65-256", memory_mode=mode)
+    overrides = {
+        f"{tight}.size": npusim.check(program).memory[tight].needed * (4 if tight == "ext" else 2) // 5
+    }
+    (finding,) = npusim.check(program, program.system(overrides=overrides)).findings
+    builds = re.findall(r"compile with ([^,]+)", finding.fix)
+    assert builds
+    for flags in builds:
+        other = npusim.load(
+            example, "u65-256", memory_mode=None if "--memory-mode" in flags else mode, vela_flags=flags
+        )
+        assert not npusim.check(other, other.system(overrides=overrides)).findings
+
+
+def test_weights_that_crowd_out_the_arena_can_be_moved(example_for):
+    size = npusim.check(example_for()).memory["sram"].needed
+    assert "give --place constants=ext" in advice(example_for(), sram_size=size, place_constants="sram")
+
+
+def test_a_tcm_counts_as_sram(example_for, tmp_path):
+    (tmp_path / "board.toml").write_text(
+        '[mram]\nport = "ext"\n[tcm]\nport = "sram"\nsize = "16KB"\n[sram1]\nport = "sram"'
+    )
+    result = npusim.check(example_for(), tmp_path / "board.toml")
+    assert [name for name, use in result.memory.items() if use.is_sram] == ["tcm", "sram1"]
+    assert "bytes of tcm" in result.findings[0].message
+    assert "the arena in tcm; choose with --place" in result.system.assumed
+    (point,) = npusim.sweep(example_for(), {"clock_mhz": 100}, system=tmp_path / "board.toml", jobs=1).points
+    assert (point.figures.sram_bytes, point.figures.ext_bytes) == (
+        result.memory["tcm"].needed,
+        result.memory["mram"].needed,
     )

@@ -130,7 +130,9 @@ def test_the_output_has_the_format_of_its_name(cli, compiled):
     assert Path("out.bin").read_bytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("arguments", ["-o out.csv", "--json out.csv", "--report out.pdf", "--csv out.xlsx"])
+@pytest.mark.parametrize(
+    "arguments", ["-o out.csv", "-o -", "--json out.csv", "--report out.pdf", "--csv out.xlsx"]
+)
 def test_a_name_that_promises_another_format_is_refused(cli, compiled, arguments):
     assert cli("run", compiled, *arguments.split()).status == 2
     assert not list(Path().iterdir())

@@ -32,6 +32,8 @@ FORMS = {
     "continued lines": c_source(MODEL).replace("\n", " \\\r\n"),
     "casts": c_source(MODEL, spell="(unsigned char) 0x{:x}".format),
     "ints": c_source(np.frombuffer(MODEL, "<u4"), spell=hex, declaration="const unsigned int {}[] ="),
+    "longs": c_source(np.frombuffer(MODEL, "<u4"), spell=hex, declaration="const unsigned long {}[] ="),
+    "u32": c_source(np.frombuffer(MODEL, "<u4"), spell=hex, declaration="const u32 {}[65] ="),
     "to be included": "/* generated */\n" + ",\n".join(map(hex, MODEL)) + ",\n",
     "beside others": c_source(b"input", "sample") + c_source(MODEL) + "float scales[] = {0.5f, 1.0f};",
 }
@@ -69,3 +71,7 @@ def test_several_models_are_named_and_can_be_picked(write):
 def test_bad_source_is_refused(write, text, message):
     with pytest.raises(npusim.FormatError, match=message):
         model_bytes(write(text))
+
+
+def test_elements_that_are_left_out_are_zeros(write):
+    assert model_bytes(write(c_source(MODEL, declaration="const char {}[300] ="))) == MODEL + bytes(40)

@@ -133,3 +133,23 @@ def test_settings_of_vela_that_nobody_chose_are_assumed(subject):
 
     assert "--system-config Ethos_U55_High_End_Embedded --memory-mode Shared_Sram" in assumed()
     assert "--memory-mode" not in assumed(memory_mode="Sram_Only")
+
+
+def test_a_mode_that_the_system_cannot_have_is_no_alternative(subject, tmp_path, write):
+    dense = type(subject)(fully_connected(tmp_path), [], [])
+    program = npusim.load(write(dense.build(*RAW, npu="ethos-u65-256", memory_mode="Sram_Only").model))
+    timing = npusim.Simulator(program, "Arm/vela.ini:Ethos_U65_Embedded").time()
+    assert (
+        "Sram_Only gives" in assumptions(timing)[-1] and "Dedicated_Sram gives" not in assumptions(timing)[-1]
+    )
+
+
+def test_velas_flags_are_read_as_vela_reads_them(subject):
+    program = npusim.load(
+        subject.source, "u55-128", vela_flags="--sys Ethos_U55_Deep_Embedded --arena-cache-size=64KB"
+    )
+    assert program.system().clock_mhz == 200
+    with pytest.raises(npusim.UsageError, match="the flags for Vela say Sram_Only"):
+        npusim.load(
+            subject.source, "u55-128", memory_mode="Shared_Sram", vela_flags="--memory-mode Sram_Only"
+        )

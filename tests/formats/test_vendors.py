@@ -140,3 +140,17 @@ def test_a_u65_is_known_by_its_commands_where_old_vela_names_no_product(subject,
     subject.assert_computed_by(opened)
     refusals = [(Kind.DRIVER, "upgrade Vela, and compile it again")] * ("u65" in npu)
     assert [(finding.kind, finding.fix) for finding in npusim.check(opened).findings] == refusals
+
+
+def test_a_flash_image_that_begins_with_a_model(subject, write):
+    model = subject.build().model
+    image = write(2 * model.ljust(1 << 16, b"\xff"))
+    with pytest.raises(npusim.UsageError, match="at the offsets 0x0, 0x10000"):
+        npusim.load(image)
+    opened = npusim.load(image, array="0")
+    subject.assert_computed_by(opened)
+    assert len(model) <= npusim.check(opened).memory["ext"].needed <= len(model) + 256
+
+
+def test_a_model_behind_a_header_in_a_c_array(subject, write):
+    subject.assert_computed_by(npusim.load(write(c_source(bytes(64) + subject.build().model))))

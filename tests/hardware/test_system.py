@@ -49,7 +49,7 @@ def test_systems_are_frozen():
     [
         ("ext.read_latncy", 1, "did you mean 'ext.read_latency'"),
         ("clock", 1, "did you mean 'clock_mhz'"),
-        ("flash.bandwidth", 1, r"did you mean '\w+.bandwidth'"),
+        ("flash.bandwidth", 1, "To add one, give flash.port"),
         ("ext", 1, "unknown system key"),
         ("ext.read_latency", -1, "ext.read_latency cannot be -1"),
         ("ext.read_latency", "soon", "cannot be 'soon'"),

@@ -12,14 +12,15 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from npusim.analysis.lifetimes import memory_map
-from npusim.checks.preflight import memory_use, preflight
+from npusim.checks.capacity import memory_use
+from npusim.checks.preflight import preflight
 from npusim.errors import HostError, NpusimError
 from npusim.hardware.system import System
 from npusim.host.vela import Vela
 from npusim.loading import load
 from npusim.program import CpuOperator, Program, Purpose, Stream
 from npusim.storage import scratch_folder
-from npusim.study.result import PortRecords, Record, needed_outside_sram
+from npusim.study.result import PortRecords, Record, needed
 from npusim.timing import Timing, simulate
 
 
@@ -143,11 +144,14 @@ def _outcome(program: Program, system: System) -> Figures | str:
         latency_ms=timing.latency_ms,
         utilisation=timing.utilisation,
         npu_macs=program.npu.macs,
-        sram_bytes=use["sram"].needed,
+        sram_bytes=needed(use, "sram"),
         vela_sram_bytes=sum(
-            b.size for b in use["sram"].buffers if b.purpose in (Purpose.ARENA, Purpose.FAST_SCRATCH)
+            b.size
+            for each in use.values()
+            for b in each.buffers
+            if each.is_sram and b.purpose in (Purpose.ARENA, Purpose.FAST_SCRATCH)
         ),
-        ext_bytes=needed_outside_sram(use),
+        ext_bytes=needed(use, "ext"),
         causes={cause.value: cycles for cause, cycles in timing.causes.items()},
         ports=PortRecords.like(timing.ports),
         untimed=len(timing.untimed),

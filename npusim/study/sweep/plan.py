@@ -11,7 +11,7 @@ from npusim.formats.limits import read_file
 from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.system import MemoryMode, System, choose_system
 from npusim.hardware.vela_ini import ARM_CONFIG, system_config_name, to_vela_ini
-from npusim.host.build_target import build_target
+from npusim.host.build_target import build_target, mode_to_compile
 from npusim.host.vela import find_vela
 from npusim.loading import load
 from npusim.program import Compilation, Program
@@ -96,7 +96,13 @@ def plan_model(study: Study, name: str, model: OpenedModel) -> Iterator[SweepCas
         else:
             assert vela
             build = SourceBuild(
-                name, content, npu.name, system.mode_to_compile(npu), (*flags, *_flags(values)), configs, vela
+                name,
+                content,
+                npu.name,
+                mode_to_compile(system, npu, flags),
+                (*flags, *_flags(values)),
+                configs,
+                vela,
             )
             build = _fitted(build, system, npu) if study.recompile else build
         yield SweepCase(name, values, npu, builds.setdefault(build, build), system, problem)

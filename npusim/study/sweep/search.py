@@ -6,7 +6,7 @@ from dataclasses import replace
 from npusim.errors import UsageError
 from npusim.geometry import round_up
 from npusim.hardware.npu import NPUS, Npu, find_npu
-from npusim.hardware.system import MemoryMode, choose_system
+from npusim.hardware.system import MemoryMode, resolve_system
 from npusim.program import Program
 from npusim.study.sweep.definition import Study
 from npusim.study.sweep.keys import DEFAULT, STRATEGIES, SweepValue
@@ -69,7 +69,8 @@ class GoalSearch:
         """The least of the goals on SRAM, and of what the system has."""
         study = self._study
         limits = [int(goal.limit) - goal.strict for goal in study.limits() if goal.attribute == "sram_bytes"]
-        size = choose_system(npu, study.system, study.memory_mode, study.overrides).sram.size
+        system = resolve_system(npu, study.system, study.memory_mode, study.overrides)
+        size = system.home("cache").size  # or that of the arena, if there is no cache
         return min(limits if size is None else [*limits, size], default=None)
 
     def _cases(

@@ -23,7 +23,7 @@ class FaultSite(NamedTuple):
 
     @staticmethod
     def of(finding: Finding) -> "FaultSite":
-        site = finding.sites[-1]
+        site = next((site for site in finding.sites[::-1] if site.offset is not None), finding.sites[-1])
         return FaultSite(site.node, site.offset, f"{finding.title}: {finding.message}", site.layer)
 
 

@@ -63,6 +63,7 @@ class Unchecked:
 class Verification:
     source: str
     npu: str
+    uses_npu: bool  # False if Vela left every operator on the CPU
     samples: int
     seed: int | None  # None if the inputs were given
     interpreters: tuple[str, ...]

@@ -184,6 +184,7 @@ class _Summary:
         return Verification(
             source=name,
             npu=self._compiled.npu.name,
+            uses_npu=bool(self._compiled.streams),
             samples=self._samples,
             seed=seed,
             interpreters=tuple(sorted(filter(None, interpreters), reverse=True)),
