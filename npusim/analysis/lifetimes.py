@@ -8,8 +8,9 @@ from enum import StrEnum
 import numpy as np
 
 from npusim.analysis.dataflow import PARAMETERS, Moment, Touch, stripe_numbers, trace
+from npusim.analysis.layers import layering
 from npusim.performance import collector_paused
-from npusim.program import Buffer, Program, Purpose, Tensor
+from npusim.program import Buffer, Program, Purpose, Stream, Tensor
 
 
 class Content(StrEnum):
@@ -37,6 +38,7 @@ class Allocation:
     first: Moment
     last: Moment
     parts: tuple["Allocation", ...] = ()  # the sub-tensors of a concatenation or a split
+    layer: int | None = None  # in Timing.layers: the one that writes it, or whose parameters it holds
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,13 @@ class MemoryMap:
                 size = constant + _covered(alive)
         return sizes
 
+    def alive(self, moment: Moment, buffers: Collection[Buffer]) -> list[Allocation]:
+        """What these buffers hold at a moment, apart from constants, the largest first."""
+        order = {each: number for number, each in enumerate(self.moments)}
+        held = (a for a in self.activations if a.buffer in buffers)
+        found = (a for a in held if order[a.first] <= order[moment] <= order[a.last])
+        return sorted(found, key=lambda allocation: -allocation.size)
+
     def peak(self, buffers: Collection[Buffer]) -> int:
         return max(self.live(buffers).values(), default=0)
 
@@ -77,19 +86,50 @@ def memory_map(program: Program) -> MemoryMap:
 @collector_paused()
 def _memory_map(program: Program) -> MemoryMap:
     touches = [touch for touch in trace(program) if isinstance(touch.space, Buffer)]
-    tensors = _Tensors(touches)
+    tensors = _Tensors(program, touches)
     constants = _grouped((t for t in touches if t.is_constant), lambda t: (t.space, t.low, t.high))
+    moments = dict.fromkeys(touch.moment for touch in touches)
+    chains = _chains(program, moments)
+
+    def through_chains(each: Allocation) -> Allocation:
+        first, last = chains.get(each.first, [each.first])[0], chains.get(each.last, [each.last])[-1]
+        return each if (first, last) == (each.first, each.last) else replace(each, first=first, last=last)
+
     return MemoryMap(
-        tuple(tensors.allocation(program, writes) for writes in tensors.groups),
-        tuple(_constant(reads) for reads in constants),
-        tuple(dict.fromkeys(touch.moment for touch in touches)),
+        tuple(through_chains(tensors.allocation(writes)) for writes in tensors.groups),
+        tuple(tensors.constant(reads) for reads in constants),
+        tuple(moments),
     )
+
+
+def _chains(program: Program, moments: Collection[Moment]) -> dict[Moment, list[Moment]]:
+    """The moments of each link's chain. Links run together, so what one needs is needed throughout."""
+    found: dict[Moment, list[Moment]] = {}
+    for number, node in enumerate(program.nodes):
+        if isinstance(node, Stream):
+            for links in (links for links in node.decoded.chains.values() if len(links) > 1):
+                chain = [
+                    at for link in links if (at := Moment(number, node.decoded.offsets[link])) in moments
+                ]
+                found |= dict.fromkeys(chain, chain)
+    return found
+
+
+def layers_by_moment(program: Program) -> dict[Moment, int]:
+    """The index in Timing.layers of each operation."""
+    numbers = (number for number, node in enumerate(program.nodes) if isinstance(node, Stream))
+    return {
+        Moment(number, offset): layer
+        for number, stream, owner in zip(numbers, program.streams, layering(program).owners, strict=True)
+        for offset, layer in zip(stream.decoded.offsets, owner.tolist(), strict=False)
+    }
 
 
 class _Tensors:
     """Writes belong to one tensor if a read takes them together, or if they are adjoining stripes."""
 
-    def __init__(self, touches: list[Touch]) -> None:
+    def __init__(self, program: Program, touches: list[Touch]) -> None:
+        self._program, self._layers = program, program.memo(layers_by_moment)
         self._parents = {touch: touch for touch in touches if touch.writes}
         self._rolling: set[Touch] = set()
         numbers = stripe_numbers(touches)
@@ -128,7 +168,27 @@ class _Tensors:
         results = frozenset(self._root(t) for t in touch.siblings if t.role == "OFM")
         return kernel.function, kernel.window.x, sources, results
 
-    def allocation(self, program: Program, writes: list[Touch]) -> Allocation:
+    def _name(self, touch: Touch) -> str:
+        layer = self._layers.get(touch.moment)
+        return touch.name if layer is None else layering(self._program).layers[layer].name
+
+    def _of_layer(
+        self, owner: Touch, kind: Content, touches: list[Touch], others: Iterable[Touch]
+    ) -> Allocation:
+        return replace(
+            _spanning(self._name(owner), kind, touches, others), layer=self._layers.get(owner.moment)
+        )
+
+    def constant(self, reads: list[Touch]) -> Allocation:
+        """What a DMA stages is known by those who read the copy."""
+        copied = reads[0].siblings[-1].links if reads[0].role == "source" else []
+        user = _parameter([reads[0], *copied])
+        return self._of_layer(
+            user or reads[0], Content(str(user.role)) if user else Content.CONSTANT, reads, ()
+        )
+
+    def allocation(self, writes: list[Touch]) -> Allocation:
+        program = self._program
         reads = sorted({read for write in writes for read in write.links}, key=lambda read: read.time)
         hosted = [touch.subject for touch in (*writes, *reads) if isinstance(touch.subject, Tensor)]
         ends = {
@@ -138,13 +198,11 @@ class _Tensors:
         }
         kind = next((kind for kind, tensors in ends.items() if any(t in tensors for t in hosted)), None)
         if staged := _parameter(reads):
-            return _spanning(staged.name, Content(str(staged.role)), writes, reads)
+            return self._of_layer(staged, Content(str(staged.role)), writes, reads)
         if not self._rolling.isdisjoint(writes):
-            return _spanning(writes[-1].name, kind or Content.ROLLING_BUFFER, writes, reads)
-        name = hosted[0].name if hosted else writes[-1].name
-        return replace(
-            _spanning(name, kind or Content.ACTIVATION, writes, reads), parts=self._parts(writes, reads)
-        )
+            return self._of_layer(writes[-1], kind or Content.ROLLING_BUFFER, writes, reads)
+        whole = self._of_layer(writes[-1], kind or Content.ACTIVATION, writes, reads)
+        return replace(whole, name=hosted[0].name if hosted else whole.name, parts=self._parts(writes, reads))
 
     def _parts(self, writes: list[Touch], reads: list[Touch]) -> tuple[Allocation, ...]:
         """The pieces that different layers write, and those that different layers read."""
@@ -154,21 +212,15 @@ class _Tensors:
                 whole = _distinct_bytes(writes)
                 pieces = [(group, size) for group in groups if (size := _distinct_bytes(group)) < whole]
                 if len(pieces) > 1:
-                    parts += (_part(label.format(group[-1].name), group, size) for group, size in pieces)
+                    parts += (
+                        _part(label.format(self._name(group[-1])), group, size) for group, size in pieces
+                    )
         return tuple(parts)
 
 
 def _part(name: str, touches: list[Touch], size: int) -> Allocation:
     partners = [partner for touch in touches for partner in touch.links]
     return replace(_spanning(name, Content.ACTIVATION, touches, partners), size=size)
-
-
-def _constant(reads: list[Touch]) -> Allocation:
-    """What a DMA stages is known by those who read the copy."""
-    copied = reads[0].siblings[-1].links if reads[0].role == "source" else []
-    if user := _parameter([reads[0], *copied]):
-        return _spanning(user.name, Content(str(user.role)), reads)
-    return _spanning(reads[0].name, Content.CONSTANT, reads)
 
 
 def _parameter(reads: list[Touch]) -> Touch | None:

@@ -11,9 +11,8 @@ from npusim.errors import HostError, MissingWeightsError, UsageError
 from npusim.program import COPY, Arrays, Program
 from npusim.runtime.inputs import random_inputs
 from npusim.simulator import Simulator
-from npusim.study.pairing import LayerPair, OfmDepth, ofm_depths, paired, with_inferred_layers
+from npusim.study.pairing import LayerPair, OfmDepth, ofm_depths, paired
 from npusim.study.result import PortRecords, Result, Run, needed
-from npusim.timing import simulate
 
 Side = Simulator | Result
 
@@ -119,9 +118,9 @@ def compare(
 
 
 def _timed(a: Side, b: Side) -> list[tuple[Result, dict[str, OfmDepth]]]:
-    """A saved result has no stream, so its layers cannot be joined, and their shapes are unknown."""
+    """A saved result has no stream, so the shapes of its layers are unknown."""
     if isinstance(a, Simulator) and isinstance(b, Simulator):
-        timings = [simulate(with_inferred_layers(side.program), side.system) for side in (a, b)]
+        timings = [side.time() for side in (a, b)]
         return [(Result.of(timing), ofm_depths(timing)) for timing in timings]
     return [(side if isinstance(side, Result) else Result.of(side.time()), {}) for side in (a, b)]
 

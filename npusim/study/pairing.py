@@ -3,13 +3,10 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from npusim.analysis.dataflow import stripe_numbers, trace
 from npusim.geometry import round_up
 from npusim.operations import BRICK, FeatureMap, Kernel, Place
-from npusim.program import Layer, Program, Stream
 from npusim.study.result import LayerRecord
 from npusim.timing.result import Timing
 
@@ -19,28 +16,6 @@ LayerPair = tuple[LayerRecord | None, LayerRecord | None]  # a layer of A and of
 class OfmDepth(NamedTuple):
     channels: int
     stored: int  # more, if they are stored in bricks and do not fill the last one
-
-
-def with_inferred_layers(program: Program) -> Program:
-    """Without a debug database each kernel counts as a layer. This joins stripes and depth slices."""
-    if any(stream.layers for stream in program.streams):
-        return program
-    writes = stripe_numbers(trace(program)).items()
-    stripes = {(write.node, write.moment.offset): number for write, number in writes if write.role == "OFM"}
-    layers: dict[Hashable, Layer] = {}
-
-    def named(stream: Stream) -> Stream:
-        number = program.streams.index(stream)
-        found: dict[int, Layer] = {}
-        for slices in _depth_slices(op for op in stream.operations if isinstance(op, Kernel)):
-            offset, operator = slices[0].offset, slices[0].function.name
-            name = f"{operator.lower()} at {offset:#x}" + (f" of stream {number}" if number else "")
-            key = stripes.get((stream, offset), name)
-            layer = layers.setdefault(key, Layer(len(layers), name, operator))
-            found |= {kernel.offset: layer for kernel in slices}
-        return replace(stream, layers=found)
-
-    return replace(program, nodes=tuple(named(n) if isinstance(n, Stream) else n for n in program.nodes))
 
 
 def ofm_depths(timing: Timing) -> dict[str, OfmDepth]:

@@ -6,11 +6,12 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from npusim.analysis.layers import layering
 from npusim.geometry import Box, ceil_div
 from npusim.hardware.npu import PORTS
 from npusim.operations import Dma, Kernel, Wait
 from npusim.performance import collector_paused
-from npusim.program import Program, Stream
+from npusim.program import Program
 from npusim.timing.engine import state
 from npusim.timing.engine.tables import COMMAND_REGION
 from npusim.timing.pipeline import StreamTiming
@@ -60,36 +61,11 @@ class Layers:
         self, program: Program, runs: Sequence[StreamTiming], rerun: Callable[[], Sequence[StreamTiming]]
     ) -> None:
         self._program, self._runs, self._rerun = program, runs, rerun
-        self._names: dict[object, tuple[int, str, str]] = {}  # each layer's index, name and operator
-
-    @cached_property
-    def _owners(self) -> list[Ints]:
-        """For each stream: the layer of each operation, and of the stop. Layers are in order of beginning."""
-        return [self._assign(number, stream) for number, stream in enumerate(self._program.streams)]
-
-    def _assign(self, number: int, stream: Stream) -> Ints:
-        """A wait, or a DMA that the compiler did not name, serves the next operation that has a layer."""
-        decoded, names = stream.decoded, self._names
-        owners: list[int] = []
-        for count, (template, offset) in enumerate(zip(decoded.template_of, decoded.offsets, strict=True), 1):
-            if layer := stream.layers.get(offset):
-                index = names.setdefault(layer.index, (len(names), layer.name, layer.operator))[0]
-            elif isinstance(kernel := decoded.templates[template], Kernel):
-                operator, index = kernel.function.name, len(names)
-                place = f"{offset:#x} of stream {number}" if number else f"{offset:#x}"
-                names[number, offset] = index, f"{operator.lower()} at {place}", operator
-            else:
-                continue
-            owners += [index] * (count - len(owners))
-        if not owners:
-            names[number, None] = len(names), f"stream {number}", "DMA"
-        last = owners[-1] if owners else len(names) - 1
-        return np.array(owners + [last] * (len(decoded.offsets) + 1 - len(owners)))
 
     @collector_paused()
     def layers(self) -> tuple[LayerTiming, ...]:
-        owners, npu = self._owners, self._program.npu
-        count = len(self._names)
+        (names, owners), npu = layering(self._program), self._program.npu
+        count = len(names)
         causes, macs = np.zeros((count, state.CAUSES), np.int64), np.zeros((count, 2), np.int64)
         beats = np.zeros((count, len(PORTS) + 1, state.CHANNELS), np.int64)
         starts, cycle = np.full(count, np.iinfo(np.int64).max), 0
@@ -113,18 +89,15 @@ class Layers:
             return Traffic(npu.timing.bus_bytes, *by_channel(moved))
 
         found, kinds = [], list(Cause)
-        rows = zip(
-            self._names.values(), causes.tolist(), macs.tolist(), beats.tolist(), starts.tolist(), strict=True
-        )
-        for (index, name, operator), spent, (useful, padding), (sram, ext, _), start in rows:
+        rows = zip(names, causes.tolist(), macs.tolist(), beats.tolist(), starts.tolist(), strict=True)
+        for named, spent, (useful, padding), (sram, ext, _), start in rows:
             cycles = sum(spent)
             costliest = sorted([(-each, kind) for each, kind in zip(spent, kinds, strict=True) if each])
             ports = Ports(traffic(tuple(sram)), traffic(tuple(ext)))
-            share, own = utilisation(useful, cycles, npu), tuple(operations[index])
+            share, own = utilisation(useful, cycles, npu), tuple(operations[named.index])
             by_cause = {kind: -each for each, kind in costliest}
-            found.append(
-                LayerTiming(name, operator, start, cycles, by_cause, useful, padding, share, ports, own)
-            )
+            figures = start, cycles, by_cause, useful, padding, share, ports, own
+            found.append(LayerTiming(named.name, named.operator, *figures))
         return tuple(found)
 
     @cached_property
@@ -132,7 +105,7 @@ class Layers:
         """Each stream's run, its operations' layers and its first cycle."""
         runs = self._rerun()
         starts = np.cumsum([0] + [run.cycles for run in runs]).tolist()
-        return list(zip(runs, self._owners, starts, strict=False))
+        return list(zip(runs, layering(self._program).owners, starts, strict=False))
 
     def stretches(self) -> NDArray[np.void]:
         parts = [np.zeros(0, STRETCH)]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from examples.tflite_builder import Model
 from npusim.analysis.dataflow import Moment
 from npusim.analysis.lifetimes import Content, memory_map
 from npusim.operations import Function
@@ -14,7 +15,7 @@ def test_each_tensor_lives_from_its_first_write_to_its_last_read():
     memory = memory_map(built)
     assert [(a.name, a.kind, a.start, a.size, a.first, a.last) for a in memory.activations] == [
         ("x", Content.INPUT, 0, 1024, Moment(-1), Moment(0, 0)),
-        ("MAX_POOL at 0x0", Content.ACTIVATION, 2048, 1024, Moment(0, 0), Moment(0, 4)),
+        ("max_pool at 0x0", Content.ACTIVATION, 2048, 1024, Moment(0, 0), Moment(0, 4)),
         ("y", Content.OUTPUT, 4096, 1024, Moment(0, 4), Moment(1)),
     ]
     assert list(memory.live([built.inputs[0].buffer]).values()) == [1024, 2048, 2048, 1024]
@@ -56,3 +57,14 @@ def test_the_peak_is_near_what_vela_reserved(example_for, npu, goal):
     assert Content.WEIGHTS in {a.kind for a in memory.constants}
     layers = {layer.name for layer in built.streams[0].layers.values()}
     assert {a.name for a in memory.constants} <= layers
+
+
+def test_what_a_chain_reads_and_writes_is_live_together(compile_model):
+    model = Model()
+    x = model.input((1, 16, 16, 16))
+    y = model.conv(x, 32, kernel=3)
+    built = compile_model(model, model.add(y, model.input((1, 1, 1, 32))), npu="ethos-u85-256")
+    assert max(map(len, built.streams[0].decoded.chains.values())) == 2
+    memory = memory_map(built)
+    (output,) = (a for a in memory.activations if a.kind is Content.OUTPUT)
+    assert {16 * 16 * 16, 16 * 16 * 32} <= {a.size for a in memory.alive(output.first, [output.buffer])}

@@ -133,12 +133,10 @@ def test_lowering_blockdep_costs_cycles_of_dependency(example_for):
     assert after.causes[Cause.DEPENDENCY] > before.causes[Cause.DEPENDENCY]
 
 
-def test_without_names_each_kernel_operation_is_a_layer(example_for):
+def test_names_change_no_cycle(example_for):
     program = example_for()
     (stream,) = program.streams
     named, unnamed = simulate(program), simulate(replace(program, nodes=(replace(stream, layers={}),)))
-    assert len(unnamed.layers) == sum(isinstance(operation, Kernel) for operation in stream.operations)
-    assert len(named.layers) < len(unnamed.layers)
     assert (unnamed.cycles, unnamed.counters) == (named.cycles, named.counters)
 
 
