@@ -2,7 +2,9 @@
 
 import argparse
 import csv
+import gc
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -11,7 +13,7 @@ from rich.console import Console
 from rich.progress import track
 
 import npusim
-from benchmarks.measure import ROOT, SCRIPTS, SOURCES, in_child, print_table, process_seconds, seconds
+from benchmarks.measure import ROOT, SCRIPTS, SOURCES, busy_seconds, in_child, print_table, process, seconds
 from benchmarks.peers import PEERS, peer_seconds
 from npusim.operations import Kernel
 
@@ -40,8 +42,10 @@ def time_seconds(path, npu, after_another):
     if after_another:
         npusim.Simulator(npusim.load(SOURCES / "hello_world_int8.tflite", npu)).time()
     program = npusim.load(path, npu)
+    program = replace(program, nodes=tuple(map(replace, program.nodes)))  # without what loading decoded
+    gc.collect()
     name = "first time" if after_another else "very first time"
-    return {name: seconds(npusim.Simulator(program).time)} if program.streams else {}
+    return {name: busy_seconds(npusim.Simulator(program).time)} if program.streams else {}
 
 
 def run_seconds(builds):
@@ -63,10 +67,12 @@ def measure(source, folder):
             output = Path(folder, npu, mode)
             flags = "--accelerator-config", npu, "--optimise", mode, "--output-dir", output
             row = {"model": source.stem, "npu": npu, "mode": mode} | peers
-            row["Vela"] = process_seconds(SCRIPTS / "vela", source, *flags)
+            row["Vela"] = busy_seconds(process(SCRIPTS / "vela", source, *flags))
             builds.append((build := output / f"{source.stem}_vela.tflite", npu))
             for command in "time", "run":
-                row[f"CLI {command}"] = process_seconds(SCRIPTS / "npusim", command, build, "--npu", npu)
+                row[f"CLI {command}"] = busy_seconds(
+                    process(SCRIPTS / "npusim", command, build, "--npu", npu)
+                )
             for after_another in True, False:
                 row |= in_child(time_seconds, build, npu, after_another)
             rows.append(row)
@@ -83,20 +89,23 @@ def summary(title, rows, measures):
     lines = []
     for name, pair in measures.items():
         if found := ratios(rows, *pair):
+            overall = geometric_mean(ratio for ratio, _ in found)
             means = (
                 geometric_mean(r for r, row in found if (row["npu"], row["mode"]) == build)
                 for build in builds
             )
             worst, row = min(found, key=lambda item: item[0])
-            lines.append([name, *(f"{mean:.3g}" for mean in means), f"{worst:.3g} ({row['model']})"])
+            lines.append(
+                [name, *(f"{mean:.3g}" for mean in (overall, *means)), f"{worst:.3g} ({row['model']})"]
+            )
     names = (npu.removeprefix("ethos-").upper() + ", Size" * (mode == "Size") for npu, mode in builds)
-    print_table(title, ["Geometric mean", *names, "Worst"], lines)
+    print_table(title, ["Geometric mean", "All", *names, "Worst"], lines)
 
 
 def main(pattern="*"):
     rows = []
     # The first run ever compiles the kernels, which `startup` measures.
-    process_seconds(SCRIPTS / "npusim", "run", SOURCES / "hello_world_int8.tflite", "--npu", NPUS[0])
+    process(SCRIPTS / "npusim", "run", SOURCES / "hello_world_int8.tflite", "--npu", NPUS[0])()
     with tempfile.TemporaryDirectory() as folder:
         for source in track(
             sorted(SOURCES.glob(f"{pattern}.tflite")), "Timing", console=Console(stderr=True)
@@ -110,7 +119,7 @@ def main(pattern="*"):
 
     large = [row for row in rows if row["MACs"] > LARGE]
     summary("Warm Simulator.run, one thread, models above a million MACs", large, INFERENCE)
-    summary("Beside a Vela run, all models", rows, TIMING)
+    summary("Beside a Vela run, models above a million MACs", large, TIMING)
     columns = "run", *PEERS, "first time", "Vela"
     lines = [
         [row["model"], *(f"{float(f'{1e3 * row[name]:.3g}'):g}" if name in row else "" for name in columns)]

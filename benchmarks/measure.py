@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -26,9 +27,24 @@ def seconds(function, times=1, at_least=0.0):
     return best
 
 
-def process_seconds(*command, times=1, **environment):
+def busy_seconds(function):
+    """One call's CPU time, with its children's, which others' load hardly moves; or its wall time if less."""
+
+    def spent():
+        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before = spent()
+    return min(seconds(function), spent() - before)
+
+
+def process(*command, **environment):
+    """A function that runs it."""
     words, environment = [str(word) for word in command], os.environ | environment
-    return seconds(lambda: subprocess.run(words, env=environment, check=True, capture_output=True), times)
+    return lambda: subprocess.run(words, env=environment, check=True, capture_output=True)
+
+
+def process_seconds(*command, times=1, **environment):
+    return seconds(process(*command, **environment), times)
 
 
 def in_child(function, *arguments, **environment):

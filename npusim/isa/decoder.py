@@ -104,29 +104,33 @@ class Decoder(ABC):
         numbers: dict[Hashable, int] = {}
         modes: dict[int, Any] = {}  # most repeat earlier ones
         templates: list[Operation] = []
-        template_of, offsets, signals, fault = [], [], [], None
+        template_of, offsets, signals, fault = array("q"), array("q"), [], None
+        last, number = None, 0  # the action before, while only addresses have changed, and its template
         value: Any
         try:
             for offset, command, operand in self.commands.parse(stream):
                 code, name = command.code, command.name
-                if slot := slots.get(code):
-                    bases[slot], registers[name] = operand & _ADDRESS_BITS, slot * SLOT_SPAN
-                    states[command.is_for_dma][code] = 0
-                    continue
-                if command.lone_number:
-                    value = command.lone_number.number(operand)
+                if code in slots:
+                    bases[slots[code]] = operand & _ADDRESS_BITS
+                    if name in registers:
+                        continue
+                    value, operand = slots[code] * SLOT_SPAN, 0
+                elif field := command.lone_number:
+                    value = field.number(operand) if field.signed else operand >> field.low & field.mask
                 elif (value := modes.get(operand << 16 | code)) is None:
                     value = modes[operand << 16 | code] = command.decode(operand, offset)
                 if not command.is_action:
-                    registers[name], states[command.is_for_dma][code] = value, operand
+                    registers[name] = value
+                    states[command.is_for_dma][code], last = operand, None
                 elif name in _CONTROLS:
                     signals.append(Signal(offset, _CONTROLS[name], value))
                 else:
-                    key = code, operand, name in WAITS or tuple(states[command.is_for_dma].values())
-                    if (number := numbers.get(key)) is None:
-                        self.offset = offset
-                        templates.append(self._operation(name, value))
-                        number = numbers[key] = len(templates) - 1
+                    if last != (code, operand):
+                        key = code, operand, name in WAITS or tuple(states[command.is_for_dma].values())
+                        number, last = numbers.setdefault(key, len(templates)), (code, operand)
+                        if number == len(templates):
+                            self.offset = offset
+                            templates.append(self._operation(name, value))
                     template_of.append(number)
                     offsets.append(offset)
                     rows += bases
@@ -134,7 +138,7 @@ class Decoder(ABC):
                         break
         except StreamError as error:
             fault = error.with_traceback(None)
-        table = np.array(rows, np.int64).reshape(-1, len(bases))
+        table = np.frombuffer(rows, np.int64).reshape(-1, len(bases))
         return limits.within_limits(
             CommandStream(self.npu, stream, (*templates,), template_of, offsets, table, (*signals,), fault)
         )

@@ -5,11 +5,14 @@ A command is a word that holds a 16-bit code and a 16-bit parameter. A long comm
 address, whose top byte is in the parameter, is a field like any other.
 """
 
+import dataclasses
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from npusim.errors import StreamError, UsageError
 
@@ -27,9 +30,13 @@ class Field:
     modes: Mapping[int, str] | None = None
     signed: bool = False
     is_flag: bool = False
+    mask: int = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mask", (1 << self.width) - 1)
 
     def number(self, operand: int) -> int:
-        bits = operand >> self.low & (1 << self.width) - 1
+        bits = operand >> self.low & self.mask
         return sign_extend(bits, self.width) if self.signed else bits
 
     def encode(self, value: int | str) -> int:
@@ -42,7 +49,7 @@ class Field:
         highest = lowest + (1 << self.width) - 1
         if not lowest <= int(value) <= highest:
             raise UsageError(f"{self.name} is {value}, and must be from {lowest} to {highest}")
-        return (int(value) & (1 << self.width) - 1) << self.low
+        return (int(value) & self.mask) << self.low
 
 
 def sign_extend(bits: int, width: int) -> int:
@@ -131,21 +138,20 @@ class CommandSet:
 
     def parse(self, stream: bytes) -> Iterator[tuple[int, Command, int]]:
         """Each command with its offset and operand, up to and including the stop."""
-        words = iter(struct.unpack_from(f"<{len(stream) // WORD}I", stream))
-        by_code, stop, offset = self.by_code, self["OP_STOP"], 0
+        words = iter(np.frombuffer(stream, "<u4", len(stream) // WORD).tolist())
+        find, stop, offset = self.by_code.get, self["OP_STOP"], 0
         for word in words:
-            if (code := word & 0xFFFF) not in by_code:
+            if (command := find(code := word & 0xFFFF)) is None:
                 raise StreamError(
                     f"unknown opcode {code:#06x}; the stream is damaged or not for an {self.title}", offset
                 )
-            command, operand = by_code[code], word >> 16 << 32
             if code < LONG:
-                yield offset, command, operand
+                yield offset, command, word - code << 16
                 if command is stop:
                     return
                 offset += WORD
             elif (payload := next(words, None)) is not None:
-                yield offset, command, operand | payload
+                yield offset, command, word - code << 16 | payload
                 offset += 2 * WORD
             else:
                 raise StreamError(f"the stream is cut in the middle of {command.mnemonic}", offset)

@@ -1,6 +1,7 @@
 """Limits on a stream, far above any real model's, so that a damaged one cannot ask for terabytes or hours."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -38,14 +39,13 @@ _UNITS = (
 
 def within_limits(stream: CommandStream) -> CommandStream:
     """The stream up to the first operation that passes a limit, which is then its fault."""
-    demands = np.array(list(map(_demand, stream.templates)), float).reshape(-1, 5)[stream.template_of]
-    elements, weights, area, jobs, work = demands.T
-    totals = np.cumsum([np.ones_like(jobs), jobs, area, work], axis=1)
-    amounts = np.vstack([elements, weights, area, totals]).T
-    excesses = np.argwhere(amounts > np.array(LIMITS, float))
-    if not len(excesses):
+    demands = np.fromiter(chain.from_iterable(map(_demand, stream.templates)), float).reshape(-1, len(LIMITS))
+    amounts = demands[np.asarray(stream.template_of, np.intp)]
+    np.cumsum(amounts[:, 3:], axis=0, out=amounts[:, 3:])
+    excesses = amounts > np.array(LIMITS, float)
+    if not excesses.any():
         return stream
-    end, which = excesses[0].tolist()
+    end, which = np.argwhere(excesses)[0].tolist()
     message = f"the stream asks for {int(amounts[end, which]):,} {_UNITS[which]}, and npusim's limit is"
     return replace(
         stream,
@@ -56,15 +56,15 @@ def within_limits(stream: CommandStream) -> CommandStream:
     )
 
 
-def _demand(operation: Operation) -> tuple[int, int, int, int, int]:
-    """An operation's elements, weights, area, jobs and work."""
+def _demand(operation: Operation) -> tuple[int, ...]:
+    """Of one operation, in the order of `Demand`."""
     if isinstance(operation, Wait):
-        return 0, 0, 0, 0, 0
+        return 0, 0, 0, 1, 0, 0, 0
     if isinstance(operation, Dma):
         reach = moved = operation.source.size
         if operation.indices:  # an index can select any range
             reach = max(access.ranges.size for access in operation.accesses())
-        return reach, 0, 0, moved // operation.source.length, reach
+        return reach, 0, 0, 1, moved // operation.source.length, 0, reach
     (_, height, width, depth), window = operation.shape, operation.window
     y, x = window.y, window.x
     reads = window.taps  # for each element of the result
@@ -77,4 +77,4 @@ def _demand(operation: Operation) -> tuple[int, int, int, int, int]:
             shape = operand.source.shape
             area, elements = max(area, shape.h * shape.w), max(elements, shape.size)
     work = height * width * round_up(depth, BRICK) * reads  # a brick costs the same however full it is
-    return elements, depth * reads, area, operation.job_count, max(work, elements)
+    return elements, depth * reads, area, 1, operation.job_count, area, max(work, elements)

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 INTERNAL = 8  # the pseudo-region inside the NPU that holds tables; streams have regions 0 to 7
 
-SLOT_SPAN = 1 << 57  # far more than any strides can cover
+SLOT_BITS = 57
+SLOT_SPAN = 1 << SLOT_BITS  # far more than any strides can cover
 
 Repeats = tuple[tuple[int, int], ...]
 Bases = Sequence[int]  # by slot
@@ -24,8 +25,8 @@ def slot_of(address: int) -> tuple[int, int]:
     Each base-address register has a slot. In a template, slot n is at n * SLOT_SPAN, so that the addresses of
     different registers never meet. Slot 0 holds 0, for addresses that no register gives.
     """
-    slot = (address + SLOT_SPAN // 2) // SLOT_SPAN
-    return slot, slot * SLOT_SPAN
+    slot = (address >> SLOT_BITS - 1) + 1 >> 1  # the nearest
+    return slot, slot << SLOT_BITS
 
 
 class Ranges(NamedTuple):

@@ -1,5 +1,6 @@
 """A decoded command stream: a few templates, and the base addresses at which each operation uses one."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -99,18 +100,18 @@ class CommandStream(Memoised):
         """By region. It takes work for each template, not for each operation."""
         if not self.offsets:
             return {}
-        order = np.argsort(self.template_of, kind="stable")
-        used, starts = np.unique(np.asarray(self.template_of)[order], return_index=True)
-        lowest, highest = (f.reduceat(self.bases[order], starts).tolist() for f in (np.minimum, np.maximum))
-        found: dict[int, Reach] = {}
-        for template, least, most in zip(used.tolist(), lowest, highest, strict=True):
+        template_of = np.asarray(self.template_of)
+        counts, bases = np.bincount(template_of), self.bases[template_of.argsort(kind="stable")]
+        (used,) = counts.nonzero()
+        starts = (counts.cumsum() - counts)[used]
+        least, most = (extreme.reduceat(bases, starts).item for extreme in (np.minimum, np.maximum))
+        found: defaultdict[int, list[tuple[int, int, bool]]] = defaultdict(list)
+        for row, template in enumerate(used.tolist()):
             for _, ranges, writes in self.templates[template].accesses():
                 (slot, origin), (low, high) = slot_of(ranges.address), ranges.hull
-                low, high = low - origin + least[slot], high - origin + most[slot]
-                if known := found.get(ranges.region):
-                    low, high, writes = min(low, known.low), max(high, known.high), writes or known.is_written
-                found[ranges.region] = Reach(low, high, writes)
-        return found
+                hull = low - origin + least(row, slot), high - origin + most(row, slot), writes
+                found[ranges.region].append(hull)
+        return {region: _spanning(hulls) for region, hulls in found.items()}
 
     def require_legal(self, fault: Callable[[int, int, int, bool], str | None], fix: str) -> None:
         """Raise StreamError at the first access for which `fault(region, low, high, writes)` finds one."""
@@ -119,6 +120,11 @@ class CommandStream(Memoised):
                 for role, ranges, writes in operation.accesses():
                     if what := fault(ranges.region, *ranges.hull, writes):
                         raise StreamError(f"the {role} access {what}; {fix}", operation.offset)
+
+
+def _spanning(hulls: list[tuple[int, int, bool]]) -> Reach:
+    lows, highs, writes = zip(*hulls, strict=True)
+    return Reach(min(lows), max(highs), any(writes))
 
 
 def chains(operations: Iterable[Operation]) -> dict[int, tuple[int, ...]]:

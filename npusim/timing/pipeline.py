@@ -1,6 +1,6 @@
 """Timing one stream. SimPy runs the parser and its two queues, and the engine all that lies between."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -81,7 +81,7 @@ class Pipeline:
         fitted: Fitted | None = None,
         trace_cycles: int = 0,
     ) -> None:
-        self._env, self._stream, self._start = env, stream, int(env.now)
+        self._env, self._stream = env, stream
         placed = (*memories.items(), (COMMAND_REGION, commands))
         self._memories, self._homes, config = _wire(stream.npu, fitted or fitted_for(stream.npu), placed)
         engines = np.zeros(1, _ENGINE)
@@ -95,49 +95,54 @@ class Pipeline:
         self.stopped = env.process(self._parse())
 
     def _parse(self) -> Process:
-        """Read each operation's commands, wait for as long as it asks or its queue is full, and issue it."""
-        stream, npu, request = self._stream, self._stream.npu, self._words
-        actions = list(map(_action, stream.templates))
-        backwards = (
-            n
-            for n in reversed(range(len(stream.offsets)))
-            if actions[stream.template_of[n]][0] in (LINK, KERNEL)
-        )
-        last_kernel = next(backwards, None)  # which ends its chain, whatever it says
+        """The environment catches up with the engine at each wait, and before any other process's event."""
+        env, words, advance = self._env, self._words, self._advance
+        start = int(env.now)
+
+        def catch_up() -> Process:
+            yield env.timeout(start + words[_NOW] - env.now)
+            words[_UNTIL] = int(min(env.peek() - start, FOREVER))
+
+        yield from catch_up()
+        for is_wait in self._requests():
+            while (status := advance()) != GRANTED:
+                self._attend(status)
+                yield from catch_up()
+            if is_wait:
+                yield from catch_up()
+
+    def _requests(self) -> Iterator[bool]:
+        """Read each operation's commands, wait for as long as it asks or its queue is full, and issue it.
+
+        It yields once it has written each request, and tells whether that is for a wait or the stop.
+        """
+        stream, request = self._stream, self._words
+        most_kernels, most_dmas = stream.npu.outstanding_kernels, stream.npu.outstanding_dmas
+        actions = [*map(_action, stream.templates)]
+        actions = [actions[template] for template in stream.template_of]
+        links = (number for number in reversed(range(len(actions))) if actions[number][0] in (LINK, KERNEL))
+        last_kernel = next(links, None)  # which ends its chain, whatever it says
         kernels = dmas = 0  # issued so far
-        *positions, end = self._positions.tolist()
-        for number, (template, position) in enumerate(zip(stream.template_of, positions, strict=True)):
-            issue, queue, outstanding = actions[template]
+        for number, position in enumerate(self._positions[:-1].tolist()):
+            issue, queue, outstanding = actions[number]
             if issue == KERNEL or number == last_kernel:  # one kernel at a time is cut into jobs
                 issue = KERNEL
-                request[_KERNELS], request[_DISPATCHED] = kernels + 1 - npu.outstanding_kernels, kernels
+                request[_KERNELS], request[_DISPATCHED] = kernels + 1 - most_kernels, kernels
                 kernels += 1
             elif issue == DMA:
-                request[_DMAS] = dmas + 1 - npu.outstanding_dmas
+                request[_DMAS] = dmas + 1 - most_dmas
                 dmas += 1
             elif queue is Queue.KERNEL:
                 request[_KERNELS] = kernels - outstanding
             elif queue is Queue.DMA:
                 request[_DMAS] = dmas - outstanding
             request[_NUMBER], request[_POSITION] = number, position
-            yield from self._granted()
-            request[_ISSUE], request[_TEMPLATE] = issue, template
+            yield issue == NOTHING
+            request[_ISSUE], request[_TEMPLATE] = issue, stream.template_of[number]
 
-        request[_NUMBER], request[_POSITION] = len(positions), end
+        request[_NUMBER], request[_POSITION] = len(actions), int(self._positions[-1])
         request[_KERNELS], request[_DMAS] = kernels, dmas  # the stop waits for everything
-        yield from self._granted()
-
-    def _granted(self) -> Process:
-        """Let the engine meet the request, but never get ahead of another process's next event."""
-        env, words, start = self._env, self._words, self._start
-        while True:
-            later = env.peek() - start
-            words[_UNTIL] = FOREVER if later > FOREVER else int(later)
-            if (status := self._advance()) != GRANTED:
-                self._attend(status)
-            yield env.timeout(start + words[_NOW] - env.now)
-            if status == GRANTED:
-                return
+        yield True
 
     def _attend(self, status: int) -> None:
         engine = self._engine
@@ -184,7 +189,9 @@ class Pipeline:
 
 def _positions(stream: CommandStream) -> NDArray[np.int64]:
     """Along a path that branches back, an operation's commands are read each time that it is met."""
-    ends = np.array([*stream.offsets, len(stream.commands) - WORD]) + WORD
+    ends = np.append(np.asarray(stream.offsets, np.int64) + WORD, len(stream.commands))
+    if (ends[1:] > ends[:-1]).all():
+        return ends
     distinct, places = np.unique(ends, return_inverse=True)
     return np.cumsum(np.diff(distinct, prepend=0)[places])
 

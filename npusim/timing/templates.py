@@ -1,6 +1,8 @@
 """A stream's templates as the engine's records. Nothing here depends on the memories or on the fit."""
 
 from functools import cache
+from itertools import starmap
+from struct import Struct
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +32,6 @@ from npusim.timing.engine.tables import (
     SAME_BOX,
     AxisRecord,
     MapRecord,
-    Shape3D,
     Streams,
     WeightBlock,
     Work,
@@ -39,7 +40,10 @@ from npusim.weights.order import weight_block
 
 DOT = 8  # 8-bit products that each element of a microblock sums in a cycle; Vela
 
-_NO_MAP, _NO_STREAMS, _NO_WORK = MapRecord(), Streams(), Work()
+Words = tuple[int, ...]  # a record's fields in order, which are packed ten times as fast as nested tuples
+
+_NO_MAP, _NO_STREAMS, _NO_WORK = ((0,) * (record(kind).itemsize // 8) for kind in (MapRecord, Streams, Work))
+_pack_work = Struct(f"{len(_NO_WORK)}q").pack
 
 
 def work_table(stream: CommandStream) -> NDArray[np.void]:
@@ -49,7 +53,7 @@ def work_table(stream: CommandStream) -> NDArray[np.void]:
         _kernel(each, npu) if isinstance(each, Kernel) else _dma(each) if isinstance(each, Dma) else _NO_WORK
         for each in stream.templates
     ]
-    return np.array(rows, record(Work))
+    return np.frombuffer(b"".join(starmap(_pack_work, rows)), record(Work))
 
 
 def uses_mac_array(kernel: Kernel) -> bool:
@@ -67,28 +71,24 @@ def peak_macs(kernel: Kernel, npu: Npu) -> float:
     return peak * 2 if kernel.weights and kernel.weights.sparse else peak
 
 
-def _dma(dma: Dma) -> Work:
+def _dma(dma: Dma) -> Words:
     indices = _ranges(dma.indices.ranges.merged()) if dma.indices else _NO_MAP
-    return Work(_ranges(dma.source), indices, _ranges(dma.destination))
+    maps = *_ranges(dma.source), *indices, *_ranges(dma.destination)
+    return maps + _NO_WORK[len(maps) :]
 
 
-def _ranges(ranges: Ranges) -> MapRecord:
+def _ranges(ranges: Ranges) -> Words:
     (width, across), (height, down), *_ = *ranges.repeats, (1, 0), (1, 0)
-    region, tiles = ranges.region, (ranges.address, 0, 0, 0)
-    return MapRecord(
-        1, region, RANGES, height, width, ranges.length, down, across, BRICK, width, (height, 0), tiles
-    )
+    shape, strides, tiles = (height, width, ranges.length), (down, across, BRICK), (ranges.address, 0, 0, 0)
+    return 1, ranges.region, RANGES, *shape, *strides, width, height, 0, *tiles, 0, SAME_BOX
 
 
-def _kernel(kernel: Kernel, npu: Npu) -> Work:
+def _kernel(kernel: Kernel, npu: Npu) -> Words:
     function, output, weights, shram = kernel.function, kernel.output, kernel.weights, kernel.shram
     (_, height, width, depth), (_, rows, columns, channels) = kernel.shape, kernel.block
     ifm, ifm2, ofm = kernel.places
-    motion, reduces, item = (
-        kernel.resize or kernel.window,
-        function.reduces_depth,
-        ifm.dtype.itemsize if ifm else 1,
-    )
+    motion, reduces = kernel.resize or kernel.window, function.reduces_depth
+    item = ifm.dtype.itemsize if ifm else 1
     y, x = _axis(motion.y), _axis(motion.x)
     _, micro_height, micro_width, micro_depth = kernel.microblock
     if weights and not npu.is_u85 and height == y.taps == 1 and micro_height == 2 and width % 2 == 0:
@@ -103,39 +103,35 @@ def _kernel(kernel: Kernel, npu: Npu) -> Work:
         held = WeightBlock(*held[:-2], held.taps * held.depth * group, in_pass)
     # Cores that sum over the IFM's depth all take the same IFM. Otherwise each takes its own channels.
     intake = npu.timing.input_bytes * (1 if reduces else npu.cores)
-    return Work(
-        _map(ifm, intake, RESAMPLED if kernel.resize else SAME_BOX),
-        _NO_MAP
-        if function is Function.SELECT_SIGN  # whose IFM2 is its IFM
-        else _map(ifm2, intake, MATRIX if function is Function.MATMUL else SAME_BOX),
-        _map(ofm, intake, SAME_BOX),
-        _streams(weights.streams) if weights else _NO_STREAMS,
-        _streams(output.records.streams) if output and output.records else _NO_STREAMS,
+    if function is Function.SELECT_SIGN:
+        ifm2 = None  # it is the IFM
+    return (
+        *_map(ifm, intake, RESAMPLED if kernel.resize else SAME_BOX),
+        *_map(ifm2, intake, MATRIX if function is Function.MATMUL else SAME_BOX),
+        *_map(ofm, intake, SAME_BOX),
+        *(_streams(weights.streams) if weights else _NO_STREAMS),
+        *(_streams(output.records.streams) if output and output.records else _NO_STREAMS),
         uses_mac_array(kernel),
-        Shape3D(height, width, depth),
-        Shape3D(rows, columns, channels),
-        Shape3D(micro_height, micro_width, group),
-        ceil_div(height, rows) * ceil_div(width, columns),
+        *(height, width, depth),
+        *(rows, columns, channels),
+        *(micro_height, micro_width, group),
+        ceil_div(height, rows) * ceil_div(width, columns),  # patches
         kernel.blockdep,
-        y,
-        x,
-        ifm_depth,
-        kernel.ifm_block_depth,
-        item,
+        *y,
+        *x,
+        *(ifm_depth, kernel.ifm_block_depth, item),
         4 if kernel.accumulator_bits <= 32 else 8,
-        held,
-        weights.fast if weights else 0,
-        len(weights.streams) if weights else 0,
-        max(BRICK * npu.cores, micro_depth),
+        *held,
+        *((weights.fast, len(weights.streams)) if weights else (0, 0)),
+        max(BRICK * npu.cores, micro_depth),  # a piece
         round(ONE * _output_cycles(kernel, npu)),
-        output.axes if output else (0, 1, 2),
+        *(output.axes if output else (0, 1, 2)),
         output.reverse if output and output.reverse is not None else -1,
-        shram.ifm_end if shram else 0,
-        shram.accumulator_start or 0 if shram else 0,
+        *((shram.ifm_end, shram.accumulator_start or 0) if shram else (0, 0)),
     )
 
 
-def _map(place: Place | None, intake: int, role: int) -> MapRecord:
+def _map(place: Place | None, intake: int, role: int) -> Words:
     if not isinstance(place, FeatureMap):
         return _NO_MAP
     (_, height, width, depth), item, first = place.shape, place.dtype.itemsize, place.tiles[0]
@@ -149,16 +145,14 @@ def _map(place: Place | None, intake: int, role: int) -> MapRecord:
     if layout == NHWC and depth * item < BRICK:  # its pixels are spread over bricks, one a cycle
         intake = min(intake, depth * item)
     strides = place.stride_y, place.stride_x, place.stride_c
-    halves = first.columns[1], (heights[0], heights[1])
-    return MapRecord(
-        item, place.region, layout, height, width, depth, *strides, *halves, tuple(tiles), ONE // intake, role
-    )
+    tiling = first.columns[1], *heights, *tiles
+    return item, place.region, layout, height, width, depth, *strides, *tiling, ONE // intake, role
 
 
-def _streams(streams: tuple[Ranges, ...]) -> Streams:
+def _streams(streams: tuple[Ranges, ...]) -> Words:
     regions, addresses, lengths, _ = zip(*streams, strict=True)
     filler = (0,) * (4 - len(streams))
-    return Streams(sum(lengths), regions[0], addresses + filler, lengths + filler)
+    return sum(lengths), regions[0], *addresses, *filler, *lengths, *filler
 
 
 def _axis(motion: Slide | Resample) -> AxisRecord:
@@ -236,14 +230,6 @@ def _u85_output_cycles(kernel: Kernel, rates: U85OutputCycles) -> float:
     elif is_elementwise and not kernel.ifm2 and source == result == 1:
         rate = rates.to8 / 2  # with one operand, it takes twice the elements
     else:
-        rate = (
-            rates.to8
-            if result == 1
-            else rates.to16
-            if result == 2
-            else rates.to32
-            if result == 4
-            else rates.to64
-        )
+        rate = {1: rates.to8, 2: rates.to16, 4: rates.to32}.get(result, rates.to64)
     across_rows = output.axes in ((1, 0, 2), (1, 2, 0), (2, 1, 0)) or output.reverse == 1
     return max(rate, 2 * rates.to8) if across_rows else rate

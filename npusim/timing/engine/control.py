@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from npusim.hardware.npu import MOST_PORTS
 from npusim.jit import inline, kernel
-from npusim.operations import SLOT_SPAN
+from npusim.operations.ranges import SLOT_BITS, SLOT_SPAN
 from npusim.timing.engine.axi import delay_cause
 from npusim.timing.engine.channels import (
     SHORT_BURST_BYTES,
@@ -83,7 +83,6 @@ from npusim.timing.engine.traversal import WHOLE, bank_of
 
 WORD_BITS = 2  # the parser takes a word of four bytes a cycle
 EVENTS_AT_ONCE = 1 << 22  # then Python can be interrupted
-SLOT_BITS = SLOT_SPAN.bit_length() - 1
 
 
 @kernel

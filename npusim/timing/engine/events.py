@@ -49,6 +49,8 @@ def work(engine: Engine, unit: int, until: int) -> None:
 @inline
 def post(engine: Engine, progress: Progress, level: int, time: int) -> None:
     """Have it rise to a level at a time, but no sooner than it reaches the levels below."""
+    if progress.goal_time <= engine.now:  # start the ring afresh, which keeps it in the CPU's cache
+        progress.level, progress.head, progress.tail = progress.goal, 0, 0
     time = greater(time, progress.goal_time)
     progress.goal, progress.goal_time = level, time
     changes, at = progress.changes, 2 * (progress.tail & SCHEDULED - 1)

@@ -36,6 +36,7 @@ from npusim.timing.engine.traversal import (
     input_at,
     next_job,
     share,
+    step_rows,
     takes_operation,
 )
 
@@ -114,7 +115,7 @@ def run_mac(engine: Engine, tallies: Sequence[Tally]) -> None:
     meets_output = (job.is_first and opens_group) or (job.is_last and closes_group)
     end_row = block.height
     if config.is_u85 and (fills_ifm or frees_ifm or meets_output):
-        end_row = lesser(mac.row + micro.height, end_row)
+        end_row = lesser(mac.row + step_rows(block, operation), end_row)
 
     if fills_ifm:
         rows = input_at(operation.y, block.y + end_row - 1, operation.y.taps - 1) + 1 - job.top

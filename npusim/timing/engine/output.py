@@ -41,6 +41,7 @@ from npusim.timing.engine.traversal import (
     is_last_block,
     next_block,
     share,
+    step_rows,
     takes_operation,
 )
 from npusim.weights.scales import RECORD_BYTES
@@ -67,7 +68,7 @@ def run_output(engine: Engine) -> None:
     pixel_bytes = round_up(depth, BRICK) * greater(greater(item, bank.streamed_item >> 1), 1)
     end = stage.pixel + greater(divide(config.output_step, pixel_bytes), 1)
     if config.is_u85:
-        end = lesser(end, round_up(stage.pixel + 1, operation.microblock.height * block.width))
+        end = lesser(end, round_up(stage.pixel + 1, step_rows(block, operation) * block.width))
     end = lesser(end, area)
     closes_block = end == area and stage.c + depth == block.depth
 

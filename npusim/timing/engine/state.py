@@ -49,7 +49,7 @@ GRANTED, PAUSED, DEADLOCK, OVERLONG_CHAIN = range(4)
 
 # Sizes of arrays, none of which changes a result.
 SCHEDULED = MOST_OUTSTANDING * MOST_PORTS  # changes of one Progress that lie in the future
-BANKS = 32  # more than either queue has operations
+BANKS = 8  # twice the operations that either queue can have
 STREAMED = 8  # inputs of a chain: two for each of its four links
 WALKS = 128  # in a strip of all those inputs
 LOGGED = 4096  # spans that are kept until Python takes them

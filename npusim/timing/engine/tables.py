@@ -15,32 +15,32 @@ COMMAND_REGION = 9  # follows the eight regions of a stream and the internal one
 MEMORIES = COMMAND_REGION + 1  # at most, in one run
 
 
-class MapRecord(NamedTuple):
+class MapRecord:
     """A feature map, or one side of a DMA, whose ranges are its pixels."""
 
-    item: int = 0  # bytes in an element; 0 where the operation has no such map in memory
-    region: int = 0
-    layout: int = NHWC
-    height: int = 0
-    width: int = 0
-    depth: int = 0
-    stride_y: int = 0
-    stride_x: int = 0
-    stride_c: int = 0
-    left_width: int = 0  # of tiles 0 and 2
-    top_heights: Pair = (0, 0)  # of tiles 0 and 1
-    tiles: Four = (0, 0, 0, 0)  # their addresses, relative to slots
-    pace: int = 0  # the fewest cycles in which a byte can be taken in
-    role: int = SAME_BOX
+    item: int  # bytes in an element; 0 where the operation has no such map in memory
+    region: int
+    layout: int
+    height: int
+    width: int
+    depth: int
+    stride_y: int
+    stride_x: int
+    stride_c: int
+    left_width: int  # of tiles 0 and 2
+    top_heights: Pair  # of tiles 0 and 1
+    tiles: Four  # their addresses, relative to slots
+    pace: int  # the fewest cycles in which a byte can be taken in
+    role: int  # of a streamed input
 
 
-class Streams(NamedTuple):
+class Streams:
     """Weights or scales, which are read from start to end for each patch of pixels."""
 
-    total: int = 0  # bytes
-    region: int = 0
-    addresses: Four = (0, 0, 0, 0)  # relative to slots
-    lengths: Four = (0, 0, 0, 0)
+    total: int  # bytes
+    region: int
+    addresses: Four  # relative to slots
+    lengths: Four
 
 
 class AxisRecord(NamedTuple):
@@ -54,10 +54,10 @@ class AxisRecord(NamedTuple):
     sub_taps: int = 1  # in a whole sub-kernel
 
 
-class Shape3D(NamedTuple):
-    height: int = 1
-    width: int = 1
-    depth: int = 1
+class Shape3D:
+    height: int
+    width: int
+    depth: int
 
 
 class WeightBlock(NamedTuple):
@@ -72,35 +72,35 @@ class WeightBlock(NamedTuple):
     in_pass: int = 0  # how many of these the weight streams hold
 
 
-class Work(NamedTuple):
+class Work:
     """A template. A DMA has only its maps: the source, the indices and the destination."""
 
-    ifm: MapRecord = MapRecord()
-    ifm2: MapRecord = MapRecord()
-    ofm: MapRecord = MapRecord()
-    weights: Streams = Streams()
-    scales: Streams = Streams()
-    uses_array: int = 0
-    shape: Shape3D = Shape3D()
-    block: Shape3D = Shape3D()
-    microblock: Shape3D = Shape3D()  # of all cores together
-    patches: int = 0  # of pixels, each with a block for every part of the depth
-    blockdep: int = 0
-    y: AxisRecord = AxisRecord()
-    x: AxisRecord = AxisRecord()
-    ifm_depth: int = 0  # 0 unless the operation sums over it
-    ifm_slice: int = 0
-    ifm_item: int = 0
-    accumulator_item: int = 0
-    weight_block: WeightBlock = WeightBlock()
-    fast_weights: int = 0
-    decoders: int = 0  # that have a stream
-    piece: int = 0  # channels that the output stage finishes for a whole block before it takes the next
-    output_pace: int = 0  # cycles for an element
-    axes: Annotated[tuple[int, int, int], 3] = (0, 1, 2)
-    reverse: int = -1
-    ifm_end: int = 0  # in banks of a U55's or U65's SHRAM
-    accumulator_start: int = 0
+    ifm: MapRecord
+    ifm2: MapRecord
+    ofm: MapRecord
+    weights: Streams
+    scales: Streams
+    uses_array: int
+    shape: Shape3D
+    block: Shape3D
+    microblock: Shape3D  # of all cores together
+    patches: int  # of pixels, each with a block for every part of the depth
+    blockdep: int
+    y: AxisRecord
+    x: AxisRecord
+    ifm_depth: int  # 0 unless the operation sums over it
+    ifm_slice: int
+    ifm_item: int
+    accumulator_item: int
+    weight_block: WeightBlock
+    fast_weights: int
+    decoders: int  # that have a stream
+    piece: int  # channels that the output stage finishes for a whole block before it takes the next
+    output_pace: int  # cycles for an element
+    axes: Annotated[tuple[int, int, int], 3]
+    reverse: int  # an axis, or -1
+    ifm_end: int  # in banks of a U55's or U65's SHRAM
+    accumulator_start: int
 
 
 class MemoryTiming(NamedTuple):

@@ -9,6 +9,7 @@ from npusim.timing.engine.tables import AxisRecord, Work
 
 # Places in the IFM buffer and in the accumulators are shares of this. A U55 or U65 has two halves of each.
 WHOLE = 1 << 24
+LEAST_PIXELS = 4
 
 
 @kernel
@@ -53,6 +54,12 @@ def is_last_block(block: Block, work: Work) -> bool:
     shape = work.shape
     ends_row = block.c + block.depth == shape.depth and block.x + block.width == shape.width
     return ends_row and block.y + block.height == shape.height
+
+
+@inline
+def step_rows(block: Block, work: Work) -> int:
+    """What a U85's units hand over at once: a row of microblocks, or more if that has very few pixels."""
+    return greater(work.microblock.height, LEAST_PIXELS * (block.width == 1))
 
 
 @inline
