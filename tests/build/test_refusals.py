@@ -16,7 +16,7 @@ REFUSALS = {
     "b.input((4, 0))": "at least 1, not 0",
     "b.input((4, 2.5))": "whole number, not 2.5",
     "b.input(4)": "must be a sequence",
-    "b.input((2**20, 2**20))": "can have 134,217,728 elements",
+    "b.input((2**20, 2**20))": "can have 268,435,456 elements",
     "b.input((4,), 'float32')": "'int8' or 'uint8' or 'int16' or 'int32', not 'float32'",
     "b.input((4,), 'int7')": "not 'int7'",
     "b.input((4,), scale=0)": "positive and finite",
