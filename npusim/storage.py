@@ -1,7 +1,6 @@
 """Files that npusim writes: the cache, and results that appear whole or not at all."""
 
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -23,7 +22,7 @@ def cache_dir() -> Path:
 def replacing(path: StrPath) -> Iterator[Path]:
     """Give a draft to write, with the same suffix, which becomes `path` only if the block succeeds."""
     target = Path(os.path.realpath(path))  # a link stays, and its file is replaced
-    draft = target.parent / f".npusim-{secrets.token_hex(6)}{Path(path).suffix}"
+    draft = target.parent / f".npusim-{os.urandom(6).hex()}{Path(path).suffix}"
     try:
         if target.exists():  # before it is written, so that what was private is never readable
             draft.touch()

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from npusim.analysis.lifetimes import MemoryMap
 from npusim.checks.finding import Finding, Kind
 from npusim.errors import HostError, UsageError
 from npusim.hardware.npu import Npu
@@ -21,27 +21,33 @@ _SIZE = ("--optimise", "Size")
 
 @dataclass(frozen=True)
 class MemoryUse:
+    program: Program = field(repr=False, compare=False)
     buffers: tuple[Buffer, ...]
     needed: int  # what firmware must reserve
-    peak: int  # the most that is live at once
     size: int | None  # what the system has, if it says
     parts: Mapping[str, int]  # of what is needed, largest first
     is_sram: bool
+    constant: int  # of what is needed, the part that never changes
+
+    @cached_property
+    def peak(self) -> int:
+        """The most that is live at once. Unlike the rest, it takes following every operation's bytes."""
+        from npusim.analysis.lifetimes import memory_map
+
+        changing = [buffer for buffer in self.buffers if buffer.purpose is not Purpose.CONSTANTS]
+        return min(self.constant + memory_map(self.program).peak(changing), self.needed)
 
 
-def memory_use(program: Program, system: System, memory_map: MemoryMap) -> dict[str, MemoryUse]:
+def memory_use(program: Program, system: System) -> dict[str, MemoryUse]:
     """By the memory's name."""
     use = {}
     for memory in system.memories:
         buffers = tuple(buffer for buffer in program.buffers if system.home(buffer.purpose.area) == memory)
         shares = _reservations(program, system, memory)
         constant = sum(share.size for share in shares if share.purpose is Purpose.CONSTANTS)
-        live = memory_map.peak([buffer for buffer in buffers if buffer.purpose is not Purpose.CONSTANTS])
         parts = _by_name(shares)
         needed = sum(parts.values())
-        use[memory.name] = MemoryUse(
-            buffers, needed, min(constant + live, needed), memory.size, parts, memory.is_sram
-        )
+        use[memory.name] = MemoryUse(program, buffers, needed, memory.size, parts, memory.is_sram, constant)
     return use
 
 

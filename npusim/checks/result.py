@@ -48,6 +48,6 @@ def check(
         [finding for finding in found if not finding.tolerated],
         [finding for finding in found if finding.tolerated],
         memory,
-        memory_use(program, system, memory) if memory else {},
+        memory_use(program, system) if memory else {},
         cpu_operators(program),
     )

@@ -169,7 +169,8 @@ def check_json(result: CheckResult) -> str:
         "cpu_operators": list(result.cpu_operators),
         "buffers": [{"purpose": buffer.purpose.value, "size": buffer.size} for buffer in program.buffers],
         "memory": {
-            port: vars(use) | {"buffers": [numbers[buffer] for buffer in use.buffers]}
+            port: {"buffers": [numbers[buffer] for buffer in use.buffers]}
+            | {key: getattr(use, key) for key in ("needed", "peak", "size", "parts", "is_sram")}
             for port, use in result.memory.items()
         },
         "memory_map": allocations(memory) if memory else None,

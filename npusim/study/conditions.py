@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from npusim.analysis.dataflow import Moment
-from npusim.analysis.lifetimes import memory_map
+from npusim.analysis.lifetimes import MemoryMap, memory_map
 from npusim.checks.capacity import memory_use
 from npusim.program import MODE_GUESS, Stream
 from npusim.timing import simulate
@@ -20,9 +20,12 @@ class Occupancy:
 
     def __init__(self, timing: Timing) -> None:
         self.timing = timing
-        self.map = memory_map(timing.program)
-        self.use = memory_use(timing.program, timing.system, self.map)
+        self.use = memory_use(timing.program, timing.system)
         self._nodes = [index for index, node in enumerate(timing.program.nodes) if isinstance(node, Stream)]
+
+    @property
+    def map(self) -> MemoryMap:
+        return memory_map(self.timing.program)
 
     def live(self, memory: str) -> dict[Moment, int]:
         return self.map.live(self.use[memory].buffers)

@@ -58,7 +58,14 @@ def test_a_command_imports_only_what_it_uses(compiled, command, unused):
     log = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "numpy" in imported
-    assert [*imported & {"numba", "matplotlib", "jinja2", "ethosu", "loky", *unused}] == []
+    assert [*imported & {"numba", "matplotlib", "jinja2", "ethosu", "loky", "pydantic", *unused}] == []
+
+
+def test_timing_a_model_does_not_expand_its_operations(cli, compiled, monkeypatch):
+    """That would take longer than Vela does, where one layer is thousands of operations."""
+    monkeypatch.delattr("npusim.operations.CommandStream.operations")
+    monkeypatch.setattr("npusim.isa._STREAMS", {})
+    assert cli("time", compiled).status == 0
 
 
 def test_info(cli, compiled):

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from npusim.analysis.lifetimes import memory_map
 from npusim.checks.capacity import memory_use
 from npusim.checks.preflight import preflight
 from npusim.errors import HostError, NpusimError
@@ -138,7 +137,7 @@ def _outcome(program: Program, system: System) -> Figures | str:
         timing = simulate(program, system)
     except NpusimError as error:
         return str(error)
-    use = memory_use(program, timing.system, memory_map(program))
+    use = memory_use(program, timing.system)
     return Figures(
         cycles=timing.cycles,
         latency_ms=timing.latency_ms,
