@@ -2,5 +2,6 @@
 
 from npusim.device.address_map import AddressMap, Job, Segment
 from npusim.device.device import Device
+from npusim.device.registers import RegisterFile
 
-__all__ = ["AddressMap", "Device", "Job", "Segment"]
+__all__ = ["AddressMap", "Device", "Job", "RegisterFile", "Segment"]
