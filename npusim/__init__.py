@@ -8,6 +8,7 @@ from npusim.notebook import Displayable
 
 if TYPE_CHECKING:
     from npusim.checks.result import check
+    from npusim.firmware.boot import boot
     from npusim.hardware.system import System
     from npusim.loading import load
     from npusim.program import Program
@@ -21,6 +22,7 @@ _HOMES = {
     "Program": "program",
     "Simulator": "simulator",
     "System": "hardware.system",
+    "boot": "firmware.boot",
     "check": "checks.result",
     "load": "loading",
     "random_inputs": "runtime.inputs",
@@ -38,6 +40,7 @@ __all__ = [
     "StreamError",
     "System",
     "UsageError",
+    "boot",
     "check",
     "load",
     "random_inputs",

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.paths import ROOT
+from tests.support.tools import require_tools
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -20,6 +21,8 @@ COMMAND = re.compile(r"^(?:npusim|python examples/).*", re.MULTILINE)  # not tho
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
 def test_examples_run(page, example, tmp_path, monkeypatch):
+    if "npusim boot" in "".join(code for _, code in BLOCK.findall(page.read_text())):
+        require_tools("arm-none-eabi-gcc", "qemu-system-arm")
     shutil.copy(example, tmp_path)
     for folder in "examples", "configs":
         shutil.copytree(ROOT / folder, tmp_path / folder)

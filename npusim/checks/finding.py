@@ -31,6 +31,8 @@ class Kind(StrEnum):
     NPU_UNUSED = "NPU not used"
     MEMORY_MODE = "memory mode"
     TOO_BIG = "memory too small"
+    NPU_FAULT = "fault of the NPU"
+    CPU_FAULT = "fault of the CPU"
 
     @property
     def is_suspected(self) -> bool:

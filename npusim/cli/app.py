@@ -23,7 +23,7 @@ from npusim.report.text import printable
 COMMANDS = {  # and the module that has a function of that name
     **dict.fromkeys(["run", "time"], "run"),
     **dict.fromkeys(["check", "info", "disasm"], "inspection"),
-    **{name: name for name in ("verify", "sweep", "compare")},
+    **{name: name for name in ("verify", "sweep", "compare", "boot")},
     "fvp-shims": "firmware",
 }
 

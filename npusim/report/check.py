@@ -28,8 +28,8 @@ def show_check(result: CheckResult, whole_map: bool, written: str | None) -> Non
         heading(f"{result.program.name} on {result.npu if result.program.all_streams else 'the CPU alone'}"),
         facts(_board(result)),
         *_memory(result, whole_map),
-        *_listed(result.warnings, "warning", "bold yellow"),
-        *_listed(result.findings, "finding", "bold red"),
+        *listed(result.warnings, "warning", "bold yellow"),
+        *listed(result.findings, "finding", "bold red"),
         _verdict(result),
         written,
     )
@@ -113,7 +113,7 @@ def _when(program: Program, moment: Moment) -> str:
     return (f"{moment.node}:" if len(program.nodes) > 1 else "") + f"{moment.offset:#x}"
 
 
-def _listed(findings: list[Finding], noun: str, style: str) -> Iterator[RenderableType]:
+def listed(findings: list[Finding], noun: str, style: str) -> Iterator[RenderableType]:
     for finding in findings[:_SHOWN]:
         details: dict[str, str | list[str] | None] = {
             "what": finding.message,
@@ -162,8 +162,8 @@ def check_json(result: CheckResult) -> str:
         "system": result.system.name,
         "memory_mode": result.system.memory_mode,
         "assumed": result.system.assumed,
-        "findings": list(map(_finding, result.findings)),
-        "warnings": list(map(_finding, result.warnings)),
+        "findings": list(map(finding_json, result.findings)),
+        "warnings": list(map(finding_json, result.warnings)),
         "inputs": list(map(_tensor, program.inputs)),
         "outputs": list(map(_tensor, program.outputs)),
         "cpu_operators": list(result.cpu_operators),
@@ -178,7 +178,7 @@ def check_json(result: CheckResult) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def finding_json(finding: Finding) -> dict[str, Any]:
     return {
         "kind": finding.kind,
         "suspected": finding.kind.is_suspected,

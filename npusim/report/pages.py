@@ -17,22 +17,22 @@ def timing_page(timing: Timing, advice: Advice | None = None) -> str:
     """Without `advice`, it tries the changes that need no compiler."""
     from npusim.report import plots
 
-    return _render("timing", timing=timing, advice=advice or advise(timing), plots=plots)
+    return render("timing", timing=timing, advice=advice or advise(timing), plots=plots)
 
 
 def sweep_page(sweep: Sweep) -> str:
     from npusim.report import plots
 
-    return _render("sweep", sweep=sweep, plots=plots, key_pairs=plots.responses.key_pairs)
+    return render("sweep", sweep=sweep, plots=plots, key_pairs=plots.responses.key_pairs)
 
 
 def summary(result: object) -> str:
     """What a notebook shows for a Timing or a Sweep."""
     kind = "timing" if isinstance(result, Timing) else "sweep"
-    return _render(f"{kind}_summary", **{kind: result})
+    return render(f"{kind}_summary", **{kind: result})
 
 
-def _render(name: str, **values: Any) -> str:
+def render(name: str, **values: Any) -> str:
     html = _environment().get_template(f"{name}.html.j2").render(values)
     return html.encode("ascii", "xmlcharrefreplace").decode()
 
