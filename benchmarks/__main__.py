@@ -5,5 +5,5 @@ import sys
 
 from benchmarks.measure import ROOT
 
-for name in "startup", "scaling", "checking", "studies", "loading", "building", "corpus":
+for name in "startup", "scaling", "checking", "studies", "loading", "building", "booting", "corpus":
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, check=True)

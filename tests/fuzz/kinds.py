@@ -24,7 +24,7 @@ from npusim.study.sweep.plan import plan
 from npusim.study.verify import verify
 from npusim.weights.codec import decode_weights
 from npusim.weights.scales import decode_scales
-from tests.fuzz import mutations
+from tests.fuzz import firmware, mutations
 from tests.fuzz.trial import PRINTED, Trial
 
 AT_FULL_LIMITS = 0.1  # the share of command mutants
@@ -160,6 +160,8 @@ KINDS = {  # each with its share of the cases
     "vela.ini": (2, lambda trial: system(trial, "ini", "vela.ini", ":npusim")),
     "study": (4, study),
     "result JSON": (4, result),
+    "ELF image": (3, firmware.image),
+    "NPU registers": (3, firmware.registers),
     ".npy": (1.5, lambda trial: inputs(trial, "npy", mutations.binary, mutations.text)),
     ".bin": (0.2, lambda trial: inputs(trial, "bin", mutations.binary)),
 }

@@ -129,7 +129,7 @@ def commands(random, sequence, command_set):
             sequence.append(sequence[random.choice((at, -1))])
         else:
             del sequence[at]
-    return b"".join(_encoded(*pair) for pair in (*sequence, (command_set["OP_STOP"], 0)))
+    return b"".join(encoded(*pair) for pair in (*sequence, (command_set["OP_STOP"], 0)))
 
 
 def _is_decisive(command):
@@ -162,6 +162,6 @@ def _operand(random, command, operand):
     return _with(operand, field, value)
 
 
-def _encoded(command, operand):
+def encoded(command, operand):
     words = struct.pack("<HHI", command.code, operand >> 32, operand & 0xFFFF_FFFF)
     return words if command.code & LONG else words[:WORD]
