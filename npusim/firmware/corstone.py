@@ -60,7 +60,7 @@ class Corstone:
     ) -> None:
         self._platform, self._cpu, self._console = platform, cpu, console
         self._uart_input, self._qemu_uart = uart_input, qemu_uart
-        self.hertz = round(platform.board.cpu_mhz * 1e6)
+        self.hertz = round(platform.devices.cpu_mhz * 1e6)
         self.bus = BoardBus(platform.board, cpu)
         self.npu = RegisterFile(platform.npu, self.bus, self._memory, self._npu_address)
         self.interrupts = 0  # raised so far

@@ -123,17 +123,16 @@ def _settings(path: Path) -> list[str]:
 def _board(fvp: Fvp, parameters: Parameters) -> Board:
     board = BOARDS[fvp.board]
     assert board.devices
-    bram = board.memories["bram"]
+    bram = board.address_map["bram"]
     size = parameters.number("mps3_board.FPGA_SRAM_SIZE", bram.size >> 20) << 20
-    hertz = parameters.number("core_clk.mul", round(board.cpu_mhz * 1e6))
+    hertz = parameters.number("core_clk.mul", round(board.devices.cpu_mhz * 1e6))
     if size not in (1 << 20, 2 << 20) or hertz < 100:
         raise UsageError("FPGA_SRAM_SIZE must be 1 or 2, and core_clk.mul at least 100")
     table = parameters.number("cpu0.INITSVTOR", board.devices.vector_table)
     return structs.replace(
         board,
-        cpu_mhz=hertz / 1e6,
-        memories=board.memories | {"bram": structs.replace(bram, size=size)},
-        devices=structs.replace(board.devices, vector_table=table),
+        address_map=board.address_map | {"bram": structs.replace(bram, size=size)},
+        devices=structs.replace(board.devices, vector_table=table, cpu_mhz=hertz / 1e6),
     )
 
 
@@ -146,12 +145,13 @@ def boot_as(fvp: Fvp, given: argparse.Namespace) -> int:
 
     parameters: Parameters = given.parameters
     board = _board(fvp, parameters)
+    assert board.devices
     loads, dumps = list(map(data_at, given.data)), list(map(dump_of, given.dump))
     cycle_limits = [given.cyclelimit] if given.cyclelimit is not None else []
     if given.simlimit is not None:
         if not 0 < given.simlimit < 1e9:
             raise UsageError("--simlimit must be a number of seconds above 0")
-        cycle_limits.append(round(given.simlimit * board.cpu_mhz * 1e6))
+        cycle_limits.append(round(given.simlimit * board.devices.cpu_mhz * 1e6))
     semihosting = Semihosting(
         Path(parameters.get("cpu0.semihosting-cwd") or ".")
         if parameters.flag("cpu0.semihosting-enable")

@@ -100,7 +100,7 @@ def job_findings(run: JobRun, workload: Workload | None, board: Board) -> Iterat
             memories.find(address) for address in (run.address, *run.wiring.job.bases) if address is not None
         )
         for name in dict.fromkeys(
-            home.memory for home in homes if home and board.memories[home.memory].is_private
+            home.memory for home in homes if home and board.address_map[home.memory].is_private
         ):
             message = f"it uses {name}, which the NPU may have no path to"
             yield Finding(

@@ -22,7 +22,7 @@ def aliases(address: int) -> tuple[int, ...]:
 def address_map(board: Board) -> AddressMap:
     return AddressMap(
         Segment(name, alias, memory.size, memory.writable)
-        for name, memory in board.memories.items()
+        for name, memory in board.address_map.items()
         for alias in aliases(memory.address)
     )
 
@@ -41,7 +41,7 @@ def qemu_ram(board: Board) -> Mapping[int, int]:
     """The least of QEMU's layouts that has all of a board's memories."""
     for layout in (STOCK_RAM, MORE_RAM):
         ram = AddressMap(Segment("ram", *part) for part in layout.items())
-        if all(ram.find(memory.address, memory.size) for memory in board.memories.values()):
+        if all(ram.find(memory.address, memory.size) for memory in board.address_map.values()):
             return layout
     raise UsageError(f"{board} has memory where QEMU has none, so its firmware cannot be booted")
 
@@ -53,7 +53,7 @@ def surplus(board: Board) -> Iterator[tuple[int, int]]:
         yield _QEMU_NPU
     for start, size in qemu_ram(board).items():
         end = start + size
-        inside = sorted((m.address, m.end) for m in board.memories.values() if start <= m.address < end)
+        inside = sorted((m.address, m.end) for m in board.address_map.values() if start <= m.address < end)
         for low, high in [*inside, (end, end)]:
             if start < low:
                 yield start, low - start

@@ -1,14 +1,21 @@
-"""A board, as its file in configs/boards/ describes it."""
+"""A board, as a file like those in configs/boards/ describes it: a system, its NPU, and its checks."""
 
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 
 from npusim.errors import UsageError
-from npusim.hardware.npu import Npu, PortName
-from npusim.hardware.settings import Settings, Shipped, require_version, validated
+from npusim.hardware.memory_system import BoardCheck, Megahertz, MemoryMode, System
+from npusim.hardware.npu import Npu, PortName, find_npu
+from npusim.hardware.settings import Settings, Shipped, flattened, read_settings, require_version, validated
+from npusim.hardware.system import system_from
+from npusim.storage import StrPath
 
 VERSION = 1  # of the file format
+KIT = "kit"  # as a `base`, the preset that Arm's evaluation kit gives the NPU
 
 Address = Annotated[int, Meta(ge=0, lt=1 << 32)]
 
@@ -37,6 +44,7 @@ class Devices(Settings, frozen=True):
     """What firmware finds on the board, besides memory."""
 
     cpu_id: int
+    cpu_mhz: Megahertz  # as firmware takes it to be
     vector_table: Address  # where the CPU looks after a reset
     npu: Address
     npu_irq: Annotated[int, Meta(ge=0, lt=480)]
@@ -46,34 +54,87 @@ class Devices(Settings, frozen=True):
     inert: dict[str, InertRegisters] = field(default_factory=dict)
 
 
+class VendorBuild(Settings, frozen=True):
+    """What the vendor's tools tell Vela, besides the board's memories."""
+
+    memory_mode: MemoryMode | None = None  # whatever the placement
+
+
 class Board(Settings, frozen=True):
     name: str
-    cpu: str
-    cpu_mhz: Annotated[float, Meta(gt=0)]
     npus: Annotated[tuple[str, ...], Meta(min_length=1)]  # that it can have, the usual one first
-    memories: dict[str, BoardMemory]
+    title: str = ""
+    vela: VendorBuild = VendorBuild()
+    checked: tuple[BoardCheck, ...] = ()
+    address_map: dict[str, BoardMemory] = field(default_factory=dict)
     devices: Devices | None = None  # None if its firmware cannot be booted
+    # Three layers of a system's keys. Vela is told only of the first, as the vendor's tools would tell it.
+    stated: dict[str, Any] = field(default_factory=dict)
+    fitted: dict[str, Any] = field(default_factory=dict)
+    changes: dict[str, Any] = field(default_factory=dict)  # the user's
 
     def has(self, npu: Npu) -> bool:
         return npu.name in self.npus
+
+    def npu(self, chosen: Npu | str | None = None) -> Npu:
+        """Its usual one, or another that it can have."""
+        npu = find_npu(chosen or self.npus[0])
+        if not self.has(npu):
+            raise UsageError(f"{self} cannot have {npu}; it has {' or '.join(self.npus)}")
+        return npu
+
+    @property
+    def cpu(self) -> str:
+        return self.stated_system(self.npu()).cpu.beside(self.npu())
+
+    def stated_system(self, npu: Npu) -> System:
+        base = {"base": npu.kit_system} if self.stated.get("base") == KIT else {}
+        return system_from(self.stated | base, self.name)
+
+    def system(self, npu: Npu) -> System:
+        """Its data is not placed yet, unless the board leaves no choice."""
+        system = self.stated_system(npu).replace(self.fitted).replace(self.changes)
+        return structs.replace(system, board_checks=self.checked)
+
+    def changed(self, changes: Mapping[str, Any]) -> "Board":
+        return structs.replace(self, changes=self.changes | dict(changes))
 
     def __str__(self) -> str:
         return self.name
 
 
+_OWN_KEYS = ("npus", "title", "vela", "checked", "address_map", "devices", "fitted")
+
+
 def _from_toml(table: dict[str, Any], name: str) -> Board:
     require_version("board", table.pop("version", VERSION), VERSION)
-    return validated(Board, table | {"name": name})
+    own = {key: table.pop(key) for key in _OWN_KEYS if key in table}
+    if "npus" not in own:
+        raise UsageError(
+            'a board needs its NPU, as in npus = ["ethos-u55-128"]; a system is given with --system'
+        )
+    board = validated(Board, own | {"name": name, "stated": table})
+    board = structs.replace(
+        board, npus=tuple(find_npu(npu).name for npu in board.npus), fitted=flattened(board.fitted)
+    )
+    board.system(board.npu())  # so that a mistake shows now
+    return board
 
 
 BOARDS = Shipped("boards", _from_toml)
 
 
-def find_board(name: str | Board) -> Board:
+def board_name(text: str) -> str:
     """`Corstone_300` and `SSE-300` are `corstone-300` too."""
+    return "-".join(text.lower().replace("_", " ").replace("-", " ").split()).replace("sse-", "corstone-")
+
+
+def find_board(name: Board | StrPath) -> Board:
+    """By its name, or from the user's own file."""
     if isinstance(name, Board):
         return name
-    spelling = "-".join(name.lower().replace("_", " ").replace("-", " ").split()).replace("sse-", "corstone-")
-    if spelling not in BOARDS:
-        raise UsageError(f"unknown board {name!r}; choose one of {', '.join(BOARDS)}")
-    return BOARDS[spelling]
+    if (spelling := board_name(str(name))) in BOARDS:
+        return BOARDS[spelling]
+    unknown = f"unknown board {str(name)!r}; give a readable text file, or one of {', '.join(BOARDS)}"
+    path = Path(name)
+    return read_settings(path, lambda text: _from_toml(tomllib.loads(text), path.stem), unknown)

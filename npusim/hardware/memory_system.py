@@ -1,4 +1,4 @@
-"""The system around an NPU: a clock, named memories, and which data lives in which."""
+"""The system around an NPU: a clock, a CPU, named memories, and which data lives in which."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -10,10 +10,13 @@ from msgspec import Meta, structs, to_builtins
 from npusim.errors import UsageError
 from npusim.hardware.npu import PORTS, Npu, PortName
 from npusim.hardware.settings import Settings, flattened, number, unknown_key, validated
+from npusim.hardware.what_if import NpuChanges, changed_npu, npu_keys, with_change
 from npusim.units import byte_count
 
 Cycles = Annotated[int, Meta(ge=0, le=1_000_000)]
 Outstanding = Annotated[int, Meta(ge=0, le=1024)]
+Megahertz = Annotated[float, Meta(ge=0.001, le=100_000)]
+Coefficient = Annotated[float, Meta(ge=0, le=1e12)] | None  # of energy; None where the user gives none
 
 Area = Literal["constants", "arena", "cache"]  # Vela's words; commands are among the constants
 AREAS: tuple[Area, ...] = ("constants", "arena", "cache")
@@ -36,6 +39,9 @@ class Memory(Settings, frozen=True):
     overdraws: bool = True  # whether the next period forgives what the last burst took beyond that
     ports: Annotated[int, Meta(ge=1, le=4)] | None = None  # how many are wired up, if not all
     burst_bytes: int | None = None  # the boundary that no burst crosses, if not the NPU's own
+    either_port: bool = False  # external RAM that a U55 can also reach, and so write, through its SRAM port
+    read_pj: Coefficient = None  # for each byte
+    write_pj: Coefficient = None
 
     def __post_init__(self) -> None:
         if 0 < self.bandwidth < 0.001:
@@ -48,7 +54,7 @@ class Memory(Settings, frozen=True):
     @property
     def is_sram(self) -> bool:
         """Whether it counts as SRAM in results and goals, as a TCM does. All else counts as `ext`."""
-        return self.port == "sram" and self.writable
+        return self.port == "sram" and self.writable and not self.either_port
 
     def wired_ports(self, npu: Npu) -> int:
         """How many AXI ports lead to it. Only the U85 has more than one of a kind."""
@@ -57,13 +63,45 @@ class Memory(Settings, frozen=True):
 
     def write_fault(self, npu: Npu) -> str | None:
         """Why the NPU cannot write to it."""
-        if self.port == "ext" and not npu.writes_ext:
+        if self.port == "ext" and not (npu.writes_ext or self.either_port):
             return f"{npu} cannot write to {self.name}, as its AXI1 port is read-only"
         return None if self.writable else f"{self.name} is read-only"
 
     def ideal(self) -> "Memory":
         """The same with no latency and no limits."""
-        return Memory(self.name, self.port, self.writable, self.size)
+        kept = "name", "port", "writable", "size", "either_port", "read_pj", "write_pj"
+        return Memory(**{key: getattr(self, key) for key in kept})
+
+
+class Processor(Settings, frozen=True):
+    """The CPU, which starts the NPU's jobs and runs the operators that are left over."""
+
+    core: Literal["cortex-m55", "cortex-m85", "other"] | None = None  # None for that of the NPU's Corstone
+    clock_mhz: Megahertz | None = None  # None for the NPU's
+    driver_cycles: Annotated[int, Meta(ge=0, le=10**9)] = 0  # its own, around each of the NPU's jobs
+
+    def beside(self, npu: Npu) -> str:
+        """Its core."""
+        return self.core or ("cortex-m85" if npu.is_u85 else "cortex-m55")
+
+
+class Energy(Settings, frozen=True):
+    """What counted activity costs. Each memory has its own coefficients."""
+
+    mac_pj: Coefficient = None
+    npu_active_mw: Coefficient = None
+    npu_idle_mw: Coefficient = None
+    cpu_active_mw: Coefficient = None
+    cpu_idle_mw: Coefficient = None
+
+
+class BoardCheck(Settings, frozen=True):
+    """How far a board's predicted times were from measured ones. Errors are fractions."""
+
+    memories: tuple[str, ...]  # that the runs used
+    against: str
+    median: Annotated[float, Meta(ge=0)]
+    worst: Annotated[float, Meta(ge=0)]
 
 
 class Placement(Settings, frozen=True):
@@ -115,16 +153,40 @@ _PLACEMENTS = {
 
 _OWN_KEYS = ("name", "clock_mhz", "memory_mode")
 _MEMORY_KEYS = Memory.__struct_fields__[1:]
-_MEMORY_NAME = re.compile(r"(?!(place|npu|cpu)$)[a-z][a-z0-9_]{0,31}")
+_TABLES = {"cpu": Processor.__struct_fields__, "energy": Energy.__struct_fields__}
+_LISTED_IF_SET = re.compile(r"energy\..*|.*\.(either_port|read_pj|write_pj)")
+_MEMORY_NAME = re.compile(r"(?!(place|npu|cpu|energy)$)[a-z][a-z0-9_]{0,31}")
 
 
 class System(Settings, frozen=True):
     name: str = "custom"
-    clock_mhz: Annotated[float, Meta(ge=0.001, le=100_000)] = 500.0
+    clock_mhz: Megahertz = 500.0
     memory_mode: MemoryMode | None = None  # None leaves it to the model
     place: Placement = Placement()  # what lies elsewhere than the memory mode has it
     memories: tuple[Memory, ...] = tuple(Memory(port, port) for port in PORTS)
     assumed: tuple[str, ...] = ()  # what nobody chose, in sentences for reports
+    cpu: Processor = Processor()
+    energy: Energy = Energy()
+    npu_changes: NpuChanges = ()  # any of which makes a result hypothetical
+    board_checks: tuple[BoardCheck, ...] | None = None  # None unless it is a board's
+
+    @property
+    def is_board(self) -> bool:
+        return self.board_checks is not None
+
+    @property
+    def board_check(self) -> BoardCheck | None:
+        """The first that was made with every memory that this placement uses."""
+        used = {self.home(area).name for area in AREAS}
+        return next((check for check in self.board_checks or () if used <= {*check.memories}), None)
+
+    @property
+    def cpu_mhz(self) -> float:
+        return self.cpu.clock_mhz or self.clock_mhz
+
+    def changed(self, npu: Npu) -> Npu:
+        """An NPU as the `npu.*` keys would have it."""
+        return changed_npu(npu, self.npu_changes)
 
     @property
     def sram(self) -> Memory:
@@ -165,6 +227,9 @@ class System(Settings, frozen=True):
     @property
     def arrangement(self) -> str:
         """The memory mode, and whatever lies elsewhere than that has it."""
+        if self.place.constants and self.place.arena:
+            areas = AREAS[: 2 + self.has_cache]
+            return ", ".join(f"{area} in {self.home(area).name}" for area in areas)
         moved = (f"{area} in {home}" for area in AREAS if (home := getattr(self.place, area)))
         return ", ".join([str(self.memory_mode), *moved])
 
@@ -198,6 +263,17 @@ class System(Settings, frozen=True):
             mode = MemoryMode.SRAM_ONLY if system.home("constants").is_sram else MemoryMode.SHARED_SRAM
         return None if mode is usual else mode
 
+    def wired_for(self, npu: Npu) -> "System":
+        """With each memory that either port reaches on the one that the driver must choose for it."""
+        written = () if npu.writes_ext else (self.home("arena"), self.home("cache"))
+        memories = (
+            structs.replace(memory, port="sram" if memory in written else "ext")
+            if memory.either_port
+            else memory
+            for memory in self.memories
+        )
+        return structs.replace(self, memories=tuple(memories))
+
     def assuming(self, *assumptions: str) -> "System":
         return structs.replace(self, assumed=tuple(dict.fromkeys((*self.assumed, *assumptions))))
 
@@ -205,10 +281,18 @@ class System(Settings, frozen=True):
         return structs.replace(self, memories=tuple(memory.ideal() for memory in self.memories))
 
     def settings(self) -> dict[str, Any]:
-        """Every key that can be set, such as `ext.read_latency`, with its value."""
+        """Each key, such as `ext.read_latency`, with its value. Rare ones are there only if they are set."""
+        given = self._all_settings().items()
+        usual = {k: v for k, v in given if not (_LISTED_IF_SET.fullmatch(k) and (v is None or v is False))}
+        return usual | dict(self.npu_changes)
+
+    def known_keys(self) -> list[str]:
+        return [*self._all_settings(), *npu_keys()]
+
+    def _all_settings(self) -> dict[str, Any]:
         own = {key: to_builtins(getattr(self, key)) for key in (*_OWN_KEYS[1:], "place")}
         memories = {m.name: {key: getattr(m, key) for key in _MEMORY_KEYS} for m in self.memories}
-        return flattened(own | memories)
+        return flattened(own | memories | {name: to_builtins(getattr(self, name)) for name in _TABLES})
 
     def replace(self, changes: Mapping[str, Any]) -> "System":
         """A copy with some keys changed, whose values may be text. A new `NAME.port` adds a memory."""
@@ -225,9 +309,13 @@ class System(Settings, frozen=True):
                 fields[key] = _own_value(key, value)
             elif table == "place" and name in AREAS:
                 fields["place"][name] = value and str(value).strip().lower()
+            elif name in _TABLES.get(table, ()):
+                fields[table][name] = _value(key, value)
+            elif key.startswith("npu."):
+                fields["npu_changes"] = with_change(fields["npu_changes"], key, _value(key, value))
             elif (table in memories or table in PORTS) and name in _MEMORY_KEYS:
                 memory = memories[table if table in memories else self.memory(table).name]
-                memory[name] = _memory_value(key, value)
+                memory[name] = _value(key, value)
                 if name == "bandwidth" and memory.get("pulse_on") and not _sets_adapter(table, changes):
                     memory["overdraws"] = False  # whoever sets only a bandwidth gets just that
             elif _MEMORY_NAME.fullmatch(table) and name in _MEMORY_KEYS:
@@ -236,7 +324,7 @@ class System(Settings, frozen=True):
                     f"{key} is of no memory: the system has {names}. To add one, give {table}.port"
                 )
             else:
-                raise unknown_key("system", key, self.settings())
+                raise unknown_key("system", key, self.known_keys())
         checked = tuple(validated(Memory, values, f"{name}.") for name, values in memories.items())
         system = structs.replace(validated(System, fields), memories=checked)
         for area in AREAS:
@@ -254,7 +342,7 @@ def _own_value(key: str, value: object) -> object:
     return number(value) if key == "clock_mhz" else value
 
 
-def _memory_value(key: str, value: object) -> object:
+def _value(key: str, value: object) -> object:
     if not isinstance(value, str):
         return value
     if key.endswith(("size", "bytes")):

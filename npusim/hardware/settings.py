@@ -11,11 +11,12 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from npusim.errors import UsageError
+from npusim.errors import FormatError, UsageError
 
 T = TypeVar("T")
 
 CONFIGS = Path(str(files("npusim.configs")))
+LARGEST_FILE = 2**20  # bytes
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,6 +65,20 @@ def require_version(kind: str, version: object, latest: int) -> None:
         raise UsageError(f"{kind} format version {version!r} is not known; upgrade npusim")
 
 
+def read_settings(path: Path, parse: Callable[[str], T], unreadable: str) -> T:
+    """A file that a user has typed. `unreadable` is the complaint if there is none."""
+    try:
+        if not path.is_file() or path.stat().st_size > LARGEST_FILE:
+            raise OSError
+        text = path.read_text("utf-8-sig", errors="replace")
+    except OSError:
+        raise UsageError(unreadable) from None
+    try:
+        return parse(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path}: {error}") from None
+
+
 class Shipped(Mapping[str, T], Generic[T]):
     """The TOML files in a folder of `configs/`, by name. Each is read when it is first wanted."""
 
@@ -74,6 +89,9 @@ class Shipped(Mapping[str, T], Generic[T]):
 
     def __getitem__(self, name: str) -> T:
         return self._read(name)
+
+    def path(self, name: str) -> Path:
+        return self._paths[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._paths)

@@ -9,20 +9,20 @@ from typing import Any
 
 from msgspec import structs
 
-from npusim.errors import FormatError, UsageError
+from npusim.errors import UsageError
 from npusim.hardware.memory_system import Memory, MemoryMode, System
 from npusim.hardware.npu import PORTS, Npu, find_npu
-from npusim.hardware.settings import Shipped, flattened, require_version
+from npusim.hardware.settings import Shipped, flattened, read_settings, require_version
 from npusim.hardware.vela_ini import ARM_CONFIG, VelaIni
 from npusim.storage import StrPath
 
 __all__ = ["PRESETS", "Memory", "MemoryMode", "System", "choose_system", "resolve_system"]
 
-VERSION = 2  # of the file format. Version 1 had only the memories `sram` and `ext`
-LARGEST_FILE = 2**20  # bytes
+VERSION = 3  # of the file format. 2 added memories of any name, and 3 the CPU, energy and the NPU's keys
 
 
-def _from_toml(table: dict[str, Any], name: str) -> System:
+def system_from(table: dict[str, Any], name: str) -> System:
+    """From the tables of a TOML file."""
     settings, blank = flattened(table), System(name)
     if not settings:
         raise UsageError("it has no settings; for memories without limits, use the preset 'ideal'")
@@ -38,7 +38,7 @@ def _from_toml(table: dict[str, Any], name: str) -> System:
     return structs.replace(system, memories=tuple(m for m in system.memories if m not in unused))
 
 
-PRESETS = Shipped("systems", _from_toml)
+PRESETS = Shipped("systems", system_from)
 
 
 def choose_system(
@@ -81,7 +81,7 @@ def resolve_system(
             system = system.replace({"place.arena": sram.name}).assuming(
                 f"the arena in {sram.name}, since {fault}"
             )
-    return system.assuming(*system.guessed_homes())
+    return system.assuming(*system.guessed_homes()).wired_for(npu)
 
 
 def _read(npu: Npu, name: str) -> System:
@@ -91,15 +91,9 @@ def _read(npu: Npu, name: str) -> System:
     path = Path(ini[1] if ini else name)
     if path == Path(ARM_CONFIG) and not path.exists():
         path = Path(str(files("ethosu") / "config_files" / ARM_CONFIG))
-    try:
-        if not path.is_file() or path.stat().st_size > LARGEST_FILE:
-            raise OSError
-        text = path.read_text("utf-8-sig", errors="replace")
-    except OSError:
-        raise UsageError(
-            f"system {str(path)!r} is neither a readable text file nor a preset ({', '.join(PRESETS)})"
-        ) from None
-    try:
-        return VelaIni(text).system(ini[2], npu) if ini else _from_toml(tomllib.loads(text), path.stem)
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{path}: {error}") from None
+
+    def parse(text: str) -> System:
+        return VelaIni(text).system(ini[2], npu) if ini else system_from(tomllib.loads(text), path.stem)
+
+    unknown = f"system {str(path)!r} is neither a readable text file nor a preset ({', '.join(PRESETS)})"
+    return read_settings(path, parse, unknown)

@@ -78,7 +78,7 @@ def registers(trial):
         sequence = [*sequence[:at], signal, *sequence[at:]]
     commands = b"".join(mutations.encoded(*each) for each in sequence) + command_set["OP_STOP"].encode(1)
     payload = Stream(npu, commands, {}, (), ()).payload
-    flash, sram = (board.memories[name].address for name in ("qspi", "sram"))
+    flash, sram = (board.address_map[name].address for name in ("qspi", "sram"))
     memory = Device(npu, AddressMap([Segment("qspi", flash, 1 << 19, False), Segment("sram", sram, 1 << 19)]))
     memory.write(flash, payload)
     memory.write(flash + 0x8000, constants)

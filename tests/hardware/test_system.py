@@ -82,7 +82,7 @@ def test_a_file_as_windows_saves_it_changes_a_preset(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version = 3", "upgrade npusim"),
+        ("version = 4", "upgrade npusim"),
         ("[ext]\nlatency = 3", "did you mean 'ext.read_latency'"),
         ("base = 'nowhere'", "not a preset"),
         ("[ext", "line 1|end of document"),

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import npusim
+from npusim.hardware.board import find_board
+from npusim.hardware.npu import NPUS
 from npusim.hardware.system import resolve_system
 from npusim.study.result import read_result
 from npusim.study.sweep import read_study
@@ -40,6 +42,28 @@ def test_a_version_2_system():
     )
     assert (arena.name, arena.size, arena.read_latency) == ("sram", 2 << 20, 29)
     assert (cache.name, cache.port, cache.size, system.clock_mhz) == ("dtcm", "sram", 262_144, 400)
+
+
+def test_a_version_3_system():
+    system = resolve_system("ethos-u55-256", HERE / "system_v3.toml")
+    timing, psram = system.changed(NPUS["ethos-u55-256"]).timing, system.memory("psram")
+    assert (system.cpu.core, system.cpu_mhz, system.cpu.driver_cycles) == ("cortex-m85", 800, 1500)
+    assert (timing.bus_bytes, timing.sram.max_reads) == (16, 8)
+    assert (system.energy.mac_pj, system.energy.cpu_idle_mw) == (0.25, 1.5)
+    assert (psram.either_port, psram.read_pj, psram.write_pj) == (True, 30, 40)
+
+
+def test_a_version_1_board():
+    board = find_board(HERE / "board_v1.toml")
+    system, stated = board.system(board.npu()), board.stated_system(board.npu())
+    assert (board.title, board.npu().name, board.vela.memory_mode) == (
+        "A stored board",
+        "ethos-u55-64",
+        "Sram_Only",
+    )
+    assert (system.clock_mhz, system.cpu.driver_cycles, system.sram.size) == (200, 1000, 512 << 10)
+    assert (stated.memory("flash").bandwidth, system.memory("flash").bandwidth) == (1, 0.5)
+    assert (system.board_check.against, system.board_check.worst) == ("3 networks", 0.1)
 
 
 def test_a_version_1_program():
