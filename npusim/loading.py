@@ -31,6 +31,8 @@ def load(
     regions: Regions | None = None,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
+    method: str | None = None,
+    ptd: Sequence[StrPath] | StrPath = (),
     any_npu: bool = False,
 ) -> Program:
     """Open a model. A source model is first compiled for `npu`, with `memory_mode` and `vela_flags`,
@@ -38,6 +40,7 @@ def load(
 
     `array` picks among the models in a C file. `regions`, `inputs` and `outputs` describe a bare payload,
     as in `regions={0: "weights.bin", 1: 4096}, inputs=["1:0:1x8x8x16:uint8"]`.
+    `method` picks among those of a .pte, and `ptd` names its weight files if they are not beside it.
     A file that was compiled for another NPU than `npu` is refused, unless `any_npu` is set.
     """
     path = Path(path)
@@ -48,6 +51,9 @@ def load(
     is_bare = Container.of(data) in (Container.PAYLOAD, None)
     if (regions or inputs or outputs) and not is_bare:
         raise UsageError(f"{path} has its own regions and tensors; only a bare payload is given them")
+    is_pte = Container.of(data) is Container.PTE
+    if (method or ptd) and not is_pte:
+        raise UsageError(f"{path} is not an ExecuTorch program, so --method and --ptd would do nothing")
     try:
         if is_source(data):
             flags = split_flags(vela_flags) if isinstance(vela_flags, str) else list(map(str, vela_flags))
@@ -59,6 +65,12 @@ def load(
             )
         elif is_bare:
             program = read_bare(file, path, target, regions or {}, inputs, outputs)
+        elif is_pte:
+            from npusim.formats.pte import read_pte
+
+            program = _with_header(
+                read_pte(data, path.stem, target, method, data_files(path, ptd)), file.offset
+            )
         else:
             beside = database_beside(path)
             program = _read(data, read_file(beside) if beside.is_file() else b"", path.stem, target)
@@ -82,6 +94,13 @@ def recompiled(program: Program, flags: Sequence[str]) -> Program:
 def database_beside(model: Path) -> Path:
     """Where Vela would have written the model's debug database."""
     return model.parent / re.sub(r"(_vela(_sg\d+)?)?$", "_debug.xml", model.stem, count=1)
+
+
+def data_files(model: Path, named: Sequence[StrPath] | StrPath) -> list[Path]:
+    """The .ptd files in which a .pte may have its weights."""
+    if not named:
+        return sorted(model.parent.glob("*.ptd"))
+    return [Path(named)] if isinstance(named, str | os.PathLike) else list(map(Path, named))
 
 
 def split_flags(text: str) -> list[str]:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from queue import SimpleQueue
-from threading import Event
-from typing import TYPE_CHECKING
+from threading import Event, Lock
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from npusim.errors import UsageError
 from npusim.hardware.system import System
@@ -70,16 +71,23 @@ class Simulator:
             raise UsageError(f"workers is {workers}; give 1 or more")
         stacks = checked(self.program, inputs, stacked=True)
         count = len(stacks[0]) if stacks else 0
-        results = [np.empty((count, *tensor.shape), tensor.dtype) for tensor in self.program.outputs]
+        outputs, results, first = self.program.outputs, list[NDArray[Any]](), Lock()
 
         def run_sample(runtime: "Runtime", i: int) -> None:
-            for result, view in zip(results, runtime.run([stack[i] for stack in stacks]), strict=True):
+            views = runtime.run([stack[i] for stack in stacks])
+            with first:  # the shape of a dynamic output shows only now
+                results[:] = results or [np.empty((count, *view.shape), view.dtype) for view in views]
+            for result, view, tensor in zip(results, views, outputs, strict=True):
+                if view.shape != result.shape[1:]:
+                    raise UsageError(
+                        f"the shape of {tensor.name} varies with the input; run each sample alone"
+                    )
                 result[i] = view
 
         workers = 1 if self.program.keeps_state else min(workers or _cores(), count)
         twins = [self._runtime.twin() for _ in range(workers - 1)]
         _share_out(run_sample, count, [self._runtime, *twins], progress)
-        return results
+        return results or [np.empty((0, *tensor.shape), tensor.dtype) for tensor in outputs]
 
     def steps(self, inputs: Inputs, *, blocks: bool = True) -> Iterator["Step"]:
         """Run one inference, pausing after each hardware block, or else after each whole operation."""

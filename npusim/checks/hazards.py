@@ -44,11 +44,7 @@ def require_safe(program: Program) -> list[Finding]:
 
     Gives the races that are excused as Vela's.
     """
-    for message, fix, by_driver in program.deployment.refusals:
-        if not by_driver:  # what the driver refuses, the NPU would still get right
-            raise HazardError(
-                f"{program.deployment.framework.value} would not run {program.name}: {message}; {fix}"
-            )
+    program.require_accepted()
     everything = hazards(program)
     if found := [hazard for hazard in everything if not hazard.tolerated]:
         if found[0].kind in (Kind.OUT_OF_BOUNDS, Kind.READ_ONLY):

@@ -12,6 +12,7 @@ from npusim.hardware.npu import ALIGNMENT, Npu, architecture_in
 from npusim.hardware.system import System
 from npusim.program import (
     COPY,
+    JUMP,
     CpuOperator,
     Framework,
     Program,
@@ -38,19 +39,34 @@ def preflight(
 
 def unused_npu(program: Program) -> Iterator[Finding]:
     if not program.all_streams:
-        fix = "run Vela with --show-cpu-operations to see why; it takes only quantised operators"
-        yield Finding(Kind.NPU_UNUSED, "Vela left every operator on the CPU", fix, tolerated=True)
+        is_exported = program.deployment.framework is Framework.EXECUTORCH
+        how = "read the partitioner's log" if is_exported else "run Vela with --show-cpu-operations"
+        fix = f"{how} to see why; it takes only quantised operators"
+        yield Finding(
+            Kind.NPU_UNUSED,
+            f"{program.compiler} left every operator on the CPU",
+            fix,
+            tolerated=True,
+        )
 
 
 def file_faults(program: Program) -> Iterator[Finding]:
     for message, fix, by_driver in program.deployment.refusals:
         yield Finding(Kind.DRIVER if by_driver else Kind.RUNTIME, message, fix)
+    for tensor in program.deployment.uninitialised:
+        message = (
+            f"the state {tensor.name} has no initial data, so a board starts with whatever its memory holds"
+        )
+        fix = "export it with InitializedMutableBufferPass, unless the model writes it before use"
+        yield Finding(Kind.NEVER_WRITTEN, message, fix, tolerated=True)
 
 
 def cpu_operators(program: Program) -> Counter[str]:
     """The operators that firmware must register besides the NPU's own, and how often each occurs."""
     return Counter(
-        node.operator for node in program.all_nodes if isinstance(node, CpuOperator) and node.operator != COPY
+        node.operator
+        for node in program.all_nodes
+        if isinstance(node, CpuOperator) and node.operator not in (COPY, JUMP)
     )
 
 

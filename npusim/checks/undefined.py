@@ -44,6 +44,8 @@ def undefined(program: Program, touches: list[Touch]) -> Iterator[Finding]:
                 taint.operation(use.operation, touch.siblings)
         elif touch.writes:
             taint.fill(touch, False)
+        elif touch.node and touch.subject in touch.node.outputs:
+            continue  # the CPU fills it piece by piece
         elif (cause := taint.cause(touch)) and cause not in reported:
             reported.add(cause)
             yield taint.finding(cause, touch)

@@ -47,7 +47,7 @@ def compare(
     programs = [side.program for side in sides if isinstance(side, Simulator)]
     if not programs and (input_files or target != Target()):
         raise UsageError("two saved results are compared as they are; options for models do not apply")
-    inputs = read_inputs(input_files, programs[0].inputs) if input_files else None
+    inputs = read_inputs(input_files, programs[0]) if input_files else None
     comparison = study.compare(*sides, thresholds=thresholds, inputs=inputs, seed=seed, outputs=outputs)
     written = save({json_file: comparison_json(comparison)} if json_file else {})
     show_comparison(comparison, (str(a), str(b)), layers, written)

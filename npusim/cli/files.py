@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.errors import FormatError, UsageError
-from npusim.program import Tensor
+from npusim.program import Buffer, Program, Purpose, Tensor
 from npusim.report.text import counted, dimensions
+from npusim.runtime.inputs import require_as_fixed, without_fixed
 from npusim.storage import replacing
 
 FileContent = str | Callable[[Path], object]  # text, or a function that writes the file
@@ -21,12 +22,23 @@ FileContent = str | Callable[[Path], object]  # text, or a function that writes 
 STANDARD_OUTPUT = Path("-")
 
 
-def read_inputs(paths: Sequence[Path], tensors: Sequence[Tensor]) -> list[NDArray[Any]]:
+def read_inputs(paths: Sequence[Path], program: Program) -> list[NDArray[Any]]:
     """A .npy file is mapped, since a data set may not fit in memory. Nothing is cast."""
+    tensors, fixed = program.inputs, program.fixed_inputs
+    if fixed and len(paths) == len(tensors) + len(fixed):
+        require_as_fixed(
+            program, {position: _read(paths[position], _scalar(v)) for position, v in fixed.items()}
+        )
+        paths = without_fixed(program, paths)
     if len(paths) != len(tensors):
         wanted = ", ".join(map(_described, tensors))
         raise UsageError(f"-i gave {counted(len(paths), 'file')}; give one for each input: {wanted}")
     return [_read(path, tensor) for path, tensor in zip(paths, tensors, strict=True)]
+
+
+def _scalar(value: object) -> Tensor:
+    dtype = np.asarray(value).dtype
+    return Tensor(repr(value), (), dtype, Buffer(Purpose.TENSOR, dtype.itemsize))
 
 
 def is_data_set(arrays: Sequence[NDArray[Any]], tensors: Sequence[Tensor]) -> bool:
@@ -62,7 +74,7 @@ def _read_raw(path: Path, tensor: Tensor) -> NDArray[Any]:
     # Several times the size is no data set: it is as likely to be a wider type.
     if (size := path.stat().st_size) != tensor.nbytes:
         raise UsageError(f"{path} has {size:,} bytes, but input {_described(tensor)} takes {tensor.nbytes:,}")
-    return np.fromfile(path, tensor.dtype).reshape(tensor.shape)
+    return tensor.from_memory(np.fromfile(path, np.uint8))
 
 
 def _described(tensor: Tensor) -> str:

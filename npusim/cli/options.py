@@ -13,7 +13,7 @@ from npusim.formats.container import is_source, model_bytes
 from npusim.hardware.npu import find_npu
 from npusim.hardware.system import System, choose_system
 from npusim.host.build_target import mode_to_compile
-from npusim.loading import database_beside, load, split_flags
+from npusim.loading import data_files, database_beside, load, split_flags
 from npusim.program import Program
 
 ModelPath = Annotated[
@@ -83,6 +83,13 @@ class Loading:
         list[str] | None,
         Option("--output-at", metavar="PLACE", help="The same, such as 1:0x400:1x8x8x2:uint8."),
     ] = None
+    method: Annotated[
+        str | None, Option("--method", metavar="NAME", help="The method of a .pte, if it is not `forward`.")
+    ] = None
+    ptd: Annotated[
+        list[Path] | None,
+        Option("--ptd", metavar="FILE", help="A .pte's weights, if they are apart and not beside it."),
+    ] = None
 
     @property
     def vela_flags(self) -> tuple[str, ...]:
@@ -94,7 +101,14 @@ class Loading:
         regions = (
             file for name in assignments("--region", self.regions).values() for file in system_files(name)
         )
-        return [model, database_beside(model), *companions(model), *configs, *regions]
+        return [
+            model,
+            database_beside(model),
+            *companions(model),
+            *data_files(model, self.ptd or ()),
+            *configs,
+            *regions,
+        ]
 
     def source(self, model: Path) -> Path | None:
         """The model, if it is one that can be compiled again in other ways."""
@@ -111,6 +125,8 @@ class Loading:
             regions=assignments("--region", self.regions),
             inputs=self.inputs_at or (),
             outputs=self.outputs_at or (),
+            method=self.method,
+            ptd=self.ptd or (),
             any_npu=any_npu,
         )
 

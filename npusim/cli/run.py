@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-from typer import Option
+from typer import Exit, Option
 
+from npusim.cli.app import FINDING
 from npusim.cli.files import STANDARD_OUTPUT, FileContent, check_destinations, is_data_set, read_inputs, save
 from npusim.cli.options import CsvFile, InputFiles, JsonFile, ModelPath, ReportFile, Seed, Target, TraceFile
 from npusim.errors import UsageError
 from npusim.program import Arrays, Program
-from npusim.report.info import excused, outputs_table
+from npusim.report.info import cases_parts, excused, outputs_table
 from npusim.report.terminal import facts, heading, progress, show
 from npusim.report.text import counted
 from npusim.report.timing import timing_parts
 from npusim.report.timing_text import title
-from npusim.runtime.inputs import random_inputs
+from npusim.runtime.inputs import random_inputs, without_fixed
 from npusim.simulator import Simulator
+from npusim.study.bundle import TOLERANCE, CaseResult, run_cases
 from npusim.timing import simulate
 from npusim.timing.result import Timing
 
@@ -88,26 +90,21 @@ def run(
         ),
     ] = None,
     check: Annotated[bool, Option(help="Refuse a stream that hardware would not reliably run.")] = True,
+    atol: Annotated[float, Option(min=0, help="The absolute tolerance of a bundle's cases.")] = TOLERANCE,
+    rtol: Annotated[float, Option(min=0, help="Their relative tolerance.")] = TOLERANCE,
 ) -> None:
     """Run a model: its bit-exact outputs, and its cycles."""
     check_destinations([output, *results.paths], [*target.files(model), *(input_files or ())])
     program, system = target.open(model)
     write_outputs = _writer(output, program) if output else None
     simulator = Simulator(program, system, check=check)
-    if input_files:
-        inputs, origin = read_inputs(input_files, program.inputs), ", ".join(map(str, input_files))
-    elif not program.inputs:
-        inputs, origin = [], "none, as the file names none; give --input-at REGION:OFFSET:SHAPE for each"
+    cases = [] if input_files else _bundled_cases(simulator, model, target, atol, rtol)
+    shown = next((case for case in reversed(cases) if case.method == program.method), None)
+    if shown:
+        inputs, outputs = without_fixed(program, shown.inputs), shown.outputs
+        origin = f"the bundle's own; these outputs are of case {shown.number}"
     else:
-        inputs, origin = random_inputs(program, seed), f"random, from seed {seed}; give your own with -i"
-    if is_data_set(inputs, program.inputs):
-        with progress("Running", len(inputs[0])) as advance:
-            outputs = simulator.run_many(inputs, advance)
-        origin += f": a data set of {counted(len(inputs[0]), 'sample')}. Cycles are for one."
-        if program.keeps_state:
-            origin += _STATE_CARRIES_OVER if program.variables else _STATE_MAY_CARRY_OVER
-    else:
-        outputs = simulator.run(inputs)
+        inputs, outputs, origin = _run_inputs(simulator, input_files, seed)
     timing = simulator.time()
     timing = replace(timing, system=timing.system.assuming(*simulator.assumed))
 
@@ -115,7 +112,9 @@ def run(
     if results.json_file:
         from npusim.study.result import Run
 
-        record = Run.of(program, inputs, outputs, None if input_files else seed, map(str, simulator.warnings))
+        record = Run.of(
+            program, inputs, outputs, None if input_files or shown else seed, map(str, simulator.warnings)
+        )
     files: dict[Path, FileContent] = (
         {output: partial(write_outputs, outputs)} if output and write_outputs else {}
     )
@@ -125,8 +124,42 @@ def run(
         facts({"input": origin, "warning": excused(simulator.warnings)}),
         outputs_table(program.outputs, outputs) if outputs else _NO_OUTPUTS,
         *timing_parts(timing, results.layers),
+        *cases_parts(cases, atol, rtol),
         written,
     )
+    if any(case.failing for case in cases):
+        raise Exit(FINDING)
+
+
+def _run_inputs(
+    simulator: Simulator, input_files: list[Path] | None, seed: int
+) -> tuple[Arrays, Arrays, str]:
+    """The inputs, the outputs, and where the inputs came from."""
+    program = simulator.program
+    if input_files:
+        inputs, origin = read_inputs(input_files, program), ", ".join(map(str, input_files))
+    elif not program.inputs and not program.method:
+        inputs, origin = [], "none, as the file names none; give --input-at REGION:OFFSET:SHAPE for each"
+    else:
+        inputs, origin = random_inputs(program, seed), f"random, from seed {seed}; give your own with -i"
+    if not is_data_set(inputs, program.inputs):
+        return inputs, simulator.run(inputs), origin
+    with progress("Running", len(inputs[0])) as advance:
+        outputs = simulator.run_many(inputs, advance)
+    origin += f": a data set of {counted(len(inputs[0]), 'sample')}. Cycles are for one."
+    if program.keeps_state:
+        origin += _STATE_CARRIES_OVER if program.variables else _STATE_MAY_CARRY_OVER
+    return inputs, outputs, origin
+
+
+def _bundled_cases(
+    simulator: Simulator, model: Path, target: Target, atol: float, rtol: float
+) -> list[CaseResult]:
+    """Of every method, unless one is named."""
+    program = simulator.program
+    others = () if target.method else (method for method in program.cases if method != program.method)
+    simulators = [Simulator(replace(target, method=method).load(model), check=False) for method in others]
+    return [case for each in (simulator, *simulators) for case in run_cases(each, atol, rtol)]
 
 
 def _writer(path: Path, program: Program) -> Callable[[Arrays, Path], None]:
@@ -145,7 +178,7 @@ def _writer(path: Path, program: Program) -> Callable[[Arrays, Path], None]:
             elif suffix == ".npy":
                 np.save(file, arrays[0])
             else:
-                arrays[0].tofile(file)
+                program.outputs[0].to_memory(arrays[0]).tofile(file)
 
     return write
 

@@ -39,7 +39,7 @@ def verify(
     inputs = None
     if input_files:
         model = study.read_source(source, program)
-        inputs = read_inputs(input_files, model.inputs)
+        inputs = read_inputs(input_files, model)
         if not is_data_set(inputs, model.inputs):
             inputs = [array[None] for array in checked(model, inputs)]
         samples = len(inputs[0])

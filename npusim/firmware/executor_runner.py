@@ -34,6 +34,7 @@ def is_placeholder(image: Path) -> bool:
 def run(command_line: str, folder: Path, npu: Npu) -> None:
     """Carry out `executor_runner -m MODEL -o NAME [-i INPUT]...`, which writes NAME-0.bin and so on."""
     from npusim.loading import load  # not for `--version`, which the tests ask of every FVP
+    from npusim.runtime.inputs import without_fixed
     from npusim.simulator import Simulator
 
     parser = _RunnerParser(add_help=False)
@@ -42,12 +43,14 @@ def run(command_line: str, folder: Path, npu: Npu) -> None:
     parser.add_argument("-i", dest="inputs", action="append", default=[])
     given = parser.parse_args(command_line.split()[1:])
     program = load(folder / given.model, npu)
-    if len(given.inputs) != len(program.inputs):
-        raise UsageError(f"the program takes {len(program.inputs)} input(s), not {len(given.inputs)}")
+    if len(given.inputs) != (count := len(program.inputs) + len(program.fixed_inputs)):
+        raise UsageError(f"the program takes {count} input(s), not {len(given.inputs)}")
     inputs = []
-    for name, tensor in zip(given.inputs, program.inputs, strict=True):
-        if len(data := (folder / name).read_bytes()) != tensor.nbytes:
+    for name, tensor in zip(without_fixed(program, given.inputs), program.inputs, strict=True):
+        if len(data := np.fromfile(folder / name, np.uint8)) != tensor.nbytes:
             raise UsageError(f"{name} has {len(data):,} bytes, but {tensor.name} takes {tensor.nbytes:,}")
-        inputs.append(np.frombuffer(data, tensor.dtype).reshape(tensor.shape))
-    for number, output in enumerate(Simulator(program, check=False).run(inputs)):
-        output.tofile(folder / f"{given.output}-{number}.bin")
+        inputs.append(tensor.from_memory(data))
+    program.require_accepted()
+    outputs = Simulator(program, check=False).run(inputs)  # the FVP looks for no hazards
+    for number, (tensor, output) in enumerate(zip(program.outputs, outputs, strict=True)):
+        tensor.to_memory(output).tofile(folder / f"{given.output}-{number}.bin")

@@ -42,14 +42,11 @@ class ModelFile(NamedTuple):
 
 
 def read_compiled(data: bytes, name: str, npu: Npu | None) -> Program:
-    """Readers are imported as they are needed: most of a short command's time goes in imports."""
-    match Container.of(data):
-        case Container.PTE:
-            from npusim.formats.pte import read_pte as read
-        case Container.NPZ:
-            from npusim.formats.npz import read_npz as read
-        case _:
-            from npusim.formats.vela_tflite import read_vela_tflite as read
+    """What Vela writes. Readers are imported as they are needed, which keeps a short command short."""
+    if Container.of(data) is Container.NPZ:
+        from npusim.formats.npz import read_npz as read
+    else:
+        from npusim.formats.vela_tflite import read_vela_tflite as read
     return read(data, name, npu)
 
 

@@ -65,6 +65,10 @@ def require_sound(program: Program) -> Program:
             raise FormatError(f"it has streams for both {program.npu} and {stream.npu}")
     for tensor in program.tensors:
         require_shape(tensor.name, tensor.shape)
+        if tensor.dim_order and sorted(tensor.dim_order) != list(range(len(tensor.shape))):
+            raise FormatError(
+                f"tensor {tensor.name!r} has the dim order {tensor.dim_order}, which is damaged"
+            )
         if tensor.offset < 0 or tensor.offset + tensor.nbytes > tensor.buffer.size:
             raise FormatError(
                 f"tensor {tensor.name!r} takes {tensor.nbytes} bytes at offset {tensor.offset},"

@@ -40,9 +40,7 @@ def read_npz(data: bytes, name: str, npu: Npu | None) -> Program:
         if not extras:
             inputs = [with_signedness(payload, placement, is_output=False) for placement in inputs]
             outputs = [with_signedness(payload, placement, is_output=True) for placement in outputs]
-        layers = {
-            int(at): Layer(int(i), str(n), str(op)) for at, (i, n, op) in extras.get("layers", {}).items()
-        }
+        layers = {int(at): _saved_layer(*fields) for at, fields in extras.get("layers", {}).items()}
         stream = lone_stream(payload, _buffers(archive, variables), inputs, outputs)
         origin = _origin(extras)
     distinct = {(placement.region, placement.offset): placement for placement in variables}.values()
@@ -112,13 +110,26 @@ def _placements(archive: Any, kind: str, details: list[Any] | None) -> list[Tens
 
 
 def _saved_placement(
-    region: int, offset: int, name: Any, shape: Any, type_name: Any, scale: Any, zero_point: Any
+    region: int,
+    offset: int,
+    name: Any,
+    shape: Any,
+    type_name: Any,
+    scale: Any,
+    zero_point: Any,
+    dim_order: Any = (),
 ) -> TensorAddress:
     """All but the address comes from JSON, and so may be of any type."""
     if (dtype := np.dtype(type_name)).kind not in "biuf":
         raise ValueError(f"the type {type_name!r}")
     quantisation = scale and float(scale), int(zero_point)
-    return TensorAddress(region, offset, tuple(map(int, shape)), dtype, str(name), *quantisation)
+    return TensorAddress(
+        region, offset, tuple(map(int, shape)), dtype, str(name), *quantisation, tuple(map(int, dim_order))
+    )
+
+
+def _saved_layer(index: Any, name: Any, operator: Any, source: Any = None) -> Layer:
+    return Layer(int(index), str(name), str(operator), source and str(source))
 
 
 def _trimmed(shape: list[int]) -> tuple[int, ...]:

@@ -1,28 +1,46 @@
-"""A .pte file's bulk data: its constants, and the blob of Vela's raw output that each delegate has."""
+"""A .pte file's bulk data: constants, .ptd files, and each delegate's blob of Vela's raw output."""
 
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from npusim.errors import FormatError
 from npusim.formats.flatbuffer import FlatTable, cut
+from npusim.formats.limits import parsing, read_file
 from npusim.formats.payload import read_payload
 from npusim.formats.regions import TensorAddress, lone_stream, region_buffer
 from npusim.geometry import round_up
 from npusim.hardware.npu import ALIGNMENT, Npu
 from npusim.program import ARENA, CONSTANTS, Stream, Tensor
 
-_CONSTANTS, _DELEGATES, _SEGMENTS, _CONSTANT_SEGMENT, _NAMED_DATA = 2, 3, 4, 5, 7  # fields of the root
+_CONSTANTS, _DELEGATES, _SEGMENTS, _CONSTANT_SEGMENT, _MUTABLE_SEGMENTS, _NAMED_DATA = range(
+    2, 8
+)  # of the root
 
 PERSISTENT = 5  # the region that holds state
 
 _BLOCK_HEADER = struct.Struct("<16sIB11x")
+_PTD_FIX = "put the .ptd of the same export beside it, or name that with --ptd"
 
 
-class BulkData(NamedTuple):
-    root: FlatTable
+class NamedData(NamedTuple):
+    """An entry of a .ptd file."""
+
+    path: Path
+    content: bytes
+    layout: FlatTable | None  # if it is a tensor
+
+
+class BulkData:
+    """What the file lacks is looked for in `data_files`, which are read only then."""
+
+    def __init__(self, root: FlatTable, data_files: Sequence[Path]) -> None:
+        self.root, self.data_files = root, data_files
+        self.used: dict[Path, int] = {}  # the data files that something came from, and their sizes
 
     def delegate(self, reference: FlatTable) -> bytes:
         in_segment, index = reference.scalar(0, "b"), reference.scalar(1, "I")
@@ -31,21 +49,68 @@ class BulkData(NamedTuple):
     def constant(self, index: int, size: int) -> bytes:
         if inline := self.root.tables(_CONSTANTS):
             return cut(inline[index].blob(0), 0, size)
-        constants = self.root.table(_CONSTANT_SEGMENT)
-        return cut(self._segment(constants.scalar(0, "I")), constants.numbers(1, "Q")[index], size)
+        return self._subsegment(self.root.table(_CONSTANT_SEGMENT), index, size)
+
+    def initial_state(self, segment: int, index: int, size: int) -> bytes:
+        return self._subsegment(self.root.tables(_MUTABLE_SEGMENTS)[segment], index, size)
 
     def named(self, key: str) -> bytes:
         for entry in self.root.tables(_NAMED_DATA):
             if entry.text(0) == key:
                 return self._segment(entry.scalar(1, "I"))
-        raise FormatError("its weights are in a separate .ptd file; export it with them inside")
+        return self._external(key).content
+
+    def external_tensor(self, key: str, scalar_type: int, sizes: tuple[int, ...], size: int) -> bytes:
+        path, content, layout = self._external(key)
+        # A view of a constant has its key and other sizes.
+        if len(content) != size or (layout and layout.scalar(0, "b") != scalar_type):
+            raise FormatError(f"{key!r} in {path} is not the {list(sizes)} tensor that it needs; {_PTD_FIX}")
+        return content
+
+    def _external(self, key: str) -> NamedData:
+        found = [entries[key] for entries in self._entries if key in entries]
+        if not found:
+            tried = f", and {' or '.join(map(str, self.data_files))} does not hold them" * bool(
+                self.data_files
+            )
+            raise FormatError(f"its weights are in a separate .ptd file{tried}; {_PTD_FIX}")
+        if other := next((each for each in found if each.content != found[0].content), None):
+            raise FormatError(f"{found[0].path} and {other.path} hold different data as {key!r}; {_PTD_FIX}")
+        self.used[found[0].path] = found[0].path.stat().st_size
+        return found[0]
+
+    @cached_property
+    def _entries(self) -> list[dict[str, NamedData]]:
+        return list(map(_read_ptd, self.data_files))
+
+    def _subsegment(self, offsets: FlatTable, index: int, size: int) -> bytes:
+        return cut(self._segment(offsets.scalar(0, "I")), offsets.numbers(1, "Q")[index], size)
 
     def _segment(self, index: int) -> bytes:
         magic, base = struct.unpack_from("<4s12xQ", self.root.data, 8)
         if magic != b"eh00":
             raise ValueError("it has segments but no extended header")
-        segment = self.root.tables(_SEGMENTS)[index]
-        return cut(self.root.data, base + segment.scalar(0, "Q"), segment.scalar(1, "Q"))
+        return _segment_at(self.root.tables(_SEGMENTS)[index], base)
+
+
+def _segment_at(segment: FlatTable, base: int) -> bytes:
+    return cut(segment.data, base + segment.scalar(0, "Q"), segment.scalar(1, "Q"))
+
+
+def _read_ptd(path: Path) -> dict[str, NamedData]:
+    """Field numbers are those of ExecuTorch's flat_tensor.fbs."""
+    data = read_file(path)
+    if data[4:12] != b"FT01FH01":
+        raise FormatError(f"{path} is not a .ptd file; {_PTD_FIX}")
+    with parsing(str(path)):
+        root, (base,) = FlatTable.root(data), struct.unpack_from("<Q", data, 32)
+        segments = cache(lambda index: _segment_at(root.tables(1)[index], base))
+        return {
+            entry.text(0): NamedData(
+                path, segments(entry.scalar(1, "I")), entry.table(2) if entry.has(2) else None
+            )
+            for entry in root.tables(2)
+        }
 
 
 def read_delegate(
@@ -67,7 +132,9 @@ def read_delegate(
     placements = []
     for (width, offset, region), t in zip((*inputs, *outputs), tensors, strict=True):
         dtype = t.dtype if width == t.dtype.itemsize else np.dtype(f"i{width}")
-        placements.append(TensorAddress(region, offset, t.shape, dtype, t.name, t.scale, t.zero_point))
+        placements.append(
+            TensorAddress(region, offset, t.shape, dtype, t.name, t.scale, t.zero_point, t.dim_order)
+        )
     payload = read_payload(blocks["cmd_data"], npu)
     return lone_stream(payload, buffers, placements[: len(inputs)], placements[len(inputs) :])
 

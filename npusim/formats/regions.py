@@ -38,6 +38,7 @@ class TensorAddress(NamedTuple):
     name: str = ""
     scale: float | None = None
     zero_point: int = 0
+    dim_order: tuple[int, ...] = ()
 
     @property
     def end(self) -> int:
@@ -48,7 +49,9 @@ class TensorAddress(NamedTuple):
         if self.region not in regions:
             raise FormatError(f"{name} is in region {self.region}, which the program does not have")
         buffer = regions[self.region].buffer
-        return Tensor(name, self.shape, self.dtype, buffer, self.offset, self.scale, self.zero_point)
+        return Tensor(
+            name, self.shape, self.dtype, buffer, self.offset, self.scale, self.zero_point, self.dim_order
+        )
 
 
 def region_buffer(region: int, size: int, content: bytes = b"") -> Buffer:

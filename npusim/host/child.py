@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import select
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from npusim.host import worker
 from npusim.host.worker import LITERT, MICRO
 
 _AWAKE_SECONDS = 100e-6
+_NOISE = re.compile(r"with type id \d|KernelCall failed")  # what ExecuTorch logs after the cause
 
 
 def installed_interpreters() -> tuple[str, ...]:
@@ -69,7 +71,8 @@ class Child:
 
     def _last_words(self) -> str:
         self._log.seek(0)
-        lines = [line for line in self._log.read().decode(errors="replace").splitlines() if line.strip()]
+        lines = self._log.read().decode(errors="replace").splitlines()
+        lines = [line for line in lines if line.strip() and not _NOISE.search(line)]
         self._log.seek(0)
         self._log.truncate()
         return f" ({'; '.join(lines[-2:])})" if lines else ""

@@ -1,7 +1,7 @@
 """The operators that the compiler left for the CPU."""
 
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from npusim.geometry import round_up
 from npusim.host.child import Child, installed_interpreters
 from npusim.host.excerpts import one_operator
 from npusim.host.worker import LITERT, views
-from npusim.program import Arrays, CpuOperator, Program, TfliteOperator
+from npusim.program import Arrays, CpuOperator, ExecutorchOperator, Program, TfliteOperator
 from npusim.storage import scratch_folder
 
 _ALIGNMENT = 64
@@ -50,13 +50,17 @@ class CpuRuntime:
         nodes = (node for node in program.all_nodes if isinstance(node, CpuOperator))
         self._shared_bytes = max((_offsets(node)[-1] for node in nodes), default=0) + _ALIGNMENT
         self._unpack = cache(unpack)
+        self._executorch_kernel = cache(_executorch_kernel)
         self._session: _Session | None = None
 
     def run(self, node: CpuOperator, inputs: Arrays) -> Arrays:
         """The results may be views, which hold only until the next call."""
         if node.kernel is None:
             raise HostError(f"cannot run the CPU operator {node.operator}: npusim has no kernel for it")
+        if isinstance(node.kernel, ExecutorchOperator):
+            return self._executorch_kernel(node, node.kernel)(inputs)
         if not isinstance(node.kernel, TfliteOperator):
+            assert callable(node.kernel)
             return node.kernel(inputs)
         refusals = []
         chosen = self.ran_on.get(node)
@@ -114,6 +118,12 @@ class CpuRuntime:
         opened = _Opened(key, views(session.memory, inputs), views(session.memory, outputs))
         session.opened[node, interpreter] = opened
         return opened
+
+
+def _executorch_kernel(node: CpuOperator, call: ExecutorchOperator) -> Callable[[Arrays], Arrays]:
+    from npusim.host.executorch import ExecutorchKernel
+
+    return ExecutorchKernel(node, call)
 
 
 def _offsets(node: CpuOperator) -> list[int]:

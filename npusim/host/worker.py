@@ -6,15 +6,18 @@ calls of `Worker`'s methods on its standard input and output, until its parent g
 
 from __future__ import annotations
 
+import io
 import mmap
 import os
 import pickle
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import redirect_stderr
+from functools import lru_cache, partial
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -71,6 +74,15 @@ def _interpreter(name: str, model: bytes, outputs: int, arena_bytes: int) -> _Mi
     return _Micro(model, outputs, arena_bytes) if name == MICRO else _LiteRt(model)
 
 
+@lru_cache(256)
+def _executorch_method(program: bytes) -> Any:
+    with redirect_stderr(io.StringIO()):  # warnings on import would be taken for the cause of an error
+        from executorch.runtime import Runtime, Verification
+
+        import_module("executorch.kernels.quantized")  # second, as it adds its kernels to that runtime
+    return Runtime.get().load_program(program, verification=Verification.Minimal).load_method("forward")
+
+
 class Worker:
     def __init__(self) -> None:
         self.models: dict[int, _Micro | _LiteRt] = {}
@@ -112,6 +124,14 @@ class Worker:
         run, inputs, outputs = self.operators[key]
         for output, result in zip(outputs, run(inputs), strict=True):
             output[...] = result.reshape(output.shape)
+
+    def run_executorch(self, program: bytes, memory: bytes) -> list[object]:
+        """For a program that takes and gives its memory. Of further outputs that are tensors, only shapes."""
+        method = _executorch_method(program)
+        import torch
+
+        whole, *others = method.execute([torch.frombuffer(bytearray(memory), dtype=torch.uint8)])
+        return [whole.numpy().tobytes(), *(tuple(x.shape) if torch.is_tensor(x) else x for x in others)]
 
 
 def serve() -> None:

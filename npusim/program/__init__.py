@@ -1,28 +1,26 @@
 """A model in the one form that every container gives."""
 
+from npusim.program.kernels import EValue, ExecutorchOperator, Jump, TfliteOperator, ValueKind
 from npusim.program.nodes import (
     ARENA,
     CONSTANTS,
     COPY,
     FAST_SCRATCH,
     INPUTS,
+    JUMP,
     OUT_OF_BOUNDS_FIX,
     OUTPUTS,
-    Arrays,
-    Buffer,
     CpuOperator,
     DriverAction,
     DriverHeader,
-    Extent,
     Layer,
     Node,
-    Purpose,
     Stream,
-    Tensor,
-    TfliteOperator,
+    jump_of,
 )
 from npusim.program.program import (
     MODE_GUESS,
+    BundledCase,
     Compilation,
     Deployment,
     Framework,
@@ -30,6 +28,7 @@ from npusim.program.program import (
     Refusal,
     Reservation,
 )
+from npusim.program.tensors import Arrays, Buffer, Extent, Purpose, Tensor
 
 __all__ = [
     "ARENA",
@@ -37,18 +36,23 @@ __all__ = [
     "COPY",
     "FAST_SCRATCH",
     "INPUTS",
+    "JUMP",
     "MODE_GUESS",
     "OUTPUTS",
     "OUT_OF_BOUNDS_FIX",
     "Arrays",
     "Buffer",
+    "BundledCase",
     "Compilation",
     "CpuOperator",
     "Deployment",
     "DriverAction",
     "DriverHeader",
+    "EValue",
+    "ExecutorchOperator",
     "Extent",
     "Framework",
+    "Jump",
     "Layer",
     "Node",
     "Program",
@@ -58,4 +62,6 @@ __all__ = [
     "Stream",
     "Tensor",
     "TfliteOperator",
+    "ValueKind",
+    "jump_of",
 ]

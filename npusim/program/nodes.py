@@ -1,77 +1,24 @@
-"""The steps of a program, on the NPU or the CPU, and the buffers and tensors that they work on."""
+"""The steps of a program, on the NPU or the CPU."""
 
-import math
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum, IntEnum
+from enum import IntEnum
 from functools import cached_property
-from typing import Any, NamedTuple
-
-from numpy.typing import NDArray
 
 from npusim import isa
-from npusim.hardware.memory_system import Area
 from npusim.hardware.npu import ALIGNMENT, Npu, architecture_in
-from npusim.operations import INTERNAL, CommandStream, DType, Operation, Origins, origins, region_name
+from npusim.operations import INTERNAL, CommandStream, Operation, Origins, origins, region_name
 from npusim.performance import Memoised
-
-Arrays = list[NDArray[Any]]
+from npusim.program.kernels import CpuKernel, Jump
+from npusim.program.tensors import Extent, Purpose, Tensor
 
 CONSTANTS, ARENA, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)  # the regions, as Vela numbers them
 
 COPY = "COPY"  # the name of a CPU operator that stands for a runtime's own copying
+JUMP = "JUMP"  # and of one that decides where a run goes on
 _CONFIG_RELEASE = 0x10  # the parameter of a config action
 OUT_OF_BOUNDS_FIX = "the file is damaged, or it is a bare payload that needs the right --region options"
-
-
-class Purpose(Enum):
-    CONSTANTS = "constants"
-    ARENA = "arena"
-    FAST_SCRATCH = "fast scratch"
-    TENSOR = "tensor"  # one tensor outside the arena: a separate input or output, or a CPU operator's
-
-    @property
-    def area(self) -> Area:
-        """What a system places it as."""
-        if self is Purpose.CONSTANTS:
-            return "constants"
-        return "cache" if self is Purpose.FAST_SCRATCH else "arena"
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """A stretch of memory that shares no byte with another. It is known by its identity."""
-
-    purpose: Purpose
-    size: int
-    content: bytes = field(default=b"", repr=False)  # its first bytes after a reset; the rest are zero
-    is_missing: bool = False  # it holds constants that were not given, so it can be timed but not run
-
-
-class Extent(NamedTuple):
-    """Part of a buffer: a region of a stream, or the home of a tensor."""
-
-    buffer: Buffer
-    offset: int
-    size: int
-
-
-@dataclass(frozen=True, eq=False)
-class Tensor:
-    """A dense tensor that the host can see."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: DType
-    buffer: Buffer
-    offset: int = 0
-    scale: float | None = None
-    zero_point: int = 0
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -79,8 +26,9 @@ class Layer:
     """The source operator that some operations were compiled from."""
 
     index: int  # tells layers of one program apart, even where their names are alike
-    name: str  # of its output tensor
+    name: str  # of its output tensor, or of its PyTorch module or node
     operator: str
+    source: str | None = None  # FILE:LINE, where an export recorded it
 
 
 class DriverAction(IntEnum):
@@ -175,17 +123,6 @@ class Stream(Memoised):
 
 
 @dataclass(frozen=True, eq=False)
-class TfliteOperator:
-    """One operator of a .tflite file, for an interpreter to run."""
-
-    model: bytes = field(repr=False)
-    subgraph: int
-    index: int
-    inputs: tuple[int, ...]  # the file's numbers for the tensors of the CpuOperator
-    outputs: tuple[int, ...]
-
-
-@dataclass(frozen=True, eq=False)
 class CpuOperator:
     """An operator left for the CPU. A variable that it updates is both an input and an output."""
 
@@ -193,7 +130,11 @@ class CpuOperator:
     name: str
     inputs: tuple[Tensor, ...]  # without its constants
     outputs: tuple[Tensor, ...]
-    kernel: TfliteOperator | Callable[[Arrays], Arrays] | None = None  # None if npusim cannot run it
+    kernel: CpuKernel | None = None  # None if npusim cannot run it
 
 
 Node = Stream | CpuOperator
+
+
+def jump_of(node: Node) -> Jump | None:
+    return node.kernel if isinstance(node, CpuOperator) and isinstance(node.kernel, Jump) else None

@@ -6,13 +6,14 @@ from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from npusim.errors import MissingWeightsError, UsageError
+from npusim.errors import HazardError, MissingWeightsError, UsageError
 from npusim.hardware.memory_system import System
 from npusim.hardware.npu import Npu
 from npusim.hardware.system import choose_system, resolve_system
 from npusim.performance import Memoised
-from npusim.program.nodes import Buffer, Node, Purpose, Stream, Tensor
+from npusim.program.nodes import Node, Stream, jump_of
 from npusim.program.raw import write_raw
+from npusim.program.tensors import Arrays, Buffer, Purpose, Tensor
 from npusim.storage import StrPath
 
 MODE_GUESS = "memory mode"  # how the assumption of one begins
@@ -60,6 +61,14 @@ class Deployment:
     framework: Framework = Framework.APPLICATION
     reservations: tuple[Reservation, ...] | None = None  # None if they are just the commands and buffers
     refusals: tuple[Refusal, ...] = ()
+    uninitialised: tuple[Tensor, ...] = ()  # state that starts as whatever memory holds
+
+
+class BundledCase(NamedTuple):
+    """A test that came in the file."""
+
+    inputs: Arrays
+    expected: Arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +88,11 @@ class Program(Memoised):
     built_for: System | None = None  # what Vela was told, if that is not the evaluation kit's usual system
     may_hide_state: bool = False  # the file does not say whether there is any
     assumed: tuple[str, ...] = ()  # what nobody chose as it was opened, in sentences for reports
+    fixed_inputs: Mapping[int, Any] = field(
+        default_factory=dict
+    )  # arguments that are no tensors, by position
+    cases: Mapping[str, tuple[BundledCase, ...]] = field(default_factory=dict, repr=False)  # by method
+    method: str | None = None  # the one that this is, if the container has methods
 
     @property
     def streams(self) -> tuple[Stream, ...]:
@@ -92,6 +106,15 @@ class Program(Memoised):
     @property
     def all_streams(self) -> tuple[Stream, ...]:
         return tuple(node for node in self.all_nodes if isinstance(node, Stream))
+
+    @property
+    def compiler(self) -> str:
+        """What chose the operators for the NPU."""
+        return "ExecuTorch" if self.deployment.framework is Framework.EXECUTORCH else "Vela"
+
+    @cached_property
+    def has_jumps(self) -> bool:
+        return any(map(jump_of, self.nodes))
 
     @property
     def keeps_state(self) -> bool:
@@ -112,6 +135,14 @@ class Program(Memoised):
                 f"{self.name} came without its weights, which take {missing.size:,} bytes or more; give them"
                 " with --region 0=FILE, or --region 0=FILE:ARRAY for an array in C source"
             )
+
+    def require_accepted(self) -> None:
+        """By its runtime. What only the driver refuses, the NPU would still get right."""
+        for message, fix, by_driver in self.deployment.refusals:
+            if not by_driver:
+                raise HazardError(
+                    f"{self.deployment.framework.value} would not run {self.name}: {message}; {fix}"
+                )
 
     def system(
         self,

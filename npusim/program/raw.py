@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from npusim.errors import UsageError
-from npusim.program.nodes import ARENA, CONSTANTS, FAST_SCRATCH, Stream, Tensor
+from npusim.program.nodes import ARENA, CONSTANTS, FAST_SCRATCH, Stream
+from npusim.program.tensors import Tensor
 from npusim.storage import StrPath, replacing
 
-VERSION = 1
+VERSION = 2  # which added dim orders, and layers' source lines
 EXTRAS = "npusim"
 KINDS = ("input", "output", "variable")
 SCRATCHES = {"scratch": ARENA, "scratch_fast": FAST_SCRATCH}
@@ -41,7 +42,7 @@ def write_raw(
     extras = {"version": VERSION, "npu": stream.npu.name, **origin, "layers": layers}
     for kind, own in zip(KINDS, tensors, strict=True):
         arrays |= _columns(kind, own, stream)
-        extras[kind] = [(t.name, t.shape, t.dtype.name, t.scale, t.zero_point) for t in own]
+        extras[kind] = [(t.name, t.shape, t.dtype.name, t.scale, t.zero_point, t.dim_order) for t in own]
     arrays[EXTRAS] = _blob(json.dumps(extras, default=np.generic.item).encode())
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
@@ -54,7 +55,9 @@ def _columns(kind: str, tensors: tuple[Tensor, ...], stream: Stream) -> Mapping[
             f"Vela's raw format cannot hold {strays[0]!r}, which is in none of the stream's regions"
         )
     return {
-        f"{kind}_shape": [(1,) * (_STORED_RANK - len(tensor.shape)) + tensor.shape for tensor in tensors],
+        f"{kind}_shape": [
+            (1,) * (_STORED_RANK - len(tensor.shape)) + tensor.memory_shape for tensor in tensors
+        ],
         f"{kind}_elem_size": [tensor.dtype.itemsize for tensor in tensors],
         f"{kind}_region": [homes[tensor.buffer] for tensor in tensors],
         f"{kind}_offset": [tensor.offset for tensor in tensors],

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from rich.console import RenderableType
 from rich.table import Table
 
 from npusim.checks.finding import Finding
@@ -13,6 +14,7 @@ from npusim.operations import Dma, Kernel
 from npusim.program import Program, Stream, Tensor
 from npusim.report.terminal import facts, heading, show, table
 from npusim.report.text import byte_size, counted, dimensions, short_name
+from npusim.study.bundle import CaseResult
 
 SHOWN = 12  # values
 
@@ -21,10 +23,14 @@ def show_program(program: Program) -> None:
     kernels = [op for stream in program.streams for op in stream.operations if isinstance(op, Kernel)]
     layers = {layer for stream in program.streams for layer in stream.layers.values()}
     summary = {
-        "NPU": str(program.npu) if program.all_streams else "none: Vela left every operator on the CPU",
+        "NPU": str(program.npu)
+        if program.all_streams
+        else f"none: {program.compiler} left every operator on the CPU",
+        "method": program.method,
         "container": ", ".join([program.container, *_payload_forms(program)]),
         "memory mode": " or ".join([str(program.memory_mode), *program.other_memory_modes]),
         "layers": f"{len(layers):,}" if layers else "not named, since there is no debug database",
+        "fixed inputs": ", ".join(f"argument {n} is {value!r}" for n, value in program.fixed_inputs.items()),
         "MACs": f"{sum(kernel.macs for kernel in kernels):,}",
         "weights": "not given" if any(buffer.is_missing for buffer in program.buffers) else "",
         "assumed": "; ".join(program.assumed),
@@ -56,9 +62,14 @@ def _tensors(program: Program) -> Iterator[list[str]]:
                 f"{role} {index}",
                 short_name(tensor.name),
                 str(tensor.dtype),
-                dimensions(tensor.shape),
+                _shape(tensor),
                 *quantisation,
             ]
+
+
+def _shape(tensor: Tensor) -> str:
+    order = f", in memory {dimensions(tensor.memory_shape)}" if tensor.dim_order else ""
+    return "up to " * (tensor.is_dynamic and bool(tensor.shape)) + dimensions(tensor.shape) + order
 
 
 def _memories(program: Program) -> Iterator[list[str]]:
@@ -111,6 +122,21 @@ def _values(tensor: Tensor, array: NDArray[Any]) -> str:
 
 def _number(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, np.floating) else str(value)
+
+
+def cases_parts(cases: Sequence[CaseResult], atol: float, rtol: float) -> Iterator[RenderableType]:
+    """The verdict on a bundle's test cases, and those that fail."""
+    if not cases:
+        return
+    failed, within = [case for case in cases if case.failing], f"with --atol {atol:g} and --rtol {rtol:g}"
+    verdict = f"{len(cases) - len(failed):,} of {counted(len(cases), 'bundled case')} passed, {within}"
+    yield heading(verdict, "bold red" if failed else "bold green")
+    if failed:
+        rows = (
+            [case.method, str(case.number), f"{case.failing:,} of {case.elements:,}", f"{case.largest:.4g}"]
+            for case in failed[:SHOWN]
+        )
+        yield table(["method", ">case", ">wrong elements", ">by up to"], rows)
 
 
 def excused(races: Sequence[Finding]) -> str:

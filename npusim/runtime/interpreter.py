@@ -1,8 +1,8 @@
 """One program on a device, with the CPU beside it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -16,7 +16,22 @@ from npusim.hardware.system import System
 from npusim.host.cpu import CpuRuntime
 from npusim.host.worker import LITERT
 from npusim.operations import REGIONS, ChainBuffer, Dma, FeatureMap, Kernel
-from npusim.program import Arrays, Buffer, CpuOperator, Layer, Node, Program, Purpose, Stream, Tensor
+from npusim.program import (
+    Arrays,
+    Buffer,
+    CpuOperator,
+    Jump,
+    Layer,
+    Node,
+    Program,
+    Purpose,
+    Stream,
+    Tensor,
+    jump_of,
+)
+from npusim.program.tensors import from_memory
+
+MAX_JUMPS = 1 << 16  # in one run
 
 
 @dataclass(frozen=True)
@@ -72,8 +87,7 @@ class Runtime:
     def _attach(self, device: Device) -> None:
         self.device = device
         self._cpu = CpuRuntime(self._program)
-        self._inputs = [self.view(tensor) for tensor in self._program.inputs]
-        self._outputs = [self.view(tensor) for tensor in self._program.outputs]
+        self._views: dict[Tensor, NDArray[Any]] = {}  # that of a dynamic tensor changes as it is written
         self._starts = 0  # runs and resets so far, by which paused steps know that their memory is intact
 
     def __reduce__(self) -> tuple[type["Runtime"], tuple[Program, System], list[bytes]]:
@@ -104,15 +118,17 @@ class Runtime:
         return [node for node, interpreter in self._cpu.ran_on.items() if interpreter == LITERT]
 
     def view(self, tensor: Tensor) -> NDArray[Any]:
-        address = self._segments[tensor.buffer].address + tensor.offset
-        return self.device.view(address, tensor.nbytes).view(tensor.dtype).reshape(tensor.shape)
+        if (view := self._views.get(tensor)) is None:
+            view = self._views[tensor] = tensor.from_memory(self._bytes(tensor))
+        return view
 
     def outputs(self) -> Arrays:
-        return [view.copy() for view in self._outputs]
+        return [self.view(tensor).copy() for tensor in self._program.outputs]
 
     def reset(self) -> None:
         self._starts += 1
         self.device.reset()
+        self._views.clear()
         for buffer, segment in self._writable().items():
             self.device.write(segment.address, buffer.content.ljust(segment.size, b"\0"))
         self._set_up()
@@ -120,15 +136,17 @@ class Runtime:
     def run(self, inputs: Arrays) -> Arrays:
         """Returns views of the outputs, which the next run overwrites."""
         self._feed(inputs)
-        for call in self._inference:
-            call()
-        return self._outputs
+        calls = self._inference
+        for number in self._walk():
+            for call in calls[number]:
+                call()
+        return [self.view(tensor) for tensor in self._program.outputs]
 
     def steps(self, inputs: Arrays, blocks: bool) -> Iterator[Step]:
         self._feed(inputs)
         starts = self._starts
-        for node in self._program.nodes:
-            for step in self._steps_of(node, blocks):
+        for number in self._walk():
+            for step in self._steps_of(self._program.nodes[number], blocks):
                 yield step
                 if self._starts != starts:
                     raise UsageError(
@@ -136,9 +154,26 @@ class Runtime:
                         "; use a second Simulator for that"
                     )
 
+    def _walk(self) -> Iterable[int]:
+        """The number of each node to run. A jump is decided only once the nodes before it have run."""
+        return self._jumping() if self._program.has_jumps else range(len(self._program.nodes))
+
+    def _jumping(self) -> Iterator[int]:
+        nodes, number, jumps = self._program.nodes, 0, 0
+        while number < len(nodes):
+            yield number
+            node, number = nodes[number], number + 1
+            if jump := jump_of(node):
+                if (jumps := jumps + 1) > MAX_JUMPS:
+                    raise UsageError(
+                        f"{self._program.name} did not end within {MAX_JUMPS:,} jumps, npusim's limit"
+                    )
+                if not (node.inputs and self.view(node.inputs[0]).all()):
+                    number = jump.target
+
     def _steps_of(self, node: Node, blocks: bool) -> Iterator[Step]:
         if isinstance(node, CpuOperator):
-            self._cpu_call(node)()
+            self._run_on_cpu(node)
             yield Step(node, None, None, self)
         else:
             for operation, box in self.device.steps(self.jobs[node], blocks=blocks):
@@ -154,33 +189,40 @@ class Runtime:
         return {buffer: segment for buffer, segment in self._segments.items() if segment.writable}
 
     def _set_up(self) -> None:
-        for call in self._calls(self._program.setup):
-            call()
+        for node in self._program.setup:
+            for call in self._calls(node):
+                call()
 
     def _feed(self, inputs: Arrays) -> None:
         self._starts += 1
-        for view, array in zip(self._inputs, inputs, strict=True):
-            view[...] = array
+        for tensor, array in zip(self._program.inputs, inputs, strict=True):
+            self._write(tensor, array)
+
+    def _bytes(self, tensor: Tensor) -> Bytes:
+        return self.device.view(self._segments[tensor.buffer].address + tensor.offset, tensor.nbytes)
+
+    def _write(self, tensor: Tensor, array: NDArray[Any]) -> None:
+        if tensor.is_dynamic:
+            dtype = tensor.dtype if tensor.shape else array.dtype
+            self._views[tensor] = from_memory(self._bytes(tensor), dtype, array.shape, tensor.dim_order)
+        self.view(tensor)[...] = array
 
     @cached_property
-    def _inference(self) -> list[Callable[[], None]]:
-        return list(self._calls(self._program.nodes))
+    def _inference(self) -> list[list[Callable[[], None]]]:
+        return list(map(self._calls, self._program.nodes))
 
-    def _calls(self, nodes: Sequence[Node]) -> Iterator[Callable[[], None]]:
-        for node in nodes:
-            yield from (
-                self.device.calls(self.jobs[node]) if isinstance(node, Stream) else [self._cpu_call(node)]
-            )
+    def _calls(self, node: Node) -> list[Callable[[], None]]:
+        return (
+            self.device.calls(self.jobs[node])
+            if isinstance(node, Stream)
+            else [partial(self._run_on_cpu, node)]
+        )
 
-    def _cpu_call(self, node: CpuOperator) -> Callable[[], None]:
-        inputs, outputs = ([self.view(tensor) for tensor in side] for side in (node.inputs, node.outputs))
-        cpu = self._cpu
-
-        def call() -> None:
-            for view, result in zip(outputs, cpu.run(node, inputs), strict=True):
-                view[...] = result
-
-        return call
+    def _run_on_cpu(self, node: CpuOperator) -> None:
+        if not isinstance(node.kernel, Jump):
+            results = self._cpu.run(node, [self.view(tensor) for tensor in node.inputs])
+            for tensor, result in zip(node.outputs, results, strict=True):
+                self._write(tensor, result)
 
 
 def _placed(buffers: Sequence[Buffer], system: System) -> dict[Buffer, Segment]:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
@@ -85,6 +86,8 @@ class ArrayRecord(Record, frozen=True):
 
     @classmethod
     def of(cls, tensor: Tensor, array: NDArray[Any]) -> Self:
+        if tensor.is_dynamic:
+            tensor = replace(tensor, shape=array.shape[array.ndim - len(tensor.shape) :], dtype=array.dtype)
         is_one = array.size == math.prod(tensor.shape)
         digest = hashlib.sha256()
         for sample in [array] if is_one else array:  # one at a time, since a data set may not fit in memory

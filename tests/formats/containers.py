@@ -6,9 +6,10 @@ import struct
 import flatbuffers
 import numpy as np
 
+from npusim.formats.flatbuffer import flatbuffer
 from npusim.formats.tflite import unpack
 
-FLOAT, INT8 = 6, 1  # ExecuTorch's scalar types
+FLOAT, INT8, BOOL = 6, 1, 11  # ExecuTorch's scalar types
 
 
 def edited(data, change):
@@ -22,34 +23,6 @@ def edited(data, change):
 def c_source(data, name="model", spell="0x{:02x}".format, declaration="const unsigned char {}[] ="):
     rows = (", ".join(map(spell, data[at : at + 16])) for at in range(0, len(data), 16))
     return declaration.format(name) + " {\n" + ",\n".join(rows) + "\n};\n"
-
-
-def flatbuffer(root, identifier):
-    """A table is {field number: value}: a table, a list of them, text, an array or a numpy scalar."""
-    builder = flatbuffers.Builder()
-
-    def pack(value):
-        if isinstance(value, str | bytes):
-            return builder.CreateString(value)
-        if isinstance(value, np.ndarray):
-            return builder.CreateNumpyVector(value)
-        if isinstance(value, list):
-            tables = list(map(pack, value))
-            builder.StartVector(4, len(tables), 4)
-            for table in reversed(tables):
-                builder.PrependUOffsetTRelative(table)
-            return builder.EndVector()
-        children = {field: pack(item) for field, item in value.items() if not isinstance(item, np.number)}
-        builder.StartObject(max(value, default=0) + 1)
-        for field, item in value.items():
-            if field in children:
-                builder.PrependUOffsetTRelativeSlot(field, children[field], 0)
-            else:
-                getattr(builder, f"Prepend{item.dtype.name.capitalize()}Slot")(field, item.item(), None)
-        return builder.EndObject()
-
-    builder.Finish(pack(root), identifier)
-    return bytes(builder.Output())
 
 
 def delegate_blob(raw, rank=6, old_scratch=False, external=()):
@@ -95,9 +68,17 @@ class Pte:
         self.values.append({0: np.uint8(kind), 1: table})
         return len(self.values) - 1
 
-    def tensor(self, shape, scalar_type=INT8):
-        order = np.arange(len(shape), dtype="u1")
-        return self.value(5, {0: np.int8(scalar_type), 2: np.int32(shape), 3: order, 6: {}})
+    def tensor(self, shape, scalar_type=INT8, at=None, order=None):
+        """It lies `at` an offset in the planned memory, or else apart from all others."""
+        order = np.array(order or range(len(shape)), "u1")
+        place = {} if at is None else {0: np.uint32(1), 1: np.uint32(at)}
+        return self.value(5, {0: np.int8(scalar_type), 2: np.array(shape, "i4"), 3: order, 6: place})
+
+    def jump_unless(self, condition, target):
+        self.steps.append({0: np.uint8(4), 1: {0: np.int32(condition), 1: np.int32(target)}})
+
+    def move(self, source, destination):
+        self.steps.append({0: np.uint8(3), 1: {0: np.int32(source), 1: np.int32(destination)}})
 
     def constant(self, array):
         self.constants.append(array.tobytes())
@@ -122,29 +103,44 @@ class Pte:
         self.call(2, len(self.blobs), arguments)
         self.blobs.append(blob)
 
-    def pack(self, inputs, outputs, flags="", in_segments=False):
+    def pack(self, inputs, outputs, flags="", in_segments=False, methods=("forward",)):
         specs = [{0: "compile_flags", 1: flags}]
         delegates = [
             {0: "EthosUBackend", 1: {0: np.int8(in_segments), 1: np.uint32(i)}, 2: specs}
             for i in range(len(self.blobs))
         ]
-        plan = {0: "forward", 2: self.values, 3: np.int32(inputs), 4: np.int32(outputs)}
+        plan = {2: self.values, 3: np.int32(inputs), 4: np.int32(outputs)}
         plan |= {5: [{2: self.steps}], 6: self.operators, 7: delegates, 8: np.int64(self.planned_sizes)}
+        plans = [plan | {0: name} for name in methods]
         if not in_segments:
             constants, blobs = ([{0: data} for data in side] for side in (self.constants, self.blobs))
-            return flatbuffer({1: [plan], 2: constants, 3: blobs}, b"ET12")
+            return flatbuffer({1: plans, 2: constants, 3: blobs}, b"ET12")
         contents = [*self.blobs, b"".join(self.constants), *self.named_data.values()]
         segments = [
             {0: at, 1: np.uint64(len(data))} for at, data in zip(_starts(contents), contents, strict=True)
         ]
         constants = {0: np.uint32(len(self.blobs)), 1: _starts(self.constants)}
         names = [{0: key, 1: np.uint32(i)} for i, key in enumerate(self.named_data, len(self.blobs) + 1)]
-        program = flatbuffer({1: [plan], 4: segments, 5: constants, 7: names}, b"ET12")
+        program = flatbuffer({1: plans, 4: segments, 5: constants, 7: names}, b"ET12")
         # The extended header goes in after the identifier, which moves the root table along.
         size = len(program) + 32
         root = struct.unpack_from("<I", program)[0] + 32
         header = struct.pack("<I4s4sIQQ8x", root, b"ET12", b"eh00", 24, size, size)
         return header + program[8:] + b"".join(contents)
+
+
+def ptd(entries):
+    """A file of named data."""
+    segments = [
+        {0: at, 1: np.uint64(len(data))}
+        for at, data in zip(_starts([*entries.values()]), entries.values(), strict=True)
+    ]
+    table = flatbuffer(
+        {1: segments, 2: [{0: key, 1: np.uint32(i)} for i, key in enumerate(entries)]}, b"FT01"
+    )
+    root, size = struct.unpack_from("<I", table)[0] + 48, len(table) + 48
+    header = struct.pack("<I4s4sI4Q8x", root, b"FT01", b"FH01", 40, 56, size, size, 0)
+    return header + table[8:] + b"".join(entries.values())
 
 
 def _starts(contents):

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -10,8 +11,18 @@ import npusim
 from npusim import isa
 from npusim.hardware.npu import find_npu
 from npusim.operations import Dma, Queue, Ranges, Wait
-from npusim.program import Stream
-from tests.formats.containers import FLOAT, Pte, delegate_blob, delegated, flatbuffer, packed_blocks
+from npusim.program import Purpose, Stream
+from tests.cli.conftest import cli  # noqa: F401
+from tests.formats.containers import (
+    BOOL,
+    FLOAT,
+    Pte,
+    delegate_blob,
+    delegated,
+    flatbuffer,
+    packed_blocks,
+    ptd,
+)
 
 
 @pytest.fixture
@@ -76,12 +87,133 @@ def test_a_constant_can_be_a_delegates_input(subject, raw, write, in_segments):
         np.testing.assert_array_equal(simulator.run(subject.inputs[:1])[0], subject.expected[0])
 
 
-def test_weights_can_be_named_data_but_not_in_another_file(subject, raw, write):
+def test_weights_can_be_named_data(subject, raw, write):
     pte, *sides = delegated(subject, delegate_blob(raw, external=["weight_data"]))
     with pytest.raises(npusim.FormatError, match=r"separate \.ptd file"):
         npusim.load(write(pte.pack(*sides, in_segments=True)))
     pte.named_data["weight_data"] = np.load(io.BytesIO(raw))["weight_data"].tobytes()
     subject.assert_computed_by(npusim.load(write(pte.pack(*sides, in_segments=True))))
+
+
+def test_weights_come_from_the_ptd_file_that_holds_them(subject, raw, write):
+    pte, *sides = delegated(subject, delegate_blob(raw, external=["weight_data"]))
+    path, weights = (
+        write(pte.pack(*sides, in_segments=True)),
+        np.load(io.BytesIO(raw))["weight_data"].tobytes(),
+    )
+    other = write(ptd({"another export's": bytes(16)}), "a.ptd")
+    with pytest.raises(npusim.FormatError, match=r"a\.ptd does not hold them.*--ptd"):
+        npusim.load(path)
+    right = write(ptd({"first": bytes(5), "weight_data": weights}), "b.ptd")
+    subject.assert_computed_by(program := npusim.load(path))
+    assert ("weight files", Purpose.CONSTANTS, right.stat().st_size) in program.reservations
+    write(ptd({"weight_data": weights[::-1]}), other.name)
+    with pytest.raises(npusim.FormatError, match="hold different data"):
+        npusim.load(path)
+    subject.assert_computed_by(npusim.load(path, ptd=right))
+    for content, cause in (right.read_bytes()[:-20], "cut short"), (b"text", r"not a \.ptd"):
+        with pytest.raises(npusim.FormatError, match=cause):
+            npusim.load(path, ptd=write(content, "c.ptd"))
+
+
+def test_a_method_is_never_picked_unsaid(subject, raw, write):
+    pte, *sides = delegated(subject, delegate_blob(raw))
+
+    def load(*methods, **options):
+        return npusim.load(write(pte.pack(*sides, methods=methods)), **options)
+
+    assert load("forward").assumed == load("a", "b", method="b").assumed == ()
+    assert "the method only" in load("only").assumed[0]
+    assert "the method forward; give --method for a" in load("a", "forward").assumed[0]
+    for options in {}, {"method": "c"}:
+        with pytest.raises(npusim.UsageError, match="give --method one of a, b"):
+            load("a", "b", **options)
+
+
+def test_a_view_reads_the_planned_bytes_of_what_a_delegate_wrote(subject, raw, write):
+    pte, size = Pte(), subject.expected[0].size
+    inputs = [pte.tensor(array.shape) for array in subject.inputs]
+    outputs = [pte.tensor(array.shape, at=at) for array, at in zip(subject.expected, (0, size), strict=True)]
+    pte.delegate(delegate_blob(raw), inputs + outputs)
+    pte.planned_sizes = [0, 2 * size]
+    program = npusim.load(write(pte.pack(inputs, [pte.tensor((size,), at=0), outputs[1]])))
+    subject.assert_computed_by(program)
+    assert not program.keeps_state
+
+
+def channels_last(subject, raw):
+    """A program whose first input and output are NCHW to its user."""
+    pte, sides = Pte(), []
+    for first, second in subject.inputs, subject.expected:
+        sides.append(
+            [pte.tensor(first.transpose(0, 3, 1, 2).shape, order=(0, 2, 3, 1)), pte.tensor(second.shape)]
+        )
+    pte.delegate(delegate_blob(raw), sides[0] + sides[1])
+    return pte.pack(*sides)
+
+
+def test_arrays_have_the_models_axes_whatever_the_dim_order(subject, raw, write, tmp_path):
+    program, (a, b) = npusim.load(write(channels_last(subject, raw))), subject.inputs
+    program.save(tmp_path / "saved.npz")
+    for each in program, npusim.load(tmp_path / "saved.npz"):
+        simulator = npusim.Simulator(each)
+        output, _ = simulator.run([a.transpose(0, 3, 1, 2).copy(), b])
+        np.testing.assert_array_equal(output, subject.expected[0].transpose(0, 3, 1, 2), strict=True)
+        with pytest.raises(npusim.UsageError, match="as PyTorch has them"):
+            simulator.run([a, b])
+
+
+def test_an_argument_that_is_no_tensor_must_be_as_it_was_exported(subject, raw, write):
+    pte, (a, b), outputs = delegated(subject, delegate_blob(raw))
+    program = npusim.load(write(pte.pack([a, pte.value(4, {0: np.float64(2.5)}), b], outputs)))
+    subject.assert_computed_by(program)
+    simulator, (a, b) = npusim.Simulator(program), subject.inputs
+    np.testing.assert_array_equal(simulator.run([a, 2.5, b])[0], subject.expected[0])
+    with pytest.raises(npusim.UsageError, match=r"argument 1 is 3, but the export fixed it at 2\.5"):
+        simulator.run([a, 3, b])
+
+
+def conditional(subject, raw):
+    """If its third input is true it gives the subject's sum, and otherwise its second input."""
+    pte = Pte()
+    a, b, result, total, pooled = (
+        pte.tensor(x.shape) for x in (*subject.inputs, subject.inputs[1], *subject.expected)
+    )
+    condition = pte.tensor((), BOOL)
+    pte.jump_unless(condition, 4)
+    pte.delegate(delegate_blob(raw), [a, b, total, pooled])
+    pte.move(total, result)
+    pte.jump_unless(pte.value(3, {}), 5)
+    pte.move(b, result)
+    return pte.pack([a, b, condition], [result])
+
+
+def test_a_run_takes_the_branch_that_its_input_chooses(subject, raw, write):
+    simulator = npusim.Simulator(npusim.load(write(conditional(subject, raw))))
+    for condition, expected in (True, subject.expected[0]), (False, subject.inputs[1]):
+        inputs = [*subject.inputs, np.array(condition)]
+        np.testing.assert_array_equal(simulator.run(inputs)[0], expected)
+        assert any(step.operation for step in simulator.steps(inputs, blocks=False)) == condition
+
+
+def test_a_loop_that_never_ends_is_stopped(write):
+    pte = Pte()
+    pte.jump_unless(pte.value(3, {}), 0)
+    with pytest.raises(npusim.UsageError, match="did not end within"):
+        npusim.Simulator(npusim.load(write(pte.pack([], [])), "u55-128")).run([])
+
+
+@pytest.mark.parametrize("error", [0, 1])
+def test_a_bundle_runs_its_cases_and_fails_if_one_does(subject, raw, write, cli, error):  # noqa: F811
+    def values(arrays):
+        return [{0: np.uint8(1), 1: {0: np.int8(1), 1: np.int32(x.shape), 2: x.tobytes()}} for x in arrays]
+
+    pte, *sides = delegated(subject, delegate_blob(raw))
+    cases = [
+        {0: values(subject.inputs), 1: values([x ^ flip for x in subject.expected])} for flip in (error, 0)
+    ]
+    done = cli("run", write(flatbuffer({1: [{0: "forward", 1: cases}], 2: pte.pack(*sides)}, b"BP08")))
+    assert done.status == error and f"{2 - error} of 2 bundled cases passed" in done.out
 
 
 def test_persistent_state_starts_as_given_and_lasts_until_reset(write):
@@ -109,16 +241,19 @@ def test_persistent_state_starts_as_given_and_lasts_until_reset(write):
         simulator.reset()
 
 
-def test_other_operators_are_timed_around_but_refused_by_name(subject, raw, write):
+def test_without_executorch_other_operators_are_timed_around_and_name_the_extra(
+    subject, raw, write, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "executorch", None)
     pte, inputs, outputs = delegated(subject, delegate_blob(raw))
     result = pte.operator("aten::_softmax", outputs[:1], pte.tensor(subject.expected[0].shape))
     simulator = npusim.Simulator(npusim.load(write(pte.pack(inputs, [result]))))
     assert simulator.time().cycles > 0
-    with pytest.raises(npusim.HostError, match="aten::_softmax"):
+    with pytest.raises(npusim.HostError, match=r"aten::_softmax.*\[executorch\]"):
         simulator.run(subject.inputs)
 
 
-def test_a_program_without_a_delegate_is_refused(write):
+def test_a_program_without_a_delegate_needs_an_npu(write):
     with pytest.raises(npusim.FormatError, match="no Ethos-U delegate"):
         npusim.load(write(Pte().pack([], [])))
 

@@ -73,7 +73,7 @@ def test_nothing_is_unpickled(subject, write, tmp_path):
 def test_bad_archives_are_refused(subject, write):
     raw, other = subject.build(*RAW).model, io.BytesIO()
     np.savez(other, output_0=np.zeros(3))
-    later = np.frombuffer(json.dumps({"version": 2}).encode(), np.uint8)
+    later = np.frombuffer(json.dumps({"version": 99}).encode(), np.uint8)
     for content, message in (
         (other.getvalue(), "no cmd_data"),
         (raw[:-40], "cut short or damaged"),

@@ -134,7 +134,7 @@ def result(trial):
 def inputs(trial, kind, *mutators):
     program = npusim.load(trial.write("model", trial.seeds.files["tflite"][0]))
     mutant = trial.random.choice(mutators)(trial.random, trial.seed(kind))
-    arrays = read_inputs([trial.write(f"input.{kind}", mutant)], program.inputs)
+    arrays = read_inputs([trial.write(f"input.{kind}", mutant)], program)
     trial.reached.append("read")
     simulator = npusim.Simulator(program)
     (simulator.run_many if is_data_set(arrays, program.inputs) else simulator.run)(arrays)
