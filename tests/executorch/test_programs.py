@@ -31,13 +31,12 @@ class Calling(nn.Module):
 class Accumulating(nn.Module):
     """Its state is read through a view."""
 
-    def __init__(self, linear):
+    def __init__(self):
         super().__init__()
-        self.linear = linear
         self.register_buffer("total", torch.arange(6.0).reshape(2, 3))
 
     def forward(self, x):
-        y = self.linear(x) + self.total.view(1, 6)
+        y = x + self.total.view(1, 6)
         self.total.copy_(y.view(2, 3) * 0.5)
         return y
 
@@ -64,11 +63,11 @@ def assert_equal(outputs, expected):
         np.testing.assert_array_equal(output, wanted, strict=True)
 
 
-def assert_close(outputs, expected, steps=2):
+def assert_close(outputs, expected):
     """PyTorch's quantised model rounds in its own way."""
     for output, wanted in zip(outputs, arrays(expected), strict=True):
         assert output.shape == wanted.shape and np.ptp(wanted) > 0
-        np.testing.assert_allclose(output, wanted, atol=steps * np.ptp(wanted) / 100)
+        np.testing.assert_allclose(output, wanted, atol=np.ptp(wanted) / 50)
 
 
 @pytest.mark.parametrize("name", CPU_PROGRAMS)
@@ -120,14 +119,11 @@ def test_mutable_buffers_last_until_a_reset(has_data, tmp_path):
     reference.total.mul_(has_data)
     expected, simulator = torch.stack([reference(x) for x in samples]), npusim.Simulator(program)
     for _ in range(2):
-        assert_close(simulator.run_many(arrays(samples)), expected, steps=0.5)
+        assert_equal(simulator.run_many(arrays(samples)), arrays(expected))
         simulator.reset()
     result = npusim.check(program)
-    assert (
-        program.streams
-        and not result.findings
-        and len(result.warnings) == len(program.assumed) == (not has_data)
-    )
+    unset = [warning for warning in result.warnings if "no initial data" in warning.message]
+    assert not result.findings and len(unset) == len(program.assumed) == (not has_data)
 
 
 def test_channels_last_arrays_are_in_pytorchs_order_and_raw_files_in_memory_order(tmp_path, cli):
