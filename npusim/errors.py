@@ -41,5 +41,9 @@ class ParameterError(StreamError):
     """An operation's weights or scales are not those that it needs."""
 
 
+class BranchError(StreamError):
+    """A branch leads out of its stream, for which a U85 raises a branch fault."""
+
+
 class HazardError(NpusimError):
     """A stream is well formed, but hardware would not reliably give one output for it."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 from queue import SimpleQueue
 from threading import Event, Lock
@@ -11,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.errors import UsageError
+from npusim.errors import NpusimError, UsageError
 from npusim.hardware.system import System
-from npusim.program import Arrays, Program
-from npusim.runtime.inputs import Inputs, checked
+from npusim.program import Arrays, Program, Route, jump_of
+from npusim.runtime.inputs import Inputs, checked, random_inputs
 from npusim.storage import StrPath
 from npusim.timing import Timing, simulate
 
@@ -65,7 +66,8 @@ class Simulator:
     ) -> Arrays:
         """Run a data set: inputs and outputs have one more leading axis, of samples.
 
-        It uses every core, unless the model has state. `progress` is told how many more samples are done.
+        It uses every core, unless the model has state or branches.
+        `progress` is told how many more samples are done.
         """
         if workers is not None and workers < 1:
             raise UsageError(f"workers is {workers}; give 1 or more")
@@ -84,7 +86,8 @@ class Simulator:
                     )
                 result[i] = view
 
-        workers = 1 if self.program.keeps_state else min(workers or _cores(), count)
+        in_order = self.program.keeps_state or self.program.has_branches
+        workers = 1 if in_order else min(workers or _cores(), count)
         twins = [self._runtime.twin() for _ in range(workers - 1)]
         _share_out(run_sample, count, [self._runtime, *twins], progress)
         return results or [np.empty((0, *tensor.shape), tensor.dtype) for tensor in outputs]
@@ -114,8 +117,38 @@ class Simulator:
             self._runtime.reset()
 
     def time(self) -> Timing:
-        """Cycles, their causes and bus traffic. They do not depend on the input."""
-        return simulate(self.program, self.system)
+        """Cycles, their causes and bus traffic. They depend on the input only through branches.
+
+        With those, they are for the path of the latest run, or else for that of a run on random inputs.
+        """
+        if "_runtime" in vars(self) and self._runtime.route is not None:
+            return simulate(_as_taken(self.program, self._runtime.route, "the last input"), self.system)
+        return simulate(straightened(self.program), self.system)
+
+
+def straightened(program: Program) -> Program:
+    """A program that can be timed: itself, or if it has branches, the path that random inputs take."""
+    return program.memo(_on_random_inputs) if program.has_branches else program
+
+
+def _on_random_inputs(program: Program) -> Program:
+    simulator = Simulator(program, check=False)
+    try:
+        simulator.run(random_inputs(program))
+    except NpusimError as error:
+        raise UsageError(
+            f"{program.name} has branches, so only a run can be timed, and random inputs give: {error}"
+            ". Give your own with -i"
+        ) from error
+    return _as_taken(program, simulator._runtime.route or (), "random inputs from seed 0")
+
+
+def _as_taken(program: Program, route: Route, inputs: str) -> Program:
+    count = sum(len(path) - 1 if path else bool(jump_of(program.nodes[number])) for number, path in route)
+    said = (
+        f"the path of {inputs}, through {count:,} branch{'es' * (count != 1)}; another input may take another"
+    )
+    return replace(program.along(route), assumed=(*program.assumed, said))
 
 
 def _share_out(

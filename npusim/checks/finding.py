@@ -26,6 +26,7 @@ class Kind(StrEnum):
     MISALIGNED = "misaligned"
     REGISTER_UNSET = "register never set"
     BLOCK_FIT = "block does not fit"
+    MANY_PATHS = "too many paths"
     DRIVER = "refused by the driver"
     RUNTIME = "refused by the runtime"
     NPU_UNUSED = "NPU not used"

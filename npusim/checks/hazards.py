@@ -1,8 +1,11 @@
 """Everything that makes a program's output unreliable on hardware, whatever its input and memory system."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 
 from npusim.analysis.dataflow import BEFORE, all_touches, trace
+from npusim.analysis.paths import MOST_PATHS, routes
 from npusim.checks.finding import Finding, Kind, Site
 from npusim.checks.heuristics import overwrites, short_rolling_buffers
 from npusim.checks.rules import (
@@ -16,8 +19,9 @@ from npusim.checks.rules import (
 )
 from npusim.checks.undefined import undefined
 from npusim.errors import HazardError, StreamError, UnsetRegisterError
+from npusim.operations import Kernel
 from npusim.performance import collector_paused
-from npusim.program import Program, Stream
+from npusim.program import Program, Route, Stream
 
 MOST_FINDINGS = 100  # a damaged stream has one for every operation, and each takes time to describe
 
@@ -61,7 +65,47 @@ def require_safe(program: Program) -> list[Finding]:
 def _search(program: Program) -> Iterator[Finding]:
     if undecodable := list(_undecodable(program)):
         yield from undecodable
-        return
+    elif program.has_branches:
+        yield from _on_every_path(program)
+    else:
+        yield from _on_one_path(program)
+
+
+def _on_every_path(program: Program) -> Iterator[Finding]:
+    (found, is_complete), seen = routes(program), set()
+    for route in found:
+        # A site's node is that of the program, which a loop passes more than once.
+        numbers = dict(enumerate([*(number for number, _ in route), len(program.nodes)]))
+        for finding in chain(_unset_flags(program, route), _on_one_path(program.along(route))):
+            sites = tuple(replace(site, node=numbers.get(site.node, BEFORE)) for site in finding.sites)
+            if (finding.kind, sites) not in seen:
+                seen.add((finding.kind, sites))
+                yield replace(finding, sites=sites)
+    if not is_complete:
+        message = f"it has over {MOST_PATHS} paths; every operation was checked, but not after every other"
+        end = Site(len(program.nodes), None, "the end")
+        yield Finding(
+            Kind.MANY_PATHS, message, "check smaller parts of the model too", (end,), tolerated=True
+        )
+
+
+def _unset_flags(program: Program, route: Route) -> Iterator[Finding]:
+    """A conditional branch that comes before any operation has set the flag."""
+    for place, (number, path) in enumerate(route):
+        if not isinstance(node := program.nodes[number], Stream):
+            continue
+        for block in (node.decoded.basic_blocks[n] for n in path):
+            if any(isinstance(op := node.operations[row], Kernel) and op.sets_flag for row in block.rows):
+                break
+            if len(block.exits) > 1:
+                where = Site(place, block.branch_offset, "the branch")
+                fix = "first compute its condition, in an operation whose OFM is 1x1x1"
+                yield Finding(
+                    Kind.REGISTER_UNSET, f"{where} takes the flag from whatever ran before", fix, (where,)
+                )
+
+
+def _on_one_path(program: Program) -> Iterator[Finding]:
     try:
         touches = trace(program)
     except StreamError:  # the other analyses follow addresses, so all of these must be real

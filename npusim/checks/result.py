@@ -6,6 +6,7 @@ from functools import partial
 
 from npusim.analysis.lifetimes import MemoryMap, memory_map
 from npusim.checks.capacity import MemoryUse, memory_use
+from npusim.analysis.paths import longest
 from npusim.checks.finding import Finding
 from npusim.checks.hazards import hazards
 from npusim.checks.preflight import cpu_operators, preflight, unused_npu
@@ -38,7 +39,7 @@ def check(
     rebuild = partial(recompiled, program) if program.compilation.source else None
     found = [*preflight(program, system, board, rebuild), *unused_npu(program), *hazards(program)]
     try:
-        memory = memory_map(program)
+        memory = memory_map(longest(program))
     except StreamError:
         memory = None
     return CheckResult(

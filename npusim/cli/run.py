@@ -22,7 +22,6 @@ from npusim.report.timing_text import title
 from npusim.runtime.inputs import random_inputs, without_fixed
 from npusim.simulator import Simulator
 from npusim.study.bundle import TOLERANCE, CaseResult, run_cases
-from npusim.timing import simulate
 from npusim.timing.result import Timing
 
 _NO_OUTPUTS = "The file does not say where its outputs are. Give --output-at REGION:OFFSET:SHAPE for each."
@@ -183,9 +182,17 @@ def _writer(path: Path, program: Program) -> Callable[[Arrays, Path], None]:
     return write
 
 
-def time(model: ModelPath, target: Target, results: Results) -> None:
-    """Count a model's cycles and bus traffic, and say what holds it back. It needs no input."""
-    check_destinations(results.paths, target.files(model))
-    timing = simulate(*target.open(model))
+def time(model: ModelPath, target: Target, results: Results, input_files: InputFiles = None) -> None:
+    """Count a model's cycles and bus traffic, and say what holds it back.
+
+    It needs no input, unless you want to choose the path through a model's branches.
+    """
+    check_destinations(results.paths, [*target.files(model), *(input_files or ())])
+    simulator = Simulator(*target.open(model), check=False)
+    if input_files and not simulator.program.has_branches:
+        raise UsageError(f"{model} has no branches, so its cycles do not depend on the input; leave out -i")
+    if input_files:
+        _run_inputs(simulator, input_files, 0)
+    timing = simulator.time()
     written = save(results.render(timing, model, target))
     show(heading(title(timing)), *timing_parts(timing, results.layers), written)

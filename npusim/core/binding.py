@@ -22,13 +22,14 @@ from npusim.operations import (
     Start,
     Tile,
 )
+from npusim.performance import Memoised
 
 HELD = INTERNAL + 1  # the pseudo-region of chain buffers and accumulators
 ACCUMULATORS = -1  # their index among the chain buffers
 
 
 @dataclass(frozen=True, eq=False)
-class Binding:
+class Binding(Memoised):
     """Whoever makes one has checked every access of the stream: the kernels check no address."""
 
     stream: CommandStream

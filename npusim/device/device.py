@@ -1,11 +1,14 @@
 """An NPU with the contents of its memories."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from npusim import isa
 from npusim.core.binding import HELD, Binding, held_bytes
 from npusim.core.executor import LARGEST, Executor
 from npusim.core.launch import LINE, Bytes
@@ -16,7 +19,7 @@ from npusim.errors import UsageError
 from npusim.geometry import Box, round_up
 from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.system import System
-from npusim.operations import INTERNAL, ChainBuffer, Dma, FeatureMap, Kernel, Signal, origins
+from npusim.operations import INTERNAL, ChainBuffer, CommandStream, Dma, FeatureMap, Kernel, Signal, origins
 from npusim.timing import StreamTiming, time_stream
 
 
@@ -34,8 +37,10 @@ class Device:
         self._held = self._internal + self.npu.internal_bytes
         self._executor = _executor(self._held)
         self._bindings: dict[Job, Binding] = {}
-        self._plans: dict[Job, list[Batch | Late]] = {}
-        self._calls: dict[Job, list[Callable[[], None]]] = {}
+        self._plans: dict[Binding, list[Batch | Late]] = {}
+        self._calls: dict[Binding, list[Callable[[], None]]] = {}
+        self._flag = 0
+        self._paths: dict[Job, tuple[int, ...]] = {}
 
     def twin(self) -> "Device":
         """A device with a copy of the memory, which need not lower again the jobs that this one has."""
@@ -43,6 +48,7 @@ class Device:
         twin._executor = _executor(self._executor.size)
         twin._executor.memory[: self._held] = self._executor.memory[: self._held]
         twin._bindings, twin._plans = dict(self._bindings), dict(self._plans)
+        twin._flag = self._flag
         return twin
 
     def view(self, address: int, size: int) -> Bytes:
@@ -64,6 +70,7 @@ class Device:
     def reset(self) -> None:
         """Clear the NPU's own memory."""
         self._executor.memory[self._internal :] = 0
+        self._flag = 0
 
     def load(self, job: Job) -> Binding:
         """Decode a job, check its accesses and make room for it. Running a job loads it."""
@@ -83,20 +90,63 @@ class Device:
         """Gives the job's IRQ, PMU and STOP commands, in order."""
         for call in self.calls(job):
             call()
-        return self._bindings[job].stream.signals
+        return self.taken(job).signals
 
     def calls(self, job: Job) -> list[Callable[[], None]]:
         """What `run` calls. Blocks and operations are merged wherever that gives the same bytes."""
-        if job not in self._calls:
-            binding = self.load(job)
-            if job not in self._plans:
-                self._plans[job] = plan(binding, self._executor.memory)
-            self._calls[job] = [self._executor.prepare(part) for part in self._plans[job]]
-        return self._calls[job]
+        binding = self.load(job)
+        return [partial(self._run_branches, job)] if binding.stream.basic_blocks else self._prepared(binding)
+
+    def path(self, job: Job) -> tuple[int, ...]:
+        """The basic blocks of a job's latest run. One that has yet to run does so on a copy of the memory."""
+        if job not in self._paths and isa.command_stream(job.commands, self.npu).basic_blocks:
+            twin = self.twin()
+            twin.run(job)
+            return twin.path(job)
+        return self._paths.get(job, ())
+
+    def taken(self, job: Job) -> CommandStream:
+        """A job's operations and signals, along its `path` if it has branches."""
+        stream = isa.command_stream(job.commands, self.npu)
+        return isa.along(stream, self.path(job)).whole() if stream.basic_blocks else stream
+
+    def _prepared(self, binding: Binding) -> list[Callable[[], None]]:
+        if binding not in self._calls:
+            if binding not in self._plans:
+                self._plans[binding] = plan(binding, self._executor.memory)
+            self._calls[binding] = [self._executor.prepare(part) for part in self._plans[binding]]
+        return self._calls[binding]
+
+    def _run_branches(self, job: Job) -> None:
+        for stretch in self._stretches(job):
+            for call in self._prepared(stretch):
+                call()
+
+    def _stretches(self, job: Job) -> Iterator[Binding]:
+        """Parts of a job that have no branch. Each must have run before the next is asked for."""
+        binding = self.load(job)
+        if not (blocks := binding.stream.basic_blocks):
+            yield binding
+            return
+        path = [0]
+        while True:
+            first, flag, rest = binding.memo(_split_at_flag, path[-1])
+            yield first
+            if flag:
+                self._flag = int(self._executor.read(binding, flag).item()) & 1
+            yield rest
+            if not (exits := blocks[path[-1]].exits):
+                break
+            isa.require_short_path(binding.stream, path)
+            path.append(exits[self._flag % len(exits)])
+        self._paths[job] = tuple(path)
 
     def steps(self, job: Job, *, blocks: bool = True) -> Iterator[tuple[Kernel | Dma, Box | None]]:
         """Run a job, pausing after each DMA and each hardware block, or else after each whole kernel."""
-        binding = self.load(job)
+        for stretch in self._stretches(job):
+            yield from self._steps(job, stretch, blocks)
+
+    def _steps(self, job: Job, binding: Binding, blocks: bool) -> Iterator[tuple[Kernel | Dma, Box | None]]:
         for operation, uses in zip(binding.stream.operations, binding.footprints, strict=True):
             if isinstance(operation, Dma):
                 self.execute(job, operation)
@@ -126,8 +176,8 @@ class Device:
         return self._executor.memory[start : start + size].copy()
 
     def time(self, job: Job, system: System) -> StreamTiming:
-        """Each region is timed as the memory of the system that its address lies in."""
-        stream, homes = self.address_map.locate(job, self.npu)
+        """Each region is timed as the memory of the system that its address lies in. See also `path`."""
+        (_, homes), stream = self.address_map.locate(job, self.npu), self.taken(job)
         memories = {region: system.memory(segment.memory) for region, (segment, _) in homes.items()}
         for region, memory in memories.items():
             if (
@@ -144,6 +194,17 @@ class Device:
         if size >= 0 and (segment := self.address_map.find(address, size)):
             return segment
         raise UsageError(f"no memory holds the {size:,} bytes at {address:#x}")
+
+
+def _split_at_flag(binding: Binding, block: int) -> tuple[Binding, FeatureMap | ChainBuffer | None, Binding]:
+    """A basic block up to its last operation that sets the flag, that one's OFM, and the rest."""
+    stream = binding.stream
+    rows, flag, count = stream.basic_blocks[block].rows, None, 0
+    for number, operation in enumerate(stream.part(rows).operations, 1):
+        if isinstance(operation, Kernel) and operation.output and operation.sets_flag:
+            flag, count = operation.output.ofm, number
+    first, rest = (replace(binding, stream=stream.part(part)) for part in (rows[:count], rows[count:]))
+    return first, flag, rest
 
 
 def _executor(size: int) -> Executor:

@@ -1,6 +1,6 @@
 """Command streams: their encoding, and what they mean."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from weakref import WeakValueDictionary
 
 from npusim.hardware.npu import Family, Npu
@@ -9,12 +9,14 @@ from npusim.isa.buffers import block_fault
 from npusim.isa.decoder import Decoder
 from npusim.isa.disassembly import Line, lines
 from npusim.isa.encoding import CommandSet
+from npusim.isa.limits import require_short_path, within_limits
 from npusim.isa.u55_decoder import U55Decoder, ifm_block_depth
 from npusim.isa.u85_decoder import U85Decoder
 from npusim.operations import CommandStream, Operation
 from npusim.performance import collector_paused
 
 __all__ = [
+    "along",
     "assemble",
     "block_fault",
     "command_set",
@@ -22,6 +24,7 @@ __all__ = [
     "decode",
     "disassemble",
     "ifm_block_depth",
+    "require_short_path",
 ]
 
 _DECODERS: dict[Family, type[Decoder]] = {
@@ -45,6 +48,11 @@ def command_stream(commands: bytes, npu: Npu) -> CommandStream:
         with collector_paused():
             stream = _STREAMS[commands, npu] = _DECODERS[npu.family](npu).read(commands)
     return stream
+
+
+def along(stream: CommandStream, path: Sequence[int]) -> CommandStream:
+    """A stream with branches as one without, which has the operations of a path through its basic blocks."""
+    return within_limits(stream.along(path))
 
 
 def decode(commands: bytes, npu: Npu) -> tuple[Operation, ...]:

@@ -7,19 +7,20 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from npusim.errors import StreamError, UnsetRegisterError
+from npusim.errors import BranchError, StreamError, UnsetRegisterError
 from npusim.geometry import Resize, Shape4D, Slide, Upscale, Window
 from npusim.hardware.npu import TABLE_MEMORY, Npu
 from npusim.isa import limits
-from npusim.isa.encoding import CommandSet, sign_extend
+from npusim.isa.encoding import WORD, CommandSet, sign_extend
 from npusim.operations import (
     BRICK,
     INTERNAL,
     SLOT_SPAN,
+    BasicBlock,
     CommandStream,
     Control,
     Dma,
@@ -86,8 +87,30 @@ class Registers(dict[str, Any]):
         return tuple(dict.fromkeys(unset))
 
 
+class _ParserState(NamedTuple):
+    """Where the parser is, and all that it has written to registers."""
+
+    offset: int
+    registers: dict[str, Any]
+    bases: "array[int]"
+    states: tuple[dict[int, int], dict[int, int]]  # all but addresses: those of kernels, and of the DMA
+
+    @property
+    def key(self) -> Hashable:
+        return self.offset, self.bases.tobytes(), *(frozenset(state.items()) for state in self.states)
+
+    def at(self, offset: int) -> "_ParserState":
+        return _ParserState(
+            offset, dict(self.registers), self.bases[:], (dict(self.states[0]), dict(self.states[1]))
+        )
+
+
 class Decoder(ABC):
-    """Walks one stream. A base-address register reads as its slot, so what is decoded is a template."""
+    """Walks one stream. A base-address register reads as its slot, so what is decoded is a template.
+
+    After a branch, registers depend on the path. So commands are decoded once for each state that they can
+    be reached in. There are few, since commands write only constants to registers.
+    """
 
     commands: ClassVar[CommandSet]
 
@@ -95,53 +118,77 @@ class Decoder(ABC):
         self.npu = npu
         self.registers = Registers(self.commands)
         self.offset = 0  # of the action being decoded
+        self._modes: dict[int, Any] = {}  # most repeat earlier ones
+        self._templates: list[Operation] = []
+        self._template_of, self._offsets, self._rows = array("q"), array("q"), array("q")
+        self._signals: list[Signal] = []
 
     def read(self, stream: bytes) -> CommandStream:
-        registers, slots = self.registers, self.commands.slots
-        bases, rows = array("q", [0] * (1 + len(slots))), array("q")
-        # What the registers hold apart from addresses: those of the kernels, and those of the DMA.
-        states: tuple[dict[int, int], dict[int, int]] = ({}, {})
-        numbers: dict[Hashable, int] = {}
-        modes: dict[int, Any] = {}  # most repeat earlier ones
-        templates: list[Operation] = []
-        template_of, offsets, signals, fault = array("q"), array("q"), [], None
-        last, number = None, 0  # the action before, while only addresses have changed, and its template
-        value: Any
+        width, fault, blocks = 1 + len(self.commands.slots), None, list[BasicBlock]()
+        entries = [_ParserState(0, {}, array("q", [0] * width), ({}, {}))]
+        known, parsed = {entries[0].key: 0}, 0
         try:
-            for offset, command, operand in self.commands.parse(stream):
-                code, name = command.code, command.name
-                if code in slots:
-                    bases[slots[code]] = operand & _ADDRESS_BITS
-                    if name in registers:
-                        continue
-                    value, operand = slots[code] * SLOT_SPAN, 0
-                elif field := command.lone_number:
-                    value = field.number(operand) if field.signed else operand >> field.low & field.mask
-                elif (value := modes.get(operand << 16 | code)) is None:
-                    value = modes[operand << 16 | code] = command.decode(operand, offset)
-                if not command.is_action:
-                    registers[name] = value
-                    states[command.is_for_dma][code], last = operand, None
-                elif name in _CONTROLS:
-                    signals.append(Signal(offset, _CONTROLS[name], value))
-                else:
-                    if last != (code, operand):
-                        key = code, operand, name in WAITS or tuple(states[command.is_for_dma].values())
-                        number, last = numbers.setdefault(key, len(templates)), (code, operand)
-                        if number == len(templates):
-                            self.offset = offset
-                            templates.append(self._operation(name, value))
-                    template_of.append(number)
-                    offsets.append(offset)
-                    rows += bases
-                    if len(offsets) > limits.LIMITS.operations:
-                        break
+            for entry in entries:
+                block, successors = self._basic_block(stream, entry)
+                for successor in successors:
+                    if known.setdefault(successor.key, len(entries)) == len(entries):
+                        entries.append(successor)
+                blocks.append(block._replace(exits=tuple(known[each.key] for each in successors)))
+                limits.require_few_paths(len(entries), parsed := parsed + len(block.span), block.span.stop)
         except StreamError as error:
             fault = error.with_traceback(None)
-        table = np.frombuffer(rows, np.int64).reshape(-1, len(bases))
+        table = np.frombuffer(self._rows, np.int64).reshape(-1, width)
+        parts = (*self._templates,), self._template_of, self._offsets, table, (*self._signals,), fault
+        has_branches = len(blocks) > 1 or any(block.exits for block in blocks)
         return limits.within_limits(
-            CommandStream(self.npu, stream, (*templates,), template_of, offsets, table, (*signals,), fault)
+            CommandStream(self.npu, stream, *parts, (*blocks,) if has_branches else ())
         )
+
+    def _basic_block(self, stream: bytes, entry: _ParserState) -> tuple[BasicBlock, list[_ParserState]]:
+        """Decode up to a branch or the stop. The states in which the parser may go on come with it."""
+        registers, slots, modes = self.registers, self.commands.slots, self._modes
+        template_of, offsets, rows = self._template_of, self._offsets, self._rows
+        first_row, first_signal, (_, _, bases, states) = len(offsets), len(self._signals), entry
+        numbers: dict[Hashable, int] = {}  # of the templates
+        registers.clear()
+        registers.update(entry.registers)
+        targets: list[int] = []
+        last, number = None, 0  # the action before, while only addresses have changed, and its template
+        value: Any
+        for offset, command, operand in self.commands.parse(stream, entry.offset):
+            code, name = command.code, command.name
+            if code in slots:
+                bases[slots[code]] = operand & _ADDRESS_BITS
+                if name in registers:
+                    continue
+                value, operand = slots[code] * SLOT_SPAN, 0
+            elif field := command.lone_number:
+                value = field.number(operand) if field.signed else operand >> field.low & field.mask
+            elif (value := modes.get(operand << 16 | code)) is None:
+                value = modes[operand << 16 | code] = command.decode(operand, offset)
+            if not command.is_action:
+                registers[name] = value
+                states[command.is_for_dma][code], last = operand, None
+            elif name in _CONTROLS:
+                self._signals.append(Signal(offset, _CONTROLS[name], value))
+            elif name == "OP_BRANCH":
+                targets = [offset + 2 * WORD] * value.conditional + [_target(value.target, offset, stream)]
+                break
+            else:
+                if last != (code, operand):
+                    key = code, operand, name in WAITS or tuple(states[command.is_for_dma].values())
+                    number, last = numbers.setdefault(key, len(self._templates)), (code, operand)
+                    if number == len(self._templates):
+                        self.offset = offset
+                        self._templates.append(self._operation(name, value))
+                template_of.append(number)
+                offsets.append(offset)
+                rows += bases
+                if len(offsets) > limits.LIMITS.operations:
+                    break
+        span = range(entry.offset, offset + (2 * WORD if targets else WORD))
+        block = BasicBlock(span, range(first_row, len(offsets)), (*self._signals[first_signal:],))
+        return block, [entry._replace(registers=registers).at(target) for target in targets]
 
     def _operation(self, action: str, mode: Any) -> Operation:
         if action in WAITS:
@@ -279,6 +326,14 @@ class Decoder(ABC):
     def dma_side(self, side: str, repeats: tuple[tuple[int, int], ...]) -> Ranges:
         r, place = self.registers, self.registers[f"DMA0_{side}_REGION"]
         return Ranges(INTERNAL if place.internal else place.region, r[f"DMA0_{side}"], r["DMA0_LEN"], repeats)
+
+
+def _target(target: int, offset: int, stream: bytes) -> int:
+    if target >= len(stream) or target % WORD:
+        raise BranchError(
+            f"it branches to {target:#x}, which is no word of its {len(stream):,} bytes", offset
+        )
+    return target
 
 
 @lru_cache

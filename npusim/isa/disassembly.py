@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from npusim.isa.encoding import LONG, Command, CommandSet, Field
+from npusim.isa.encoding import LONG, WORD, Command, CommandSet, Field
 
 _HEXADECIMAL = ("address", "mask", "target")
 
@@ -18,11 +18,16 @@ class Line(NamedTuple):
 def lines(stream: bytes, commands: CommandSet) -> Iterator[Line]:
     """A reserved mode is shown and passed over, but an unknown opcode raises StreamError when reached."""
     seen: dict[tuple[int, int], tuple[str, str, str]] = {}
-    for offset, command, operand in commands.parse(stream):
-        key = command.code, operand
-        if key not in seen:
-            seen[key] = _words(command, operand), command.mnemonic, _fields(command, operand)
-        yield Line(offset, *seen[key])
+    start = furthest = 0  # of the branches' targets, which may lie behind a stop
+    while start <= furthest < len(stream) or not start:
+        for offset, command, operand in commands.parse(stream, start):
+            key = command.code, operand
+            if key not in seen:
+                seen[key] = _words(command, operand), command.mnemonic, _fields(command, operand)
+                if command.name == "OP_BRANCH":
+                    furthest = max(furthest, command.decode(operand, offset).target)
+            yield Line(offset, *seen[key])
+        start = offset + WORD
 
 
 def _words(command: Command, operand: int) -> str:

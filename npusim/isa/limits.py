@@ -1,5 +1,6 @@
 """Limits on a stream, far above any real model's, so that a damaged one cannot ask for terabytes or hours."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -26,6 +27,8 @@ class Demand(NamedTuple):
 LIMITS = Demand(
     elements=2**28, weights=2**28, area=2**24, operations=2**20, jobs=2**23, pixels=2**27, work=2**41
 )
+MAX_BASIC_BLOCKS, MAX_PARSED_BYTES = 2**12, 2**24
+MAX_BRANCHES = 2**16  # in one run
 _UNITS = (
     "elements in one operand",
     "weights in one operation",
@@ -35,6 +38,22 @@ _UNITS = (
     "pixels",
     "arithmetic steps",
 )
+
+
+def require_few_paths(blocks: int, parsed: int, offset: int) -> None:
+    """Each state of the registers in which a run can reach some commands makes a basic block of them."""
+    if blocks > MAX_BASIC_BLOCKS or (blocks > 1 and parsed > MAX_PARSED_BYTES):
+        limit = f"{MAX_BASIC_BLOCKS:,} basic blocks and {MAX_PARSED_BYTES:,} bytes of commands"
+        raise StreamError(f"its branches have too many outcomes; npusim's limit is {limit}", offset)
+
+
+def require_short_path(stream: CommandStream, path: Sequence[int]) -> None:
+    """For each branch of a run. The path so far is held to the limits whenever it has doubled."""
+    if len(path) > MAX_BRANCHES:
+        message = f"it has not ended after {MAX_BRANCHES:,} branches, npusim's limit; check the input"
+        raise StreamError(message, stream.basic_blocks[path[-1]].branch_offset)
+    if len(path) >= 64 and len(path).bit_count() == 1:
+        within_limits(stream.along(path)).whole()
 
 
 def within_limits(stream: CommandStream) -> CommandStream:

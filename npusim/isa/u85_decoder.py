@@ -54,8 +54,6 @@ class U85Decoder(Decoder):
     commands = u85_commands.COMMANDS
 
     def windowed(self, action: str, mode: Any) -> Kernel:
-        if action == "OP_BRANCH":
-            raise self.error("NPU_OP_BRANCH is not supported: npusim runs only streams without control flow")
         if action == "OP_RESIZE":
             return self._resize(mode)
         if action == "OP_POOL":

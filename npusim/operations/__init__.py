@@ -18,7 +18,17 @@ from npusim.operations.operation import (
 )
 from npusim.operations.output import Lookup, OutputStage, Rounding, Scaler, ScaleRecords, Table
 from npusim.operations.ranges import INTERNAL, SLOT_SPAN, Ranges, Repeats, region_name, slot_of
-from npusim.operations.stream import APART, REGIONS, CommandStream, Control, Origins, Signal, chains, origins
+from npusim.operations.stream import (
+    APART,
+    REGIONS,
+    BasicBlock,
+    CommandStream,
+    Control,
+    Origins,
+    Signal,
+    chains,
+    origins,
+)
 
 __all__ = [
     "APART",
@@ -27,6 +37,7 @@ __all__ = [
     "REGIONS",
     "SLOT_SPAN",
     "Access",
+    "BasicBlock",
     "ChainBuffer",
     "CommandStream",
     "Control",

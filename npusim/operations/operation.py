@@ -169,6 +169,11 @@ class Kernel:
         return self.function.is_elementwise or (self.function is Function.SUM_POOL and self.window.is_unit)
 
     @property
+    def sets_flag(self) -> bool:
+        """A U85's conditional branch tests bit 0 of the latest result that was a single element."""
+        return self.output is not None and self.shape.size == 1
+
+    @property
     def continues_chain(self) -> bool:
         """Whether it hands its result to a later operation, inside the NPU."""
         return self.output is not None and isinstance(self.output.ofm, ChainBuffer)

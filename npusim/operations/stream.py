@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -54,6 +54,19 @@ class Signal(NamedTuple):
     mask: int
 
 
+class BasicBlock(NamedTuple):
+    """Commands up to a branch or the stop, in one state of the registers."""
+
+    span: range  # of their bytes
+    rows: range  # their operations, in the CommandStream
+    signals: tuple[Signal, ...]
+    exits: tuple[int, ...] = ()  # the block that follows; if there are two, by the value of the flag
+
+    @property
+    def branch_offset(self) -> int:
+        return self.span.stop - 8
+
+
 class Reach(NamedTuple):
     """The hull of all that a stream touches in one region."""
 
@@ -68,6 +81,7 @@ class CommandStream(Memoised):
 
     Operations that differ only in their addresses have one template, whose addresses are relative to slots
     (see `slot_of`). Operation n is template `template_of[n]` at `offsets[n]`, with `bases[n]` in the slots.
+    With branches, these are the operations of all basic blocks, which no run does in this order.
     """
 
     npu: Npu
@@ -78,12 +92,33 @@ class CommandStream(Memoised):
     bases: NDArray[np.int64] = field(repr=False)
     signals: tuple[Signal, ...] = ()
     fault: StreamError | None = None  # what ended the decoding, if not the stop
+    basic_blocks: tuple[BasicBlock, ...] = field(default=(), repr=False)  # none unless it has branches
+    parsed: Sequence[int] = field(
+        default=(), repr=False
+    )  # on a path, bytes read up to each operation and in all
 
     def whole(self) -> "CommandStream":
         """Itself, if it was decoded to its stop."""
         if self.fault:
             raise copy(self.fault)  # so that no traceback is kept here
         return self
+
+    def along(self, path: Sequence[int]) -> "CommandStream":
+        """The operations of these basic blocks, in turn."""
+        rows, parsed, signals, total = list[int](), list[int](), list[Signal](), 0
+        for block in (self.basic_blocks[number] for number in path):
+            rows += block.rows
+            parsed += (total + self.offsets[row] - block.span.start for row in block.rows)
+            signals += block.signals
+            total += len(block.span)
+        return replace(self.part(rows), signals=tuple(signals), parsed=[*parsed, total])
+
+    def part(self, rows: Sequence[int]) -> "CommandStream":
+        """Some of its operations. All templates stay, and so each chain buffer keeps its place."""
+        template_of, offsets = ([column[row] for row in rows] for column in (self.template_of, self.offsets))
+        return CommandStream(
+            self.npu, self.commands, self.templates, template_of, offsets, self.bases[list(rows)]
+        )
 
     @cached_property
     def operations(self) -> tuple[Operation, ...]:

@@ -27,6 +27,7 @@ from npusim.program.program import (
     Program,
     Refusal,
     Reservation,
+    Route,
 )
 from npusim.program.tensors import Arrays, Buffer, Extent, Purpose, Tensor
 
@@ -59,6 +60,7 @@ __all__ = [
     "Purpose",
     "Refusal",
     "Reservation",
+    "Route",
     "Stream",
     "Tensor",
     "TfliteOperator",

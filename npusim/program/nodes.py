@@ -73,11 +73,19 @@ class Stream(Memoised):
     outputs: tuple[Tensor, ...]
     layers: Mapping[int, Layer] = field(default_factory=dict, repr=False)  # by operation offset, where known
     header: DriverHeader = DriverHeader()
+    path: tuple[int, ...] = field(
+        default=(), repr=False
+    )  # of basic blocks, if it stands for one run's branches
 
     @cached_property
     def decoded_so_far(self) -> CommandStream:
         """Up to its first fault."""
-        return isa.command_stream(self.commands, self.npu)
+        stream = isa.command_stream(self.commands, self.npu)
+        return isa.along(stream, self.path) if self.path else stream
+
+    @property
+    def has_branches(self) -> bool:
+        return self.npu.is_u85 and bool(self.decoded_so_far.basic_blocks)
 
     @property
     def decoded(self) -> CommandStream:

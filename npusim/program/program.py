@@ -1,9 +1,10 @@
 """A Program: what every container gives, and all that the simulator needs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from npusim.errors import HazardError, MissingWeightsError, UsageError
@@ -15,6 +16,10 @@ from npusim.program.nodes import Node, Stream, jump_of
 from npusim.program.raw import write_raw
 from npusim.program.tensors import Arrays, Buffer, Purpose, Tensor
 from npusim.storage import StrPath
+
+Route = Sequence[
+    tuple[int, tuple[int, ...]]
+]  # the number of each node of a run, and its path if it has branches
 
 MODE_GUESS = "memory mode"  # how the assumption of one begins
 
@@ -115,6 +120,22 @@ class Program(Memoised):
     @cached_property
     def has_jumps(self) -> bool:
         return any(map(jump_of, self.nodes))
+
+    @cached_property
+    def has_branches(self) -> bool:
+        """Whether the input may decide what runs, on the CPU or the NPU."""
+        return self.has_jumps or any(stream.has_branches for stream in self.streams)
+
+    def along(self, route: Route) -> "Program":
+        """The program as one without branches. It is for timing and checking, and cannot be run."""
+
+        @cache
+        def straight(number: int, path: tuple[int, ...]) -> Node:
+            if isinstance(node := self.nodes[number], Stream):
+                return replace(node, path=path) if path else node
+            return replace(node, kernel=None) if jump_of(node) else node
+
+        return replace(self, nodes=tuple(starmap(straight, route)))
 
     @property
     def keeps_state(self) -> bool:

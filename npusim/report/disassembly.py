@@ -47,6 +47,8 @@ def _stream_listing(stream: Stream, registers: bool) -> Iterator[str]:
             yield f"{text}  # {meaning}" if meaning else text
         elif meaning:
             yield f"{line.offset:#08x}  {meaning}"
+        elif line.mnemonic == "NPU_OP_BRANCH":
+            yield f"{line.offset:#08x}  branch {line.fields}"
     decoded.whole()
 
 

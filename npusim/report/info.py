@@ -1,7 +1,7 @@
 """What a Program holds, and what it gave, on the terminal."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from npusim.checks.finding import Finding
-from npusim.operations import Dma, Kernel
+from npusim.operations import Dma, Kernel, Operation
 from npusim.program import Program, Stream, Tensor
 from npusim.report.terminal import facts, heading, show, table
 from npusim.report.text import byte_size, counted, dimensions, short_name
@@ -20,7 +20,7 @@ SHOWN = 12  # values
 
 
 def show_program(program: Program) -> None:
-    kernels = [op for stream in program.streams for op in stream.operations if isinstance(op, Kernel)]
+    kernels = [op for stream in program.streams for op in _operations(stream) if isinstance(op, Kernel)]
     layers = {layer for stream in program.streams for layer in stream.layers.values()}
     summary = {
         "NPU": str(program.npu)
@@ -43,6 +43,11 @@ def show_program(program: Program) -> None:
         table([">step", "runs on", "work"], _nodes(program)),
         table(["operation", ">count", ">MACs"], _functions(kernels)) if kernels else None,
     )
+
+
+def _operations(stream: Stream) -> Iterable[Operation]:
+    """Each once, though branches may reach it in several ways."""
+    return {operation.offset: operation for operation in stream.operations}.values()
 
 
 def _payload_forms(program: Program) -> list[str]:
@@ -82,11 +87,12 @@ def _memories(program: Program) -> Iterator[list[str]]:
 def _nodes(program: Program) -> Iterator[list[str]]:
     for index, node in enumerate(program.nodes):
         if isinstance(node, Stream):
-            kinds = Counter(map(type, node.operations))
+            kinds = Counter(map(type, _operations(node)))
             yield [
                 str(index),
                 "NPU",
-                f"{counted(kinds[Kernel], 'kernel operation')}, {counted(kinds[Dma], 'DMA')}",
+                f"{counted(kinds[Kernel], 'kernel operation')}, {counted(kinds[Dma], 'DMA')}"
+                + ", with branches" * node.has_branches,
             ]
         else:
             yield [str(index), "CPU", f"{node.operator} for {short_name(node.name)} (untimed)"]

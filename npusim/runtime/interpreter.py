@@ -25,6 +25,7 @@ from npusim.program import (
     Node,
     Program,
     Purpose,
+    Route,
     Stream,
     Tensor,
     jump_of,
@@ -88,6 +89,7 @@ class Runtime:
         self.device = device
         self._cpu = CpuRuntime(self._program)
         self._views: dict[Tensor, NDArray[Any]] = {}  # that of a dynamic tensor changes as it is written
+        self.route: Route | None = None  # of the latest run, if the program has branches
         self._starts = 0  # runs and resets so far, by which paused steps know that their memory is intact
 
     def __reduce__(self) -> tuple[type["Runtime"], tuple[Program, System], list[bytes]]:
@@ -156,13 +158,15 @@ class Runtime:
 
     def _walk(self) -> Iterable[int]:
         """The number of each node to run. A jump is decided only once the nodes before it have run."""
-        return self._jumping() if self._program.has_jumps else range(len(self._program.nodes))
+        return self._branching() if self._program.has_branches else range(len(self._program.nodes))
 
-    def _jumping(self) -> Iterator[int]:
-        nodes, number, jumps = self._program.nodes, 0, 0
+    def _branching(self) -> Iterator[int]:
+        nodes, number, jumps, route = self._program.nodes, 0, 0, []
         while number < len(nodes):
             yield number
-            node, number = nodes[number], number + 1
+            node = nodes[number]
+            route.append((number, self.device.path(self.jobs[node]) if isinstance(node, Stream) else ()))
+            number += 1
             if jump := jump_of(node):
                 if (jumps := jumps + 1) > MAX_JUMPS:
                     raise UsageError(
@@ -170,6 +174,7 @@ class Runtime:
                     )
                 if not (node.inputs and self.view(node.inputs[0]).all()):
                     number = jump.target
+        self.route = route
 
     def _steps_of(self, node: Node, blocks: bool) -> Iterator[Step]:
         if isinstance(node, CpuOperator):

@@ -10,6 +10,7 @@ from npusim.errors import HostError, UsageError
 from npusim.hardware.npu import NPUS, Npu
 from npusim.hardware.system import MemoryMode, System
 from npusim.loading import load
+from npusim.simulator import straightened
 from npusim.storage import StrPath
 from npusim.study.conditions import Occupancy, memory_title
 from npusim.study.result import needed
@@ -86,7 +87,7 @@ def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[s
                 program = load(
                     source, npu, memory_mode=system.memory_mode, vela_flags=flags, vela_executable=vela
                 )
-                trials += trial(change, simulate(program, system), options)
+                trials += trial(change, simulate(straightened(program), system), options)
     elif timing.system.memory_mode is MemoryMode.SHARED_SRAM:  # the driver alone can move the constants
         trials += retimed(_MORE_SRAM[MemoryMode.SHARED_SRAM][0], {"memory_mode": MemoryMode.SRAM_ONLY})
     return Advice(

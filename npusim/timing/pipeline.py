@@ -9,7 +9,7 @@ import numpy as np
 import simpy
 from numpy.typing import NDArray
 
-from npusim.errors import StreamError
+from npusim.errors import StreamError, UsageError
 from npusim.hardware.npu import PORTS, Npu
 from npusim.hardware.system import Memory
 from npusim.isa.encoding import WORD
@@ -188,12 +188,13 @@ class Pipeline:
 
 
 def _positions(stream: CommandStream) -> NDArray[np.int64]:
-    """Along a path that branches back, an operation's commands are read each time that it is met."""
-    ends = np.append(np.asarray(stream.offsets, np.int64) + WORD, len(stream.commands))
-    if (ends[1:] > ends[:-1]).all():
-        return ends
-    distinct, places = np.unique(ends, return_inverse=True)
-    return np.cumsum(np.diff(distinct, prepend=0)[places])
+    """Along a path, commands are read each time that they are met."""
+    if stream.basic_blocks:
+        raise UsageError(
+            "a stream with branches is timed along the path of a run; use Simulator.time or Device.time"
+        )
+    starts, end = (stream.parsed[:-1], stream.parsed[-1]) if stream.parsed else (stream.offsets, len(stream.commands))
+    return np.append(np.asarray(starts, np.int64) + WORD, end)
 
 
 def _action(template: Operation) -> tuple[int, Queue | None, int]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import partial
 
+from npusim.errors import UsageError
 from npusim.hardware.npu import PORTS, PortName
 from npusim.hardware.system import Memory, System
 from npusim.performance import collector_paused
@@ -21,6 +22,10 @@ def simulate(program: Program, system: System | None = None, fitted: Fitted | No
     npu = program.npu
     system = program.system(system)
     system.require_writable(npu)
+    if program.has_jumps:
+        raise UsageError(
+            f"{program.name} has jumps, so it is timed along the path of a run; use Simulator.time"
+        )
     runs = _time_streams(program, system, fitted)
     counters: Counter[str] = Counter()
     for run in runs:

@@ -69,7 +69,7 @@ def test_an_impossible_or_unknown_operation_is_refused_at_its_offset(npu, action
         (U55, [0x0003_0107], "NPU_SET_IFM_UPSCALE has the reserved mode 3"),
         (U55, [0x0021_0006], "NPU_OP_ELEMENTWISE has the reserved mode 33"),
         (U55, [0x0000_4000], "cut in the middle of NPU_SET_IFM_BASE0"),
-        (U85, [0x0000_4100, 0, 0], "NPU_OP_BRANCH is not supported"),
+        (U85, [0x0000_4100, 16, 0], "it branches to 0x10, which is no word of its 16 bytes"),
         (U85, [], "ends without NPU_OP_STOP"),
     ],
 )

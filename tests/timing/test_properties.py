@@ -19,7 +19,7 @@ from msgspec import to_builtins
 from npusim.hardware.npu import PORTS, ChannelBuffers, DecoderRates, Npu
 from npusim.hardware.settings import validated
 from npusim.hardware.system import Memory, resolve_system
-from npusim.operations import Kernel
+from npusim.operations import BasicBlock, Kernel
 from npusim.timing import simulate, time_stream
 from npusim.timing.pipeline import Pipeline
 from npusim.timing.result import Cause, Channel, Unit
@@ -250,8 +250,8 @@ def test_any_buffers_and_rates_get_the_same_work_done(example_for, npu, data):
 def test_a_path_can_repeat_operations(example_for):
     program = example_for("ethos-u85-256")
     once = program.streams[0].decoded
-    rows = {name: [*getattr(once, name)] * 3 for name in ("template_of", "offsets")}
-    thrice = replace(once, **rows, bases=np.tile(once.bases, (3, 1)))
+    whole = BasicBlock(range(len(once.commands)), range(len(once.offsets)), ())
+    thrice = replace(once, basic_blocks=(whole,)).along([0, 0, 0])
     short, long = time_with(program, {}), time_with(program, {}, thrice)
     assert long.cycles == pytest.approx(3 * short.cycles, rel=0.02)
     assert long.beats.sum() == pytest.approx(3 * short.beats.sum(), abs=3)

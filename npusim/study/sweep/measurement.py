@@ -18,6 +18,7 @@ from npusim.hardware.system import System
 from npusim.host.vela import Vela
 from npusim.loading import load
 from npusim.program import CpuOperator, Program, Purpose, Stream
+from npusim.simulator import straightened
 from npusim.storage import scratch_folder
 from npusim.study.result import PortRecords, Record, needed
 from npusim.timing import Timing, simulate
@@ -72,6 +73,7 @@ class CompiledBuild:
 
     @staticmethod
     def of(program: Program) -> "CompiledBuild":
+        program = straightened(program)
         nodes = (
             replace(n, kernel=None) if isinstance(n, CpuOperator) else n for n in program.nodes
         )  # untimed
@@ -134,6 +136,7 @@ def _opened(build: SweepBuild) -> Program:
 
 def _outcome(program: Program, system: System) -> Figures | str:
     try:
+        program = straightened(program)
         timing = simulate(program, system)
     except NpusimError as error:
         return str(error)

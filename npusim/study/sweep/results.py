@@ -11,6 +11,7 @@ from msgspec import structs
 from npusim.errors import UsageError
 from npusim.hardware.npu import Npu
 from npusim.notebook import Displayable
+from npusim.simulator import straightened
 from npusim.study.advice import Advice, Trial, advise
 from npusim.study.sweep.definition import Goal
 from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, SweepValue, demand
@@ -58,7 +59,7 @@ class Point:
 
     def timing(self) -> Timing:
         """Simulate it again in this process, for its layers, plots and advice."""
-        program = self.case.build.open()
+        program = straightened(self.case.build.open())
         return simulate(program, program.system(self.case.system))
 
     def __repr__(self) -> str:
