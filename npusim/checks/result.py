@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from npusim.analysis.lifetimes import MemoryMap, memory_map
-from npusim.checks.capacity import MemoryUse, memory_use
 from npusim.analysis.paths import longest
+from npusim.checks.capacity import MemoryUse, memory_use
 from npusim.checks.finding import Finding
 from npusim.checks.hazards import hazards
 from npusim.checks.preflight import cpu_operators, preflight, unused_npu

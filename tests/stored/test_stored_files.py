@@ -74,6 +74,16 @@ def test_a_version_1_program():
     np.testing.assert_array_equal(npusim.Simulator(program).run([x])[0], x.transpose(2, 0, 1), strict=True)
 
 
+def test_a_version_2_program():
+    program = npusim.load(HERE / "program_v2.npz")
+    assert {(layer.name, layer.source) for layer in program.streams[0].layers.values()} == {
+        ("turn", "net.py:7")
+    }
+    x = np.arange(200, 224, dtype=np.uint8).reshape(2, 3, 4)
+    (output,) = npusim.Simulator(program).run([x.transpose(1, 0, 2)])  # its input has the dim order (1, 0, 2)
+    np.testing.assert_array_equal(output, x.transpose(2, 0, 1), strict=True)
+
+
 def test_a_version_1_study():
     study = read_study(HERE / "study_v1.toml")
     assert (study.npu, study.system, study.memory_mode) == ("ethos-u55-128", "ideal", "Sram_Only")
