@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,9 @@ from npusim.operations import Dma, Kernel, Operation
 from npusim.program import Program, Stream, Tensor
 from npusim.report.terminal import facts, heading, show, table
 from npusim.report.text import byte_size, counted, dimensions, short_name
-from npusim.study.bundle import CaseResult
+
+if TYPE_CHECKING:
+    from npusim.study.bundle import CaseResult
 
 SHOWN = 12  # values
 
@@ -130,7 +132,7 @@ def _number(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, np.floating) else str(value)
 
 
-def cases_parts(cases: Sequence[CaseResult], atol: float, rtol: float) -> Iterator[RenderableType]:
+def cases_parts(cases: Sequence["CaseResult"], atol: float, rtol: float) -> Iterator[RenderableType]:
     """The verdict on a bundle's test cases, and those that fail."""
     if not cases:
         return
