@@ -28,7 +28,7 @@ def read_pte(
     data: bytes, name: str, npu: Npu | None, method: str | None = None, data_files: Sequence[Path] = ()
 ) -> Program:
     """`data_files` are the .ptd files to look in, for any weights that are not inside."""
-    with parsing("the .pte file"):
+    with parsing("the .pte file", AttributeError):
         bundle = FlatTable.root(data) if data[4:8] == b"BP08" else None
         root = FlatTable.root(bundle.blob(2) if bundle else data)
         plans = {plan.text(NAME): plan for plan in root.tables(1)}

@@ -70,14 +70,16 @@ class MethodValues:
         return len(self._values)
 
     def kind(self, index: int) -> ValueKind:
-        return kind_of(self._values[index])
+        return (
+            kind_of(self._values[index]) if index >= 0 else ValueKind.NULL
+        )  # as in a list of optional tensors
 
     def literal(self, index: int) -> Any:
-        return literal(self._values[index])
+        return literal(self._values[index]) if index >= 0 else None
 
     def members(self, index: int) -> list[int]:
         """The values in a list, or else the value itself."""
-        return [i for i in self.literal(index) if i >= 0] if self.kind(index).holds_values else [index]
+        return list(self.literal(index)) if self.kind(index).holds_values else [index]
 
     def is_planned(self, index: int) -> bool:
         return self._values[index].table(1).has(ALLOCATION)
@@ -87,8 +89,6 @@ class MethodValues:
 
     def argument(self, index: int, computed: Collection[int]) -> EValue:
         """`computed` are the values that an instruction writes."""
-        if index < 0:
-            return EValue(ValueKind.NULL, None)
         if (kind := self.kind(index)).holds_values:
             return EValue(kind, tuple(self.argument(i, computed) for i in self.literal(index)))
         is_held = kind is ValueKind.TENSOR or (kind in NUMBER_TYPES and index in computed)

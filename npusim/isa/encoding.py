@@ -138,7 +138,9 @@ class CommandSet:
 
     def parse(self, stream: bytes, offset: int = 0) -> Iterator[tuple[int, Command, int]]:
         """Each command from an offset on, with its offset and operand, up to and including the stop."""
-        words = iter(np.frombuffer(stream, "<u4", len(stream) // WORD)[offset // WORD :].astype("=u4", copy=False).data)
+        words = iter(
+            np.frombuffer(stream, "<u4", len(stream) // WORD)[offset // WORD :].astype("=u4", copy=False).data
+        )
         find, stop = self.by_code.get, self["OP_STOP"]
         for word in words:
             if (command := find(code := word & 0xFFFF)) is None:

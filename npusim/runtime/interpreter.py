@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from npusim.core.launch import Bytes
 from npusim.device import AddressMap, Device, Job, Segment
-from npusim.errors import UsageError
+from npusim.errors import HostError, NpusimError, UsageError
 from npusim.geometry import Box, round_up
 from npusim.hardware.npu import ALIGNMENT
 from npusim.hardware.system import System
@@ -210,7 +211,8 @@ class Runtime:
         if tensor.is_dynamic:
             dtype = tensor.dtype if tensor.shape else array.dtype
             self._views[tensor] = from_memory(self._bytes(tensor), dtype, array.shape, tensor.dim_order)
-        self.view(tensor)[...] = array
+        view = self.view(tensor)
+        np.copyto(view, array.reshape(view.shape), "same_kind" if array.dtype.kind == "f" else "unsafe")
 
     @cached_property
     def _inference(self) -> list[list[Callable[[], None]]]:
@@ -224,10 +226,19 @@ class Runtime:
         )
 
     def _run_on_cpu(self, node: CpuOperator) -> None:
-        if not isinstance(node.kernel, Jump):
-            results = self._cpu.run(node, [self.view(tensor) for tensor in node.inputs])
-            for tensor, result in zip(node.outputs, results, strict=True):
+        if isinstance(node.kernel, Jump):
+            return
+        inputs = [self.view(tensor) for tensor in node.inputs]
+        try:
+            for tensor, result in zip(node.outputs, self._cpu.run(node, inputs), strict=True):
                 self._write(tensor, result)
+        except NpusimError:
+            raise
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
+            raise HostError(
+                f"{node.operator} cannot give {node.name} ({error}); a dynamic shape does not suit it,"
+                " or the file is damaged"
+            ) from error
 
 
 def _placed(buffers: Sequence[Buffer], system: System) -> dict[Buffer, Segment]:

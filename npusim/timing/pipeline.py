@@ -193,7 +193,9 @@ def _positions(stream: CommandStream) -> NDArray[np.int64]:
         raise UsageError(
             "a stream with branches is timed along the path of a run; use Simulator.time or Device.time"
         )
-    starts, end = (stream.parsed[:-1], stream.parsed[-1]) if stream.parsed else (stream.offsets, len(stream.commands))
+    starts, end = (
+        (stream.parsed[:-1], stream.parsed[-1]) if stream.parsed else (stream.offsets, len(stream.commands))
+    )
     return np.append(np.asarray(starts, np.int64) + WORD, end)
 
 

@@ -17,7 +17,7 @@ from npusim.isa.encoding import Command
 from npusim.operations import Dma, Kernel
 from npusim.study.result import Result, Run
 from tests.differential import graphs
-from tests.formats.containers import FLOAT, Pte, c_source, delegate_blob
+from tests.formats.containers import BOOL, FLOAT, Pte, c_source, delegate_blob
 from tests.support.operators import Operators
 from tests.support.paths import ROOT
 from tests.weights.streams import weighted_kernels
@@ -178,7 +178,7 @@ def _containers(folder):
         "cpu": [compile_model(hosted, U55).model],
         "database": [build.database for build in builds],
         "npz": [raw, (folder / "saved.npz").read_bytes()],
-        "pte": [_pte(raw, in_segments) for in_segments in (False, True)],
+        "pte": [*(_pte(raw, in_segments) for in_segments in (False, True)), _pte_with_state(raw)],
         "payload": [payload, separate[separate.index(b"COP2") :]],
         "constants": [program.streams[0].regions[0].buffer.content],
         "array": [c_source(builds[0].model).encode(), c_source(payload, spell=str).encode()],
@@ -194,6 +194,23 @@ def _pte(raw, in_segments):
     pte.delegate(delegate_blob(raw), [pte.edge("quantize", source, pte.tensor((1, 4, 4, 3)), 0.1, 3), result])
     output = pte.edge("dequantize", result, pte.tensor((1, 4, 4, 4), FLOAT), 0.01, 0)
     return pte.pack([source], [output], "--accelerator-config=ethos-u55-128", in_segments)
+
+
+def _pte_with_state(raw):
+    """If its condition holds, it runs its delegate on its state. It gives a view, and keeps its input."""
+    pte = Pte()
+    state, source = (
+        pte.tensor((1, 3, 4, 4), at=0, order=(0, 2, 3, 1)),
+        pte.tensor((1, 3, 4, 4), at=48, order=(0, 2, 3, 1)),
+    )
+    condition, result, flat = pte.tensor((), BOOL), pte.tensor((1, 4, 4, 4), at=96), pte.tensor((64,))
+    pte.jump_unless(condition, 2)
+    pte.delegate(delegate_blob(raw), [state, result])
+    pte.call(1, 0, [state, source, pte.value(3, {}), state])
+    pte.call(1, 1, [result, pte.value(7, {0: np.int64([pte.value(2, {0: np.int64(-1)})])}), flat])
+    pte.operators, pte.planned_sizes = [{0: "aten::copy_"}, {0: "executorch_prim::et_view"}], [0, 160]
+    pte.move(pte.tensor((64,), at=96), moved := pte.tensor((64,)))
+    return pte.pack([source, pte.value(2, {}), condition], [flat, moved])
 
 
 def _npy(array):
