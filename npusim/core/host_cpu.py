@@ -1,9 +1,9 @@
-"""What the kernels may use on this computer: dot-product instructions, and vector registers."""
+"""What the kernels may use on this computer: special instructions, and vector registers."""
 
 from functools import cache
 from typing import NamedTuple
 
-from npusim.core.launch import STRIP
+from npusim.core.launch import STRIP_BRICKS, STRIP_PIXELS
 from npusim.jit.target import target
 
 
@@ -26,9 +26,18 @@ INSTRUCTIONS = (
 )
 
 
-def strip_pixels() -> int:
-    """How many pixels' sums fit in registers, beside the weights and an input."""
-    return STRIP if target().has("avx512f") else STRIP // 2
+def strip_shape() -> tuple[int, int]:
+    """Of how many pixels and bricks the sums fit in registers, beside the weights and an input."""
+    return (STRIP_PIXELS, STRIP_BRICKS) if target().has("avx512f") else (STRIP_PIXELS // 2, 1)
+
+
+def permutes_bytes() -> bool:
+    return target().has("avx512vbmi") and not target().portable
+
+
+def has_masked_stores() -> bool:
+    """Of bytes. Without them, LLVM would branch for each lane."""
+    return target().has("avx512bw")
 
 
 @cache

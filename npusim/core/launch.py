@@ -15,14 +15,31 @@ from npusim.operations import BRICK
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
-COPY = 0  # the function of a DMA; the others are values of Function
+# A launch's function is a value of Function, or one of these.
+COPY = 0  # moves bytes, as a DMA does
+PASS = -1  # outputs its IFM as it is staged
+REDUCE_MAX = -2  # over depth
+
 PADDING = -1  # the address of a pixel that is not in memory
+SCATTERED, ADJOINING, REPEATED = range(3)  # how the channels of each brick lie; the last is a broadcast
+STORED, TRANSLATED, GENERAL = range(3)  # results adjoin and need no table; become bytes by one; or neither
 TILE = 64  # pixels whose accumulators are held at once, at the start of `work`
-STRIP = 8  # pixels whose sums a MAC kernel holds in registers, at most
+STRIP_PIXELS, STRIP_BRICKS = 8, 2  # those whose sums a MAC kernel holds in registers, at most
+RUN_STEP = 4 * BRICK  # elements that are staged at once, where pixels adjoin
 TAP = 4  # bytes of staged IFM, and of each channel's weights, in one dot product
-ACCUMULATOR = 8 * BRICK  # bytes for one pixel's brick
-SLACK = 2 * ACCUMULATOR  # spare bytes after every array, so that a partial brick can be accessed whole
+NARROW, WIDE = 4 * BRICK, 8 * BRICK  # bytes in one pixel's brick of 32-bit values, and of 64-bit ones
+SCRATCH = TILE * STRIP_BRICKS * (NARROW + WIDE)  # a spare brick in `work`, past the accumulators
+STAGED = SCRATCH + WIDE  # where the operands begin
+SLACK = 8 * RUN_STEP  # spare bytes after every array, so that the last of its elements can be accessed so
 LINE = 64  # bytes in a cache line
+
+# A brick's scale for 32-bit values, which `core.lower.scaling.narrow` explains.
+NARROW_SCALE = np.dtype(
+    [
+        *((name, np.int32, BRICK) for name in ("left", "multiplier", "zero", "right")),
+        ("addend", np.int64, BRICK),
+    ]
+)
 
 
 def aligned_zeros(size: int) -> Bytes:
@@ -38,37 +55,38 @@ class Map(NamedTuple):
     channels: int = 0  # table
     depth: int = 0
     size: int = 0  # bytes in an element
-    contiguous: int = 0  # whether the channels of each brick adjoin
+    spacing: int = ADJOINING
 
 
 class Input(NamedTuple):
-    """An operand, and the dense copy of it that is staged in `work`."""
+    """An operand, and the copy of it that is staged in `work`, as a plane of pixels for each brick."""
 
     source: Map = Map()
-    dense: int = 0  # whether all of a pixel's channels adjoin
-    runs: int = 0  # if so, a table: for each pixel, where the run of pixels that adjoin it ends
-    sign: int = 0  # a staged element is (its bits ^ sign) + offset
+    runs: int = -1  # table, if pixels adjoin as they are staged: for each, where its run of them ends
+    sign: int = 0  # a staged element is ((its bits ^ sign) + offset) << left
     offset: int = 0
+    left: int = 0
     fill: int = 0  # what padding is staged as
     width: int = 0  # bytes in a staged element; 0 where the launch has no such operand
     at: int = 0  # where the staged pixels begin
+    lanes: int = 0  # elements in a staged pixel
+    pitch: int = 0  # bytes from one staged pixel to the next
+    plane: int = 0  # and from one plane to the next
     spans: int = 0  # table: for each band, the first pixel to stage and the end
     origins: int = 0  # table: for each output pixel, the first staged pixel that it reads
     brick_step: int = 0  # staged bytes from one output brick's inputs to the next's
-    scaled: int = 0  # if so, a value becomes (value * multiplier + the nudge for its sign) >> shift
-    multiplier: int = 1
-    nudge: int = 0
-    nudge_negative: int = 0
-    shift: int = 0
+    scale: int = -1  # table, if values are scaled: a NARROW_SCALE, or for 64 bits, a row of `wide`
     mask: int = -1
 
 
 class Output(NamedTuple):
     ofm: Map = Map()
-    scales: int = 0  # table: for each brick, lanes of bias, multiplier, both nudges, shift and correction
+    scales: int = 0  # table: for each brick, a NARROW_SCALE, or the six rows of `wide_rows`
     scales_step: int = 0  # 0 where all bricks share one
     rounding: int = 0
-    plain: int = 0  # whether values fit in 32 bits before and after scaling, and become contiguous bytes
+    shifts: int = 0  # whether a narrow scale shifts to the left
+    multiplies: int = 0  # whether a scale does more than shift
+    form: int = GENERAL
     accumulator_bits: int = 64
     zero_point: int = 0
     sum_bits: int = 64  # of the sum with the zero point
@@ -106,6 +124,7 @@ class Launch(NamedTuple):
     """A DMA, or a box of a kernel operation's result."""
 
     function: int
+    narrow: int = 0  # whether the accumulators have 32 bits, rather than 64
     bands: Bands = Bands()
     ifm: Input = Input()
     ifm2: Input = Input()

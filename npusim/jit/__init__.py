@@ -4,6 +4,6 @@ numba compiles them once, in a child process, to a self-contained object file. L
 file, since importing numba takes longer than simulating a small network does.
 """
 
-from npusim.jit.native import Native, inline, kernel, record
+from npusim.jit.native import Native, inline, kernel, record, separate
 
-__all__ = ["Native", "inline", "kernel", "record"]
+__all__ = ["Native", "inline", "kernel", "record", "separate"]

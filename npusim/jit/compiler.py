@@ -21,7 +21,7 @@ from numba.cpython import slicing
 from numba.extending import intrinsic, register_jitable
 from numba.np.arrayobj import populate_array
 
-from npusim.jit.native import MARKED, SYMBOL
+from npusim.jit.native import MARKED, SYMBOL, inline, separate
 from npusim.jit.target import target
 
 Parameters = Sequence[np.dtype[Any] | None]
@@ -31,18 +31,22 @@ _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrappe
 
 def object_code(function: Callable[..., int], parameters: Parameters) -> bytes:
     module = _translate_only()
-    for marked, inlined in MARKED.items():
-        register_jitable(forceinline=inlined, **_OPTIONS)(marked)
+    for marked, mark in MARKED.items():
+        register_jitable(forceinline=mark is inline, **_OPTIONS)(marked)
     unpack = _unpacker(parameters)
     signature = (types.CPointer(types.int64),)
     entry = numba.njit(types.int64(*signature), **_OPTIONS)(lambda words: function(*unpack(words)))
 
+    apart = tuple(_symbol_prefix(marked) for marked, mark in MARKED.items() if mark is separate)
     for symbol in (*module.functions, *module.global_variables):
         if symbol.name == entry.overloads[signature].fndesc.mangled_name:
             symbol.name = SYMBOL
         elif not symbol.is_declaration:
             symbol.linkage = "internal"
+            if symbol.name.startswith(apart):
+                symbol.add_function_attribute("noinline")
     machine = target().machine()
+    llvm.set_option("", "-unroll-runtime=false")  # loops of unknown length are mostly short
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = False  # the kernels choose their own vectors
     passes = llvm.create_pass_builder(machine, tuning)
@@ -51,6 +55,12 @@ def object_code(function: Callable[..., int], parameters: Parameters) -> bytes:
     if needed := [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]:
         raise RuntimeError(f"the kernel needs numba's runtime, for {needed}")
     return bytes(machine.emit_object(module))
+
+
+def _symbol_prefix(function: Callable[..., Any]) -> str:
+    """How the mangled names of a function start, whatever its arguments' types."""
+    names = *function.__module__.split("."), function.__name__
+    return "_ZN" + "".join(f"{len(name)}{name}" for name in names)
 
 
 def _translate_only() -> Any:

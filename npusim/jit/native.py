@@ -23,7 +23,7 @@ from npusim.storage import cache_dir, replacing, scratch_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-MARKED: dict[Callable[..., Any], bool] = {}  # and whether each is inlined
+MARKED: dict[Callable[..., Any], object] = {}  # and the decorator that marked each
 
 SYMBOL = "npusim_entry"
 
@@ -35,13 +35,19 @@ _NUMBA_CALL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p,
 
 def kernel(function: F) -> F:
     """Marks a function that compiled code calls. It may neither allocate nor raise."""
-    MARKED[function] = False
+    MARKED[function] = kernel
     return function
 
 
 def inline(function: F) -> F:
     """A kernel that is copied into each caller, where constant arguments fold away."""
-    MARKED[function] = True
+    MARKED[function] = inline
+    return function
+
+
+def separate(function: F) -> F:
+    """A kernel that is never copied into a caller, so that its loops have all the registers to themselves."""
+    MARKED[function] = separate
     return function
 
 

@@ -62,6 +62,6 @@ def after_running(program, place):
     return device.feature_map(job, place)[0]
 
 
-def computed(operation, contents):
+def computed(operation, contents, constants=b""):
     """The OFM of one kernel, as Python ints."""
-    return after_running(program_of([operation], contents), operation.output.ofm).astype(object)
+    return after_running(program_of([operation], contents, constants), operation.output.ofm).astype(object)

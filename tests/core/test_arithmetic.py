@@ -13,7 +13,8 @@ from examples.tflite_builder import Model, Quantisation
 from npusim.errors import StreamError
 from npusim.geometry import Slide, Window
 from npusim.host.reference import Reference
-from npusim.operations import Function, Operand, OutputStage, Rounding, Scaler, Start
+from npusim.operations import Function, Operand, OutputStage, Ranges, Rounding, Scaler, ScaleRecords, Start
+from npusim.weights.scales import encode_scales
 from tests.core.handmade import computed, feature_map, kernel
 
 OFM = 1 << 17
@@ -40,7 +41,7 @@ multipliers = st.integers(0, 2**32 - 1) | st.sampled_from([1, 2**30, 2**31 - 1, 
 
 
 @pytest.mark.parametrize("rounding", Rounding)
-@pytest.mark.parametrize(("bits", "out"), [(8, "int8"), (32, "int16"), (40, "int32")])
+@pytest.mark.parametrize(("bits", "out"), [(8, "int8"), (16, "int32"), (32, "int16"), (40, "int32")])
 @given(
     multiplier=multipliers, shift=st.integers(10, 63) | st.integers(29, 36), dbl_rnd=st.sampled_from([0, 20])
 )
@@ -49,7 +50,7 @@ def test_scaling_rounds_as_defined(rounding, bits, out, multiplier, shift, dbl_r
     values = np.array(
         [-limit, limit - 1, *range(-8, 9), *np.random.default_rng(shift).integers(-limit, limit, 13)]
     )
-    source = feature_map(0, (1, 1, 32), {8: "int8", 32: "int32", 40: "int64"}[bits])
+    source = feature_map(0, (1, 1, 32), {8: "int8", 16: "int16", 32: "int32", 40: "int64"}[bits])
     low, high = np.iinfo(out).min, np.iinfo(out).max
     output = OutputStage(feature_map(OFM, (1, 1, 32), out), scaler, zero_point=3, clamp=(low, high))
     if bits == 40:  # only accumulators are so wide, and their product passes 64 bits
@@ -60,6 +61,49 @@ def test_scaling_rounds_as_defined(rounding, bits, out, multiplier, shift, dbl_r
         operation = kernel(Function.SUM_POOL, Operand(source), output)
     expected = [min(max(rounded(int(value), scaler) + 3, low), high) for value in values]
     assert computed(operation, {source: values}).ravel().tolist() == expected
+
+
+BYTES = range(-128, 128)
+biases = st.integers(-300, 300) | st.integers(-(2**31), 2**31) | st.sampled_from([-(2**31), 1 - 2**31, 2**33])
+
+
+@pytest.mark.parametrize("rounding", Rounding)
+@given(st.lists(st.tuples(biases, multipliers, st.integers(24, 63)), min_size=1, max_size=3))
+def test_each_channel_has_its_own_bias_and_scale(rounding, channels):
+    shape, records = (1, len(BYTES), len(channels)), encode_scales(*zip(*channels, strict=True))
+    source, limits = feature_map(0, shape, "int8"), (-(2**31), 2**31 - 1)
+    stored = ScaleRecords((Ranges(0, 0, len(records)),), 5)
+    output = OutputStage(feature_map(OFM, shape, "int32"), Scaler(rounding=rounding), stored, clamp=limits)
+    result = computed(kernel(Function.SUM_POOL, Operand(source), output), {source: np.c_[BYTES]}, records)
+    expected = [[rounded(v + bias, Scaler(*scale, rounding)) for bias, *scale in channels] for v in BYTES]
+    assert result[0].tolist() == np.clip(expected, *limits).tolist()
+
+
+@pytest.mark.parametrize("rounding", Rounding)
+@pytest.mark.parametrize("function", [Function.ADD, Function.SELECT_SIGN])
+@given(st.lists(st.tuples(multipliers, st.integers(0, 40)), min_size=2, max_size=2), st.sampled_from([0, 20]))
+def test_operands_are_scaled_as_defined(rounding, function, scales, dbl_rnd):
+    source, scalers = feature_map(0, (1, 16, 16), "int8"), [Scaler(*s, rounding, dbl_rnd) for s in scales]
+    a, b = (Operand(source, 5, scaler) for scaler in scalers)
+    operation = kernel(function, a, OutputStage(feature_map(OFM, (1, 16, 16), "int64")), ifm2=b)
+    pairs = {value: [rounded(value - 5, scaler) for scaler in scalers] for value in BYTES}
+    expected = [sum(pair) if function is Function.ADD else pair[value < 5] for value, pair in pairs.items()]
+    assert computed(operation, {source: np.reshape(BYTES, (16, 16))}).ravel().tolist() == expected
+
+
+def test_the_magnitude_of_the_lowest_int32_is_positive():
+    source = feature_map(0, (1, 1, 1), "int32")
+    output = OutputStage(feature_map(OFM, (1, 1, 1), "int32"), Scaler(1, 4))
+    assert computed(kernel(Function.ABS, Operand(source), output), {source: -(2**31)}).item() == 2**27
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
+@pytest.mark.parametrize("width", [2, 16, 21, 40])
+def test_the_maximum_of_each_row_of_one_channel(dtype, width):
+    values = np.random.default_rng(width).integers(np.iinfo(dtype).min, 0, (5, width, 1))
+    source, output = feature_map(0, values.shape, dtype), OutputStage(feature_map(OFM, (5, 1, 1), dtype))
+    pool = kernel(Function.MAX_POOL, Operand(source), output, window=Window(x=Slide(taps=width)))
+    assert computed(pool, {source: values}).ravel().tolist() == values.max(axis=1).ravel().tolist()
 
 
 ELEMENTWISE = {

@@ -1,12 +1,13 @@
 """Access to tables, and to elements whose size is known only when a launch runs."""
 
+from typing import Any
+
 import numpy as np
 
-from npusim.core.kernels.lanes import Lanes, lanes_of, load, move, peek, poke, store, store_where, where
-from npusim.core.launch import Bytes
+from npusim.core.kernels.instructions import store_where
+from npusim.core.kernels.lanes import Lanes, lanes_of, load, move, peek, poke, size_of, store
+from npusim.core.launch import STRIP_BRICKS, TILE, WIDE, Bytes
 from npusim.jit import inline
-
-Scale = tuple[int, int, int, int]  # multiplier, the nudges for each sign, and shift
 
 
 @inline
@@ -27,8 +28,15 @@ def load_bits(array: Bytes, at: int, size: int) -> Lanes:
 
 
 @inline
-def load_staged(work: Bytes, at: int) -> Lanes:
-    return lanes_of(load(work, at, np.int32), np.int64)
+def load_staged(work: Bytes, at: int, dtype: Any) -> Lanes:
+    return lanes_of(load(work, at, np.int32), dtype)
+
+
+@inline
+def accumulators(brick: int, dtype: Any) -> int:
+    """Where in `work` a brick's accumulators of this type start. The wide ones come first."""
+    size = size_of(dtype)
+    return int(TILE * ((size != WIDE) * STRIP_BRICKS * WIDE + brick % STRIP_BRICKS * size))
 
 
 @inline
@@ -70,18 +78,6 @@ def copy_bytes(array: Bytes, at: int, source: Bytes, source_at: int, size: int) 
 
 
 @inline
-def scaled(values: Lanes, scale: Scale) -> Lanes:
-    multiplier, nudge, nudge_negative, shift = scale
-    return (values * multiplier + where(values < 0, lanes_of(nudge_negative, np.int64), nudge)) >> shift
-
-
-@inline
 def wrapped(values: Lanes, bits: int) -> Lanes:
     """The low bits, as a signed number."""
     return values << (64 - bits) >> (64 - bits)
-
-
-@inline
-def as_int32(values: Lanes) -> Lanes:
-    """Changes no value that fits, but lets LLVM choose a 32-bit multiplication."""
-    return lanes_of(lanes_of(values, np.int32), np.int64)

@@ -1,66 +1,99 @@
 """Elementwise operations."""
 
+from typing import Any
+
 import numpy as np
 
-from npusim.core.kernels.elements import Scale, item, load_staged, scaled
+from npusim.core.kernels.elements import accumulators, item, load_staged
 from npusim.core.kernels.lanes import (
     Lanes,
     first_lanes,
     lanes_of,
     leading_zeros,
+    load,
     maximum,
     member,
     minimum,
     quotient,
+    size_of,
     store,
     total,
     where,
 )
-from npusim.core.launch import ACCUMULATOR, Bytes, Input, Launch
-from npusim.jit import inline, kernel
+from npusim.core.launch import WIDE, Bytes, Launch
+from npusim.jit import inline, separate
 from npusim.operations import BRICK, Function, Rounding
 
 
-@kernel
-def elementwise(launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> bool:
+@separate
+def elementwise(
+    launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int, dtype: Any
+) -> bool:
     """Returns False on a division by zero."""
-    function, rounding = member(Function, launch.function), member(Rounding, launch.output.rounding)
-    origins, channels = launch.ifm.origins, brick * launch.ifm.brick_step
-    origins2, channels2 = launch.ifm2.origins, brick * launch.ifm2.brick_step
-    scale, scale2, scales = _scale(launch.ifm), _scale(launch.ifm2), launch.ifm.scaled | launch.ifm2.scaled
+    function = member(Function, launch.function)
+    # Passing constants gives the common cases loops of their own.
+    if function is Function.ADD:
+        return _each(launch, work, tables, pixel, count, brick, dtype, Function.ADD)
+    if function is Function.MUL:
+        return _each(launch, work, tables, pixel, count, brick, dtype, Function.MUL)
+    return _each(launch, work, tables, pixel, count, brick, dtype, function)
+
+
+@inline
+def _each(
+    launch: Launch,
+    work: Bytes,
+    tables: Bytes,
+    pixel: int,
+    count: int,
+    brick: int,
+    dtype: Any,
+    function: Function,
+) -> bool:
+    rounding = member(Rounding, launch.output.rounding)
+    origins, channels, width = launch.ifm.origins, brick * launch.ifm.brick_step, launch.ifm.width
+    origins2, channels2, width2 = launch.ifm2.origins, brick * launch.ifm2.brick_step, launch.ifm2.width
     real, mask = first_lanes(launch.output.ofm.depth - brick * BRICK), launch.ifm2.mask
     for i in range(count):
-        a = load_staged(work, item(tables, origins, pixel + i) + channels)
-        b = load_staged(work, item(tables, origins2, pixel + i) + channels2)
-        negative = a < 0
-        if scales:
-            a, b = scaled(a, scale), scaled(b, scale2)
+        a = _operand(work, item(tables, origins, pixel + i) + channels, width, dtype)
+        b = _operand(work, item(tables, origins2, pixel + i) + channels2, width2, dtype)
         if function is Function.ADD:
             result = a + b
         elif function is Function.MUL:
             result = a * b
+        elif function is Function.SUB:
+            result = a - b
+        elif function is Function.MIN:
+            result = minimum(a, b)
+        elif function is Function.MAX:
+            result = maximum(a, b)
+        elif function is Function.ABS:
+            result = maximum(a, 0 - a)
         elif function is Function.SELECT_SIGN:
-            result = where(negative, b, a)
+            result = where((a | b) < 0, b, a)  # scaling keeps the IFM's sign, or gives zero
+        elif size_of(dtype) < WIDE:
+            break  # lowering bounds no other function
         elif function is Function.DIV:
             if total(lanes_of(real & (b == 0), np.int32)):
                 return False
             result = quotient(a, where(real, b, 1))
         else:
-            result = _apply(function, a, b & mask, rounding)
-        store(work, i * ACCUMULATOR, result)
+            result = lanes_of(
+                _apply(function, lanes_of(a, np.int64), lanes_of(b, np.int64) & mask, rounding), dtype
+            )
+        store(work, accumulators(brick, dtype) + i * size_of(dtype), result)
     return True
 
 
 @inline
+def _operand(work: Bytes, at: int, width: int, dtype: Any) -> Lanes:
+    if size_of(dtype) == WIDE and width == 8:
+        return load(work, at, dtype)
+    return load_staged(work, at, dtype)
+
+
+@inline
 def _apply(function: Function, a: Lanes, b: Lanes, rounding: Rounding) -> Lanes:
-    if function is Function.SUB:
-        return a - b
-    if function is Function.MIN:
-        return minimum(a, b)
-    if function is Function.MAX:
-        return maximum(a, b)
-    if function is Function.ABS:
-        return maximum(a, 0 - a)
     if function is Function.CLZ:
         return lanes_of(leading_zeros(lanes_of(a, np.int32)), np.int64)
     if function is Function.SHL:
@@ -86,12 +119,6 @@ def _apply(function: Function, a: Lanes, b: Lanes, rounding: Rounding) -> Lanes:
     if function is Function.GREATER:
         return lanes_of(a > b, np.int64)
     return lanes_of(a >= b, np.int64)
-
-
-@inline
-def _scale(operand: Input) -> Scale:
-    """Read once: LLVM cannot tell that the loop's stores leave the launch alone."""
-    return operand.multiplier, operand.nudge, operand.nudge_negative, operand.shift
 
 
 @inline

@@ -42,24 +42,13 @@ def gather(site: CallSite) -> Any:
     builder, steps = site.builder, site.values[2]
     furthest = site.call(f"llvm.vector.reduce.umax.v{BRICK}i32", I32, steps)
     first = site.pointer(ir.IntType(8), builder.add(builder.zext(furthest, I64), I64(4)))
-    pointers = builder.gep(first, [steps], source_etype=ir.IntType(8))
-    pointers.type = ir.VectorType(first.type, BRICK)  # llvmlite knows only of single indices
-    name, every = f"llvm.masked.gather.v{BRICK}i32.v{BRICK}p0", MASK.vector([1] * BRICK)
-    return site.call(name, steps.type, pointers, I32(1), every, steps.type(ir.Undefined))
+    return site.gather(first, steps, I32)
 
 
 @primitive(lambda array, offset, lanes: types.none)
 def store(site: CallSite) -> None:
     kind = site.types[2]
     site.builder.store(site.values[2], site.pointer(kind.vector, BRICK * kind.bits // 8), align=1)
-
-
-@primitive(lambda array, offset, lanes, mask: types.none)
-def store_where(site: CallSite) -> None:
-    kind = site.types[2]
-    pointer = site.pointer(kind.vector, BRICK * kind.bits // 8)
-    name = f"llvm.masked.store.v{BRICK}i{kind.bits}.p0"
-    site.call(name, ir.VoidType(), site.values[2], pointer, I32(1), site.values[3])
 
 
 @primitive(lambda array, offset, source, source_offset, size: types.none)
@@ -78,6 +67,40 @@ def lanes_of(site: CallSite) -> Any:
         return site.builder.trunc(value, target.vector)
     unsigned = source != MASK and not source.element.signed  # a mask's true lanes become -1
     return (site.builder.zext if unsigned else site.builder.sext)(value, target.vector)
+
+
+@primitive(lambda dtype: types.int64)
+def size_of(site: CallSite) -> Any:
+    """The bytes in lanes of this type."""
+    return I64(BRICK * site.types[0].instance_type.bitwidth // 8)
+
+
+@primitive(lambda lanes, dtype: lanes)
+def interleaved(site: CallSite) -> Any:
+    """Takes the lanes' bytes as several bricks of a narrower type. Lane n gets element n of each."""
+    bits = site.types[1].instance_type.bitwidth
+    bricks = site.result.bits // bits
+    elements = site.builder.bitcast(site.values[0], ir.VectorType(ir.IntType(bits), bricks * BRICK))
+    order = [brick * BRICK + lane for lane in range(BRICK) for brick in range(bricks)]
+    return site.builder.bitcast(site.pick(elements, order), site.result.vector)
+
+
+@primitive(lambda a, b, addend: a)
+def high_half(site: CallSite) -> Any:
+    """The upper 32 bits of a * b + addend, for unsigned 32-bit factors and a 64-bit addend.
+
+    CPUs multiply the low halves of 64-bit lanes, so this takes the even lanes and then the odd ones.
+    """
+    builder, (*factors, addend), pairs = site.builder, site.values, ir.VectorType(I64, BRICK // 2)
+    sums = []
+    for parity in 0, 1:
+        lanes = range(parity, BRICK, 2)
+        twice = (builder.bitcast(site.pick(factor, sorted([*lanes] * 2)), pairs) for factor in factors)
+        a, b = (builder.and_(factor, pairs([2**32 - 1] * pairs.count)) for factor in twice)
+        sums.append(
+            builder.bitcast(builder.add(builder.mul(a, b), site.pick(addend, lanes)), site.result.vector)
+        )
+    return site.pick(sums[0], [lane | 1 | lane % 2 * BRICK for lane in range(BRICK)], sums[1])
 
 
 @primitive(lambda count: MASK)
@@ -108,6 +131,12 @@ def total(site: CallSite) -> Any:
     return site.call(f"llvm.vector.reduce.add.v{BRICK}i{site.types[0].bits}", vector.type.element, vector)
 
 
+@primitive(lambda lanes: lanes.element)
+def greatest(site: CallSite) -> Any:
+    vector = site.values[0]
+    return site.call(f"llvm.vector.reduce.smax.v{BRICK}i{site.types[0].bits}", vector.type.element, vector)
+
+
 @primitive(lambda lanes: lanes)
 def leading_zeros(site: CallSite) -> Any:
     name = f"llvm.ctlz.v{BRICK}i{site.result.bits}"
@@ -134,6 +163,13 @@ def registers(_: Any, count: Any, dtype: Any) -> Any:
         return builder.bitcast(cgutils.alloca_once_value(builder, slots(None)), kind.vector.as_pointer())
 
     return types.CPointer(kind)(count, dtype), emit
+
+
+@primitive(lambda condition: condition)
+def rarely(site: CallSite) -> Any:
+    """The condition, with a hint to keep its branch out of a loop's way."""
+    condition = site.values[0]
+    return site.call("llvm.expect.i1", condition.type, condition, condition.type(0))
 
 
 @primitive(lambda enum, value: enum.member_type)

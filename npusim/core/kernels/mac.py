@@ -1,31 +1,58 @@
 """The MAC array: convolutions and matrix products."""
 
+from typing import Any
+
 import numpy as np
 
-from npusim.core.host_cpu import strip_pixels
-from npusim.core.kernels.dot import dot_bytes, dot_words
-from npusim.core.kernels.elements import item, load_staged
-from npusim.core.kernels.lanes import Lanes, lanes_of, load, minimum, peek, registers, store
-from npusim.core.launch import ACCUMULATOR, TAP, Bytes, Launch
-from npusim.jit import inline, kernel
+from npusim.core.host_cpu import strip_shape
+from npusim.core.kernels.elements import accumulators, item, load_staged
+from npusim.core.kernels.instructions import dot_bytes, dot_words
+from npusim.core.kernels.lanes import (
+    Lanes,
+    interleaved,
+    lanes_of,
+    load,
+    minimum,
+    peek,
+    registers,
+    size_of,
+    store,
+)
+from npusim.core.launch import NARROW, TAP, WIDE, Bytes, Launch
+from npusim.jit import inline, separate
 from npusim.operations import BRICK, Function
 
-STRIP = strip_pixels()
+PIXELS, BRICKS = strip_shape()
+SUMS = PIXELS * BRICKS
 WEIGHTS = TAP * BRICK  # bytes for one tap of one brick
 
 
-@kernel
-def convolve(launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> None:
+@separate
+def convolve(launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> int:
+    """Fills the accumulators of one brick or more, and returns how many."""
     depthwise, small = launch.function == Function.DEPTHWISE.value, launch.ifm.width == 1
-    # Passing constants gives each case a loop of its own.
-    if depthwise and small:
-        _tile(launch, work, tables, pixel, count, brick, True, True)
-    elif depthwise:
-        _tile(launch, work, tables, pixel, count, brick, True, False)
-    elif small:
-        _tile(launch, work, tables, pixel, count, brick, False, True)
-    else:
-        _tile(launch, work, tables, pixel, count, brick, False, False)
+    bricks = 1 if depthwise or launch.output.ofm.depth <= (brick + BRICKS - 1) * BRICK else BRICKS
+    first = 0
+    while first < launch.tap_count:
+        taps = first, minimum(first + launch.taps_per_sum, launch.tap_count)
+        # Passing constants gives each case a loop of its own.
+        if depthwise and small:
+            _tile(launch, work, tables, pixel, count, brick, taps, 1, True, True)
+        elif depthwise:
+            _tile(launch, work, tables, pixel, count, brick, taps, 1, True, False)
+        elif bricks == BRICKS and small:
+            _tile(launch, work, tables, pixel, count, brick, taps, BRICKS, False, True)
+        elif bricks == BRICKS:
+            _tile(launch, work, tables, pixel, count, brick, taps, BRICKS, False, False)
+        elif small:
+            _tile(launch, work, tables, pixel, count, brick, taps, 1, False, True)
+        else:
+            _tile(launch, work, tables, pixel, count, brick, taps, 1, False, False)
+        if not launch.narrow:
+            for j in range(bricks):
+                _widen(work, count, brick + j, first == 0)
+        first = taps[1]
+    return bricks
 
 
 @inline
@@ -36,66 +63,83 @@ def _tile(
     pixel: int,
     count: int,
     brick: int,
+    taps: tuple[int, int],
+    bricks: int,
     depthwise: bool,
     small: bool,
 ) -> None:
-    taps, tap_count, origins = launch.taps, launch.tap_count, launch.ifm.origins + 4 * pixel
-    weights, channels = launch.weights + brick * tap_count * WEIGHTS, brick * launch.ifm.brick_step
-    first = 0
-    while first < tap_count:
-        end = minimum(first + launch.taps_per_sum, tap_count)
-        done = 0
-        # A strip may run past the end, into accumulators that nothing reads.
-        while count - done >= STRIP // 2:
-            sums = registers(STRIP, np.int32)
-            for tap in range(first, end):
-                at = channels + item(tables, taps, tap)
-                lanes = load(tables, weights + tap * WEIGHTS, np.int32)
-                for i in range(STRIP):
-                    origin = item(tables, origins, done + i)
-                    sums[i] = _mac(sums[i], work, origin + at, lanes, depthwise, small)
-            for i in range(STRIP):
-                _accumulate(work, done + i, sums[i], first == 0)
-            done += STRIP
-        while done < count:
-            total = zero = lanes_of(0, np.int32)
-            origin = item(tables, origins, done) + channels
-            for tap in range(first, end):  # adding apart from the dot product hides its latency
-                lanes = load(tables, weights + tap * WEIGHTS, np.int32)
-                total += _mac(zero, work, origin + item(tables, taps, tap), lanes, depthwise, small)
-            _accumulate(work, done, total, first == 0)
-            done += 1
-        first = end
+    """A strip may run past the end, into accumulators that nothing reads."""
+    done = 0
+    while count - done > PIXELS // 2:
+        _strip(launch, work, tables, pixel, done, brick, taps, (PIXELS, bricks), depthwise, small)
+        done += PIXELS
+    if done < count:
+        _strip(launch, work, tables, pixel, done, brick, taps, (PIXELS // 2, bricks), depthwise, small)
 
 
 @inline
-def _mac(sums: Lanes, work: Bytes, at: int, weights: Lanes, depthwise: bool, small: bool) -> Lanes:
-    """A depthwise lane reads its own channel. In a convolution, all lanes read the same four bytes."""
+def _strip(
+    launch: Launch,
+    work: Bytes,
+    tables: Bytes,
+    pixel: int,
+    done: int,
+    brick: int,
+    taps: tuple[int, int],
+    shape: tuple[int, int],
+    depthwise: bool,
+    small: bool,
+) -> None:
+    """The sums of a few pixels and bricks, which stay in registers throughout."""
+    pixels, bricks = shape
+    origins, channels = launch.ifm.origins + 4 * (pixel + done), brick * launch.ifm.brick_step
+    sums = registers(SUMS, np.int32)
+    for tap in range(taps[0], taps[1]):
+        at = channels + item(tables, launch.taps, tap)
+        for i in range(pixels):
+            inputs = _inputs(work, at + item(tables, origins, i), depthwise, small)
+            for j in range(bricks):
+                weights = load(
+                    tables, launch.weights + ((brick + j) * launch.tap_count + tap) * WEIGHTS, np.int32
+                )
+                n = j * PIXELS + i
+                sums[n] = (
+                    dot_bytes(sums[n], inputs, weights) if small else dot_words(sums[n], inputs, weights)
+                )
+    for j in range(bricks):
+        for i in range(pixels):
+            store(work, accumulators(brick + j, np.int32) + (done + i) * NARROW, sums[j * PIXELS + i])
+
+
+@inline
+def _inputs(work: Bytes, at: int, depthwise: bool, small: bool) -> Lanes:
+    """A depthwise lane gets its own channel of neighbouring pixels. Otherwise all get the same channels."""
     if not depthwise:
-        inputs = lanes_of(peek(work, at, np.int32), np.int32)
-    elif small:
-        inputs = lanes_of(load(work, at, np.uint8), np.int32)
-    else:
-        inputs = lanes_of(load(work, at, np.uint16), np.int32)
-    return dot_bytes(sums, inputs, weights) if small else dot_words(sums, inputs, weights)
+        return lanes_of(peek(work, at, np.int32), np.int32)
+    pixels = load(work, at, np.int32)
+    return interleaved(pixels, np.int8) if small else interleaved(pixels, np.int16)
 
 
 @inline
-def _accumulate(work: Bytes, pixel: int, sums: Lanes, fresh: bool) -> None:
-    wide = lanes_of(sums, np.int64)
-    store(work, pixel * ACCUMULATOR, wide if fresh else wide + load(work, pixel * ACCUMULATOR, np.int64))
+def _widen(work: Bytes, count: int, brick: int, fresh: bool) -> None:
+    for i in range(count):
+        at = accumulators(brick, np.int64) + i * WIDE
+        sums = load_staged(work, accumulators(brick, np.int32) + i * NARROW, np.int64)
+        store(work, at, sums if fresh else sums + load(work, at, np.int64))
 
 
-@kernel
-def multiply(launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int) -> None:
+@separate
+def multiply(
+    launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int, dtype: Any
+) -> None:
     """Both sides of a matrix product may have 16 bits, so it cannot use the 32-bit dot product."""
-    pitch = 4 * launch.ifm2.source.depth
-    for done in range(0, count, STRIP):
-        sums = registers(STRIP, np.int64)
-        for c in range(launch.ifm.source.depth):
-            row = c * pitch + brick * launch.ifm2.brick_step
-            for i in range(STRIP):
-                a = peek(work, item(tables, launch.ifm.origins, pixel + done + i) + 4 * c, np.int32)
-                sums[i] += load_staged(work, item(tables, launch.ifm2.origins, pixel + done + i) + row) * a
-        for i in range(STRIP):
-            store(work, (done + i) * ACCUMULATOR, sums[i])
+    for done in range(0, count, PIXELS):
+        sums = registers(PIXELS, dtype)
+        for c in range(launch.tap_count):
+            channel, row = item(tables, launch.taps, c), c * NARROW + brick * launch.ifm2.brick_step
+            for i in range(PIXELS):
+                a = peek(work, item(tables, launch.ifm.origins, pixel + done + i) + channel, np.int32)
+                b = load_staged(work, item(tables, launch.ifm2.origins, pixel + done + i) + row, dtype)
+                sums[i] += b * a
+        for i in range(PIXELS):
+            store(work, accumulators(brick, dtype) + (done + i) * size_of(dtype), sums[i])

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from npusim.core.kernels.elements import as_int32, copy_bytes, item, store_bits, store_bits_where, wrapped
+from npusim.core.kernels.elements import copy_bytes, item, store_bits_where, wrapped
+from npusim.core.kernels.instructions import translate
 from npusim.core.kernels.lanes import (
     Lanes,
     first_lanes,
@@ -15,83 +16,138 @@ from npusim.core.kernels.lanes import (
     store,
     where,
 )
-from npusim.core.launch import ACCUMULATOR, Bytes, Output
-from npusim.jit import inline, kernel
+from npusim.core.kernels.scaling import narrow_scale, narrow_scaled
+from npusim.core.launch import ADJOINING, GENERAL, NARROW, SCRATCH, STORED, TRANSLATED, WIDE, Bytes, Output
+from npusim.jit import inline, separate
 from npusim.operations import BRICK, Lookup
 
+SATURATED = -1  # the commonest case of the form STORED: to the whole range of int8
 
-@kernel
-def write_output(
-    output: Output, moved: int, memory: Bytes, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int
-) -> None:
+Tile = tuple[
+    int, int, int, int
+]  # where its accumulators are, its first pixel, how many it has, and its brick
+
+
+@separate
+def write_narrow(output: Output, moved: int, memory: Bytes, work: Bytes, tables: Bytes, tile: Tile) -> None:
+    """From 32-bit accumulators."""
+    scales_down = output.multiplies and not output.shifts
     # Passing constants gives the common cases loops of their own.
-    if not output.plain:
-        _write(output, moved, memory, work, tables, pixel, count, brick, False, False)
-    elif output.lookup or output.ofm.depth < (brick + 1) * BRICK:
-        _write(output, moved, memory, work, tables, pixel, count, brick, True, False)
+    if output.form == GENERAL:
+        _write_narrow(output, moved, memory, work, tables, tile, GENERAL, False)
+    elif output.form == TRANSLATED and scales_down:
+        _write_narrow(output, moved, memory, work, tables, tile, TRANSLATED, True)
+    elif output.form == TRANSLATED:
+        _write_narrow(output, moved, memory, work, tables, tile, TRANSLATED, False)
+    elif scales_down and output.ofm.size == 1 and output.low == -128 and output.high == 127:
+        _write_narrow(output, moved, memory, work, tables, tile, SATURATED, True)
     else:
-        _write(output, moved, memory, work, tables, pixel, count, brick, True, True)
+        _write_narrow(output, moved, memory, work, tables, tile, STORED, False)
 
 
 @inline
-def _write(
+def _write_narrow(
+    output: Output,
+    moved: int,
+    memory: Bytes,
+    work: Bytes,
+    tables: Bytes,
+    tile: Tile,
+    form: int,
+    scales_down: bool,
+) -> None:
+    at, pixel, count, brick = tile
+    scale = narrow_scale(tables, output.scales + brick * output.scales_step)
+    multiplies, entries = scales_down or output.multiplies != 0, output.entries
+    size, low, high = (1, -128, 127) if form == SATURATED else (output.ofm.size, output.low, output.high)
+    first = output.first_index if form == TRANSLATED else 0
+    zero_point, low, high = output.zero_point - first, low - first, high - first
+    pixels, channel = output.ofm.pixels, moved + item(tables, output.ofm.channels, brick * BRICK)
+    depth = output.ofm.depth - brick * BRICK
+    for i in range(count):
+        values = narrow_scaled(load(work, at + i * NARROW, np.int32), scale, not scales_down, multiplies)
+        values = minimum(maximum(values + zero_point, low), high)
+        address = channel + item(tables, pixels, pixel + i)
+        if form == GENERAL:
+            _finish(output, moved, memory, work, tables, pixel + i, brick, lanes_of(values, np.int64))
+        elif form == TRANSLATED:
+            store_bits_where(memory, address, 1, translate(memory, entries, values), first_lanes(depth))
+        else:
+            store_bits_where(memory, address, size, values, first_lanes(depth))
+
+
+@separate
+def write_wide(output: Output, moved: int, memory: Bytes, work: Bytes, tables: Bytes, tile: Tile) -> None:
+    """From 64-bit accumulators."""
+    if output.form == STORED and output.accumulator_bits == 64 and not output.multiplies:
+        _write_wide(output, moved, memory, work, tables, tile, True)
+    else:
+        _write_wide(output, moved, memory, work, tables, tile, False)
+
+
+@inline
+def _write_wide(
+    output: Output, moved: int, memory: Bytes, work: Bytes, tables: Bytes, tile: Tile, only_shifts: bool
+) -> None:
+    at, pixel, count, brick = tile
+    scales = output.scales + brick * output.scales_step
+    bias = load(tables, scales, np.int64)
+    multiplier = load(tables, scales + WIDE, np.int64)
+    nudge = load(tables, scales + 2 * WIDE, np.int64)
+    nudge_negative = load(tables, scales + 3 * WIDE, np.int64)
+    shift = load(tables, scales + 4 * WIDE, np.int64)
+    correction = load(tables, scales + 5 * WIDE, np.int64)
+    accumulator_bits, sum_bits = output.accumulator_bits, output.sum_bits
+    zero_point, low, high = output.zero_point, output.low, output.high
+    split = minimum(shift, 16)
+    pixels, channel = output.ofm.pixels, moved + item(tables, output.ofm.channels, brick * BRICK)
+    size, real = output.ofm.size, first_lanes(output.ofm.depth - brick * BRICK)
+    for i in range(count):
+        values = load(work, at + i * WIDE, np.int64)
+        if not only_shifts:
+            values = wrapped(values + correction, accumulator_bits)
+        values += bias
+        rounding = where(values < 0, nudge_negative, nudge)
+        if not only_shifts:  # the product can pass 64 bits, so shift the multiplier's two halves separately
+            lower = (values * (multiplier & ((1 << split) - 1)) + rounding) >> split
+            values = (values * (multiplier >> split) + lower) >> (shift - split)
+        else:
+            values = (values + rounding) >> shift
+        values = minimum(maximum(wrapped(values + zero_point, sum_bits), low), high)
+        if only_shifts:
+            store_bits_where(memory, channel + item(tables, pixels, pixel + i), size, values, real)
+        else:
+            _finish(output, moved, memory, work, tables, pixel + i, brick, values)
+
+
+@inline
+def _finish(
     output: Output,
     moved: int,
     memory: Bytes,
     work: Bytes,
     tables: Bytes,
     pixel: int,
-    count: int,
     brick: int,
-    plain: bool,
-    bare: bool,  # a whole brick, with no table
+    values: Lanes,
 ) -> None:
-    scales = output.scales + brick * output.scales_step
-    bias = load(tables, scales, np.int64)
-    multiplier = load(tables, scales + ACCUMULATOR, np.int64)
-    nudge = load(tables, scales + 2 * ACCUMULATOR, np.int64)
-    nudge_negative = load(tables, scales + 3 * ACCUMULATOR, np.int64)
-    shift = load(tables, scales + 4 * ACCUMULATOR, np.int64)
-    correction = load(tables, scales + 5 * ACCUMULATOR, np.int64)
-    both, accumulator_bits, sum_bits = correction + bias, output.accumulator_bits, output.sum_bits
-    zero_point, low, high = output.zero_point, output.low, output.high
-    has_table, entries, first_index = not bare and output.lookup != 0, output.entries, output.first_index
+    """Look clamped values up in any kind of table, and store them in any kind of OFM."""
     ofm, c = output.ofm, brick * BRICK
-    pixels, size = ofm.pixels, 1 if plain else ofm.size
-    channel, depth = item(tables, ofm.channels, c), BRICK if bare else minimum(BRICK, ofm.depth - c)
-
-    for i in range(count):
-        values = load(work, i * ACCUMULATOR, np.int64)
-        values = values + both if plain else wrapped(values + correction, accumulator_bits) + bias
-        rounding = where(values < 0, nudge_negative, nudge)
-        if plain:
-            narrow = lanes_of((as_int32(values) * as_int32(multiplier) + rounding) >> shift, np.int32)
-            narrow = minimum(maximum(narrow + zero_point, low), high)
-            if has_table:
-                narrow = gather(memory, entries, narrow - first_index)  # the store keeps the low byte
-            values = lanes_of(narrow, np.int64)
-        else:
-            # The product can pass 64 bits, so shift the multiplier's two halves separately.
-            split = minimum(shift, 16)
-            lower = (values * (multiplier & ((1 << split) - 1)) + rounding) >> split
-            values = (values * (multiplier >> split) + lower) >> (shift - split)
-            values = minimum(maximum(wrapped(values + zero_point, sum_bits), low), high)
-            if has_table:
-                values = look_up(output, tables if output.built_in else memory, values)
-
-        address = moved + item(tables, pixels, pixel + i)
-        if not (plain or ofm.contiguous):
-            store(work, 0, values)  # the first accumulators have been read
-            for j in range(depth):
-                copy_bytes(memory, address + item(tables, ofm.channels, c + j), work, 8 * j, size)
-        elif depth == BRICK:
-            store_bits(memory, address + channel, size, values)
-        else:
-            store_bits_where(memory, address + channel, size, values, first_lanes(depth))
+    if output.lookup:
+        values = _look_up(output, tables if output.built_in else memory, values)
+    address = moved + item(tables, ofm.pixels, pixel)
+    if ofm.spacing == ADJOINING:
+        store_bits_where(
+            memory, address + item(tables, ofm.channels, c), ofm.size, values, first_lanes(ofm.depth - c)
+        )
+    else:
+        store(work, SCRATCH, values)
+        for j in range(minimum(BRICK, ofm.depth - c)):
+            copy_bytes(memory, address + item(tables, ofm.channels, c + j), work, SCRATCH + 8 * j, ofm.size)
 
 
 @inline
-def look_up(output: Output, array: Bytes, values: Lanes) -> Lanes:
+def _look_up(output: Output, array: Bytes, values: Lanes) -> Lanes:
     lookup, bits = member(Lookup, output.lookup), output.fraction_bits
     index = lanes_of((values >> bits) - output.first_index, np.int32)
     entries = lanes_of(gather(array, output.entries, index * output.entry_size), np.int64)

@@ -65,6 +65,15 @@ class CallSite:
                 )
         return self.builder.bitcast(self.builder.gep(view.data, [offset]), target.as_pointer())
 
+    def gather(self, start: Any, steps: Any, element: Any) -> Any:
+        """The elements that lie so many bytes past a pointer. CPUs' own gathers are mostly slower."""
+        builder, lanes = self.builder, ir.VectorType(element, BRICK)(None)
+        for lane in map(I32, range(BRICK)):
+            place = builder.gep(start, [builder.zext(builder.extract_element(steps, lane), I64)])
+            value = builder.load(builder.bitcast(place, element.as_pointer()), align=1)
+            lanes = builder.insert_element(lanes, value, lane)
+        return lanes
+
     def call(self, name: str, result: Any, *values: Any) -> Any:
         kind = ir.FunctionType(result, [value.type for value in values])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)

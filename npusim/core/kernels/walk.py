@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npusim.core.kernels.elements import copy_bytes, item
+from npusim.core.kernels.elements import accumulators, copy_bytes, item
 from npusim.core.kernels.elementwise import elementwise
-from npusim.core.kernels.lanes import load, maximum, minimum, peek, store
+from npusim.core.kernels.lanes import load, maximum, minimum, peek, poke, store
 from npusim.core.kernels.mac import convolve, multiply
-from npusim.core.kernels.output import write_output
-from npusim.core.kernels.pool import average, pool
+from npusim.core.kernels.output import write_narrow, write_wide
+from npusim.core.kernels.pool import average, pool, reduce
 from npusim.core.kernels.stage import stage
-from npusim.core.launch import ACCUMULATOR, COPY, TILE, Bytes, Call, Copy, Input, Launch
+from npusim.core.launch import COPY, PASS, REDUCE_MAX, TILE, WIDE, Bytes, Call, Copy, Input, Launch
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK, Function
 
@@ -32,29 +32,63 @@ def run_calls(calls: NDArray[Any], launches: NDArray[Any], memory: Bytes, work: 
 
 @inline
 def _compute(launch: Launch, call: Call, memory: Bytes, work: Bytes, tables: Bytes) -> bool:
-    function, band, pixel = launch.function, 0, 0
+    band, pixel = 0, 0
     while pixel < launch.bands.pixels:
-        stage(launch.ifm, call.ifm, memory, work, tables, band)
-        stage(launch.ifm2, call.ifm2, memory, work, tables, band)
-        stage(launch.start, call.start, memory, work, tables, band)
+        if launch.ifm.width:
+            stage(launch.ifm, call.ifm, memory, work, tables, band)
+        if launch.ifm2.width:
+            stage(launch.ifm2, call.ifm2, memory, work, tables, band)
+        if launch.start.width:
+            stage(launch.start, call.start, memory, work, tables, band)
         band, end = band + 1, minimum(pixel + launch.bands.pixels_each, launch.bands.pixels)
         while pixel < end:
             count = minimum(TILE, end - pixel)
-            for brick in range((launch.output.ofm.depth + BRICK - 1) // BRICK):
-                if function == Function.CONV.value or function == Function.DEPTHWISE.value:
-                    convolve(launch, work, tables, pixel, count, brick)
-                elif function == Function.MATMUL.value:
-                    multiply(launch, work, tables, pixel, count, brick)
-                elif function < Function.ADD.value:  # the elementwise functions come last
-                    pool(launch, work, tables, pixel, count, brick)
-                elif not elementwise(launch, work, tables, pixel, count, brick):
-                    return False
-                if launch.start.width:
-                    _combine(function, launch.start, work, tables, pixel, count, brick)
-                if function == Function.AVERAGE_POOL.value:
-                    average(launch, work, tables, pixel, count)
-                write_output(launch.output, call.ofm, memory, work, tables, pixel, count, brick)
+            if not _tile(launch, call.ofm, memory, work, tables, pixel, count):
+                return False
             pixel += count
+    return True
+
+
+@inline
+def _tile(
+    launch: Launch, moved: int, memory: Bytes, work: Bytes, tables: Bytes, pixel: int, count: int
+) -> bool:
+    function, convolved = launch.function, 0
+    for brick in range((launch.output.ofm.depth + BRICK - 1) // BRICK):
+        at = accumulators(brick, np.int32) if launch.narrow else accumulators(brick, np.int64)
+        if function == PASS:
+            at = item(tables, launch.ifm.origins, pixel) + brick * launch.ifm.brick_step
+        elif function == Function.CONV.value or function == Function.DEPTHWISE.value:
+            if brick == convolved:
+                convolved += convolve(launch, work, tables, pixel, count, brick)
+        elif launch.narrow:
+            _accumulate(launch, work, tables, pixel, count, brick, np.int32)
+        elif not _accumulate(launch, work, tables, pixel, count, brick, np.int64):
+            return False
+
+        if launch.narrow:
+            write_narrow(launch.output, moved, memory, work, tables, (at, pixel, count, brick))
+            continue
+        if launch.start.width:
+            _combine(function, launch.start, work, tables, pixel, count, brick)
+        if function == Function.AVERAGE_POOL.value:
+            average(launch, work, tables, pixel, count, brick)
+        write_wide(launch.output, moved, memory, work, tables, (at, pixel, count, brick))
+    return True
+
+
+@inline
+def _accumulate(
+    launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int, dtype: Any
+) -> bool:
+    if launch.function >= Function.ADD.value:  # the elementwise functions come last
+        return elementwise(launch, work, tables, pixel, count, brick, dtype)
+    if launch.function == Function.MATMUL.value:
+        multiply(launch, work, tables, pixel, count, brick, dtype)
+    elif launch.function == Function.REDUCE_SUM.value or launch.function == REDUCE_MAX:
+        reduce(launch, work, tables, pixel, count, dtype)
+    else:
+        pool(launch, work, tables, pixel, count, brick, dtype)
     return True
 
 
@@ -65,20 +99,26 @@ def _combine(
     """Carry on from the starting values, as if they had been accumulated first."""
     for i in range(count):
         values = load(work, item(tables, start.origins, pixel + i) + brick * start.brick_step, np.int64)
-        new = load(work, i * ACCUMULATOR, np.int64)
+        at = accumulators(brick, np.int64) + i * WIDE
+        new = load(work, at, np.int64)
         if function == Function.MAX_POOL.value:
             values = maximum(values, new)
         elif function == Function.MIN_POOL.value:
             values = minimum(values, new)
         else:
             values += new
-        store(work, i * ACCUMULATOR, values)
+        store(work, at, values)
 
 
 @inline
 def _copy(copy: Copy, call: Call, memory: Bytes, tables: Bytes) -> None:
     sources, destinations, length, limit = copy.sources, copy.destinations, copy.length, copy.limit
     source_moved, destination_moved = call.ifm, call.ofm
+    if length == 1 and limit < 0:  # transpositions of bytes are common enough for a loop of their own
+        for i in range(copy.ranges):
+            byte = peek(memory, source_moved + item(tables, sources, i), np.int8)
+            poke(memory, destination_moved + item(tables, destinations, i), np.int8, byte)
+        return
     for i in range(copy.ranges):
         source = source_moved + item(tables, sources, i)
         destination = destination_moved + item(tables, destinations, i)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from npusim.core.launch import LINE, PADDING, Bytes, Ints, Map, aligned_zeros
+from npusim.core.launch import ADJOINING, LINE, PADDING, REPEATED, SCATTERED, Bytes, Ints, Map, aligned_zeros
 from npusim.geometry import round_up
 from npusim.operations import BRICK, FeatureMap
+
+_SHORTEST_RUNS = 3  # pixels, on average
 
 
 class Tables:
@@ -45,24 +47,30 @@ class Addresses:
         return bool((self.channels == np.arange(len(self.channels)) * self.size).all())
 
     @cached_property
-    def contiguous(self) -> bool:
-        """Whether those of each brick do."""
+    def spacing(self) -> int:
+        """How those of each brick lie."""
         if self.dense:
-            return True
+            return ADJOINING
         c = np.arange(len(self.channels))
-        return bool((self.channels - self.channels[c & -BRICK] == c % BRICK * self.size).all())
+        steps = self.channels - self.channels[c & -BRICK]
+        return ADJOINING if (steps == c % BRICK * self.size).all() else SCATTERED if steps.any() else REPEATED
 
-    def runs(self) -> Ints:
-        """For each pixel, where the run ends of dense pixels that adjoin it, or of padding."""
+    def runs(self, lanes: int) -> Ints | None:
+        """For each pixel, where the run ends of padding, or of pixels that lie `lanes` elements apart.
+
+        None if the runs are too short to pay.
+        """
         padding = self.pixels == PADDING
-        adjoins = np.diff(self.pixels) == len(self.channels) * self.size
+        adjoins = self.pixels[1:] - self.pixels[:-1] == lanes * self.size
         continues = np.where(padding[:-1] | padding[1:], padding[:-1] & padding[1:], adjoins)
-        ends = np.append(np.flatnonzero(~continues) + 1, len(self.pixels))
-        return np.repeat(ends, np.diff(ends, prepend=0))
+        ends = np.flatnonzero(np.concatenate([[True], ~continues, [True]]))
+        if self.spacing != ADJOINING or len(ends) * _SHORTEST_RUNS > len(self.pixels):
+            return None
+        return np.repeat(ends[1:], ends[1:] - ends[:-1])
 
     def lowered(self, tables: Tables) -> Map:
         return Map(
-            tables.add(self.pixels), tables.add(self.channels), len(self.channels), self.size, self.contiguous
+            tables.add(self.pixels), tables.add(self.channels), len(self.channels), self.size, self.spacing
         )
 
 

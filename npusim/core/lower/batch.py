@@ -1,5 +1,6 @@
 """From a run of operations to a batch of launches, which compiled code executes in one call."""
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
@@ -8,16 +9,17 @@ from numpy.typing import NDArray
 
 from npusim.analysis.overlap import any_overlap
 from npusim.core.binding import Binding, accumulators
-from npusim.core.launch import CALL, LAUNCH, Bytes, Call, Ints, Launch
-from npusim.core.lower import sampling
+from npusim.core.launch import CALL, LAUNCH, PASS, REDUCE_MAX, Bytes, Call, Ints, Launch
+from npusim.core.lower import sampling, scaling
 from npusim.core.lower.addresses import Tables
 from npusim.core.lower.convolution import ConvolutionLowering
 from npusim.core.lower.operands import Operands, Staged, lay_out
-from npusim.core.lower.output_stage import lower_output, nudges, reach_without_weights, reciprocal
-from npusim.core.lower.shortcuts import folded, is_copy, lower_copy, lower_dma
+from npusim.core.lower.output_stage import lower_output, reach_without_weights
+from npusim.core.lower.shortcuts import across_depth, folded, is_copy, lower_copy, lower_dma
 from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.operations import (
+    BRICK,
     ChainBuffer,
     Dma,
     FeatureMap,
@@ -48,6 +50,8 @@ class _Launcher:
         return lower_dma(dma, self._binding, self.tables)
 
     def kernel(self, kernel: Kernel, box: Box, in_place: bool) -> Launch:
+        if reduction := across_depth(kernel):
+            return self.kernel(reduction, box, in_place)._replace(function=REDUCE_MAX)
         tables, operands = self.tables, Operands(self._binding, kernel, box)
         stage = kernel.output or OutputStage(accumulators(kernel))
         ofm, ifm = operands.ofm(stage), operands.ifm()
@@ -57,43 +61,47 @@ class _Launcher:
         reach: float
         if ifm and kernel.weights:
             streams = tuple(self._read(ranges).tobytes() for ranges in kernel.weights.streams)
-            launch, ifm, correction, reach = self._convolutions.lower(kernel, box, ifm, streams)
+            launch, taps, ifm, correction, reach = self._convolutions.lower(kernel, box, ifm, streams)
         else:
-            launch, correction = self._without_weights(kernel, box, ifm), None
+            launch, taps, correction = self._without_weights(kernel, box, ifm), _taps(kernel, ifm), None
             reach = reach_without_weights(kernel)
-        if kernel.start is not Start.ZERO:
-            reach += 2.0**kernel.accumulator_bits
 
         inputs = ifm, operands.ifm2(), operands.start()
-        if any(staged and staged.dtype.itemsize == 8 and staged.width < 8 for staged in inputs):
+        if any(staged and staged.dtype.itemsize == 8 for staged in inputs[:2]):
             raise StreamError(f"no rule is known for {kernel.function.name} of 64-bit values", kernel.offset)
+        if any(staged and staged.width == 8 for staged in inputs):
+            reach = math.inf
         bands, (first, second, start), work_bytes = lay_out(inputs, len(ofm.pixels), tables, at_once=in_place)
         self.work_bytes = max(self.work_bytes, work_bytes)
+        if ifm:
+            rows, columns, channels = taps
+            offsets = ifm.sampling.taps[rows, columns] * first.pitch
+            offsets += channels // BRICK * first.plane + channels % BRICK * first.width
+            launch = launch._replace(taps=tables.add(offsets), tap_count=offsets.size)
 
         bits = 64 if kernel.function.is_elementwise or kernel.resize else kernel.accumulator_bits
         records = self._records(kernel, box)
-        output = lower_output(stage, ofm.lowered(tables), correction, records, reach, bits, tables)
+        output, narrow = lower_output(stage, ofm.lowered(tables), correction, records, reach, bits, tables)
         if stage.table and isinstance(stage.table.entries, Ranges):
             output = output._replace(entries=self._binding.hull(stage.table.entries).start)
-        return launch._replace(bands=bands, ifm=first, ifm2=second, start=start, output=output)
+        if narrow and kernel.function is Function.SUM_POOL and kernel.window.is_unit:
+            launch = launch._replace(function=PASS)
+        return launch._replace(narrow=narrow, bands=bands, ifm=first, ifm2=second, start=start, output=output)
 
     def _without_weights(self, kernel: Kernel, box: Box, ifm: Staged | None) -> Launch:
-        """A launch with only its taps, and the factors that stand in for weights."""
-        if ifm is None:
-            return Launch(kernel.function.value)
-        taps, weights = ifm.sampling.taps * ifm.pitch, 0
-        if kernel.function is Function.AVERAGE_POOL:
+        """A launch with only the factors that stand in for weights."""
+        weights = 0
+        if ifm and kernel.function is Function.AVERAGE_POOL:
             weights = self._reciprocals(sampling.counted_taps(ifm.sampling), kernel)
         elif kernel.function is Function.RESIZE_BILINEAR:
             weights = self.tables.add(sampling.bilinear_weights(kernel, box))
-        return Launch(kernel.function.value, taps=self.tables.add(taps), tap_count=taps.size, weights=weights)
+        return Launch(kernel.function.value, weights=weights)
 
     def _reciprocals(self, counts: Ints, kernel: Kernel) -> int:
         """A table that gives each pixel the place of its multiplier, both nudges and shift."""
         like = kernel.output.scaler if kernel.output else Scaler()
         distinct, which = np.unique(counts, return_inverse=True)
-        scalers = (reciprocal(count, like) for count in distinct.tolist())
-        rows = np.array([(s.multiplier, *nudges(s, s.shift), s.shift) for s in scalers], np.int64)
+        rows = np.array([scaling.wide(scaling.reciprocal(n, like)) for n in distinct.tolist()], np.int64)
         return self.tables.add(self.tables.add(rows, np.int64) + which * rows.strides[0])
 
     def _records(self, kernel: Kernel, box: Box) -> Ints | None:
@@ -101,6 +109,14 @@ class _Launcher:
             return None
         streams = [self._read(ranges) for ranges in records.streams]
         return np.stack(decode_scales(records, kernel.shape.c, streams, kernel.offset))[:, slice(*box.c)]
+
+
+def _taps(kernel: Kernel, ifm: Staged | None) -> Ints:
+    """The row and column of the window, and the channel, of all that a kernel without weights reads."""
+    if ifm is None:
+        return np.zeros((3, 0), np.int64)
+    depth = len(ifm.source.channels) if kernel.function is Function.MATMUL else 1
+    return np.indices((*ifm.sampling.taps.shape, depth)).reshape(3, -1)
 
 
 @dataclass(frozen=True)

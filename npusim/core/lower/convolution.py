@@ -25,7 +25,7 @@ class Packed:
     """A tap is four bytes of staged IFM, and the four bytes of weights that each channel meets them with."""
 
     lanes: NDArray[Any]  # (bricks, taps, channels of a brick, weights of a tap)
-    taps: Ints  # for each: its row and column of the kernel, and its bytes from that pixel's start
+    taps: Ints  # for each: the row and column of the kernel, and the IFM channel, at which it starts
     sums: Ints  # of each channel's weights, which turn a zero point into a bias
     largest: int  # the greatest magnitude of a weight
 
@@ -40,7 +40,7 @@ def pack(weights: NDArray[np.int16], ifm_bytes: int, adjoining: bool) -> Packed:
 
     Where the inputs of a kernel's row are `adjoining`, a tap may straddle pixels: few channels waste little.
     """
-    channels, height, width, _ = weights.shape
+    channels, height, width, depth = weights.shape
     low, high = int(weights.min()), int(weights.max())
     small = ifm_bytes == 1 and low >= -128 and high <= 127 and dot_instruction(8)
     dtype = np.dtype(np.int8 if small else np.int16)
@@ -53,14 +53,16 @@ def pack(weights: NDArray[np.int16], ifm_bytes: int, adjoining: bool) -> Packed:
     padded[:channels, :, : by_run.shape[2]] = by_run
     words = np.ascontiguousarray(padded.view(np.int32).reshape(bricks, BRICK, -1).transpose(0, 2, 1))
 
-    taps = np.indices((height, runs, groups), np.int64).reshape(3, -1)
-    taps[-1] *= TAP
+    rows, columns, steps = np.indices((height, runs, groups), np.int64).reshape(3, -1)
+    further, first_channels = np.divmod(steps * group, depth)
+    taps = np.stack([rows, columns + further, first_channels])
     sums = weights.reshape(channels, -1).sum(axis=1, dtype=np.int64)
     return Packed(words.view(dtype).reshape(bricks, -1, BRICK, group), taps, sums, max(-low, high, 1))
 
 
 class Convolution(NamedTuple):
-    launch: Launch  # so far, only its taps and weights
+    launch: Launch  # so far, only its weights
+    taps: Ints  # as in Packed
     ifm: Staged
     correction: Ints  # for each channel, what takes the zero point out of its sums
     reach: int  # a bound on the sums' magnitude
@@ -83,24 +85,27 @@ class ConvolutionLowering:
 
         # The dot product takes unsigned bytes or signed words, so move the IFM's range onto that.
         offset = -limits.min - (2**15 if limits.bits == 16 else 0)
-        ifm = replace(ifm, width=packed.width, offset=offset, fill=zero_point + offset)
+        depthwise = (
+            kernel.function is Function.DEPTHWISE and len(ifm.source.channels) > 1
+        )  # or it is no different
+        lanes = BRICK if depthwise else min(len(ifm.source.channels), BRICK)
+        ifm = replace(ifm, width=packed.width, offset=offset, fill=zero_point + offset, lanes=lanes)
 
-        rows, columns, skips = packed.taps
         per_tap = TAP // packed.width * packed.largest * (limits.max + offset + 1)
         launch = Launch(
-            kernel.function.value,
-            taps=self._tables.add(ifm.sampling.taps[rows, columns] * ifm.pitch + skips),
-            tap_count=len(skips),
+            (Function.DEPTHWISE if depthwise else Function.CONV).value,
             taps_per_sum=np.iinfo(np.int32).max // per_tap,
             weights=weights,
         )
-        return Convolution(launch, ifm, -ifm.fill * packed.sums, per_tap * len(skips))
+        return Convolution(launch, packed.taps, ifm, -ifm.fill * packed.sums, per_tap * packed.taps.shape[1])
 
     def _weights(
         self, kernel: Kernel, box: Box, ifm_bytes: int, streams: tuple[bytes, ...]
     ) -> tuple[Packed, int]:
         """The box's weights, and their table."""
-        adjoining = kernel.function is Function.CONV and kernel.window.x.dilation == 1
+        assert kernel.ifm
+        one_plane = kernel.function is Function.DEPTHWISE or kernel.ifm.source.shape.c <= BRICK
+        adjoining = one_plane and kernel.window.x.dilation == 1
         key = weight_order(kernel, self._npu), streams, box.c, ifm_bytes, adjoining
         if key not in self._packed:
             packed = pack(_decoded(kernel, self._npu, streams)[slice(*box.c)], ifm_bytes, adjoining)

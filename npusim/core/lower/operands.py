@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from npusim.core.binding import Binding, accumulators
-from npusim.core.launch import ACCUMULATOR, PADDING, SLACK, STRIP, TILE, Bands, Input, Ints
-from npusim.core.lower import sampling
+from npusim.core.launch import LINE, PADDING, RUN_STEP, SLACK, STAGED, STRIP_PIXELS, TILE, Bands, Input, Ints
+from npusim.core.lower import sampling, scaling
 from npusim.core.lower.addresses import Addresses, Tables, addresses
-from npusim.core.lower.output_stage import nudges
+from npusim.core.lower.output_stage import magnitude
 from npusim.core.lower.sampling import Sampling
 from npusim.errors import StreamError
-from npusim.geometry import Box, round_up
+from npusim.geometry import Box, ceil_div, round_up
 from npusim.operations import (
     BRICK,
     ChainBuffer,
@@ -50,12 +50,17 @@ class Staged:
     width: int
     offset: int
     fill: int
-    scaler: Scaler | None = None
+    scale: scaling.Narrow | Scaler | None = None
     mask: int = -1
+    lanes: int = BRICK  # elements in a pixel of a plane
 
     @property
     def pitch(self) -> int:
-        return len(self.source.channels) * self.width
+        return self.lanes * self.width
+
+    @property
+    def planes(self) -> int:
+        return ceil_div(len(self.source.channels), BRICK)
 
 
 def lay_out(
@@ -64,7 +69,7 @@ def lay_out(
     """The bands, each operand's place, and the bytes of work area. `at_once` makes a single band."""
     band = pixels if at_once else _band([operand for operand in operands if operand], pixels)
     band_starts = np.arange(0, pixels, band)
-    inputs, at = [], TILE * ACCUMULATOR
+    inputs, at = [], STAGED
     for operand in operands:
         if operand is None:
             inputs.append(Input())
@@ -73,9 +78,10 @@ def lay_out(
         firsts = np.minimum.reduceat(origins, band_starts)
         ends = np.maximum.reduceat(origins, band_starts) + operand.sampling.taps[-1, -1] + 1
         places = at + (origins - firsts[np.arange(pixels) // band]) * operand.pitch
-        places = np.concatenate([places, np.full(STRIP, at)])  # the last strip may run past the end
-        inputs.append(_input(operand, at, np.array([firsts, ends]).T, places, tables))
-        at += round_up(int((ends - firsts).max()) * operand.pitch, ACCUMULATOR) + SLACK
+        places = np.concatenate([places, np.full(STRIP_PIXELS, at)])  # the last strip may run past the end
+        plane = round_up(int((ends - firsts).max()) * operand.pitch + RUN_STEP * operand.width, LINE)
+        inputs.append(_input(operand, at, plane, np.array([firsts, ends]).T, places, tables))
+        at += operand.planes * plane + SLACK
     return Bands(pixels, band), inputs, at
 
 
@@ -84,33 +90,37 @@ def _band(operands: Sequence[Staged], pixels: int) -> int:
     fits, needs = pixels, 1
     for operand in operands:
         staged, halo = operand.sampling.pixels, int(operand.sampling.taps[-1, -1])
-        fits = min(fits, pixels * BAND_BYTES // (staged * operand.pitch))
+        fits = min(fits, pixels * BAND_BYTES // (staged * operand.planes * operand.pitch))
         needs = max(needs, pixels * HALO_FACTOR * halo // staged)
     return round_up(max(fits, needs), TILE)
 
 
-def _input(operand: Staged, at: int, spans: Ints, origins: Ints, tables: Tables) -> Input:
+def _input(operand: Staged, at: int, plane: int, spans: Ints, origins: Ints, tables: Tables) -> Input:
     # Flipping the sign bit and subtracting it extends the sign; 64 bits need no extending.
-    bits, source, scaler = 8 * operand.dtype.itemsize, operand.source, operand.scaler or Scaler()
+    bits = 8 * operand.dtype.itemsize
     sign = 1 << (bits - 1) if operand.dtype.kind == "i" and bits < 64 else 0
-    nudge, nudge_negative = nudges(scaler, scaler.shift)
+    scale, left, runs = -1, 0, operand.source.runs(operand.lanes)
+    if isinstance(operand.scale, Scaler):
+        scale = tables.add(scaling.wide(operand.scale), np.int64)
+    elif operand.scale:
+        bricks, _, multiplies = operand.scale
+        scale, left = tables.add(bricks, bricks.dtype) if multiplies else -1, int(bricks["left"][0, 0])
     return Input(
-        source.lowered(tables),
-        dense=source.dense,
-        runs=tables.add(source.runs()) if source.dense else 0,
+        operand.source.lowered(tables),
+        runs=-1 if runs is None else tables.add(runs),
         sign=sign,
         offset=operand.offset - sign,
-        fill=operand.fill,
+        left=left,
+        fill=operand.fill << left,
         width=operand.width,
         at=at,
+        lanes=operand.lanes,
+        pitch=operand.pitch,
+        plane=plane,
         spans=tables.add(spans),
         origins=tables.add(origins),
-        brick_step=BRICK * operand.width * operand.sampling.follows_brick,
-        scaled=(scaler.multiplier, scaler.shift) != (1, 0),
-        multiplier=scaler.multiplier,
-        nudge=nudge,
-        nudge_negative=nudge_negative,
-        shift=scaler.shift,
+        brick_step=plane * operand.sampling.follows_brick,
+        scale=scale,
         mask=operand.mask,
     )
 
@@ -143,7 +153,7 @@ class Operands:
         if function in (Function.ARGMAX_X, Function.ARGMAX_Y):
             raise StreamError(f"no rule is known for {function.name} with a starting value", kernel.offset)
         start = kernel.ifm2 if kernel.start is Start.IFM2 and kernel.ifm2 else Operand(accumulators(kernel))
-        return replace(self._pointwise(start), width=8)
+        return replace(self._pointwise(start), width=8, scale=None)
 
     def ofm(self, stage: OutputStage) -> Addresses:
         coordinates = [np.arange(*span) for span in (self.box.h, self.box.w, self.box.c)]
@@ -158,13 +168,20 @@ class Operands:
     def _staged(
         self, operand: Operand, how: Sampling, fill: int = 0, axes: tuple[int, ...] = (0, 1, 2)
     ) -> Staged:
-        """As int32, less its zero point."""
+        """Less its zero point, and scaled. As int32, unless the scale needs more room."""
         place, offset = operand.source, -operand.zero_point
         if isinstance(place, Scalar):  # it is all padding
             source, fill = Addresses(np.full(how.pixels, PADDING), how.channels, 1), place.value + offset
         else:
             source = self._addresses(place, (how.y.sources, how.x.sources, how.channels), axes)
-        return Staged(how, source, place.dtype, 4, offset, fill, operand.scaler, operand.mask)
+        staged, scaler = Staged(how, source, place.dtype, 4, offset, fill, mask=operand.mask), operand.scaler
+        if not (scaler and self.kernel.function.is_elementwise) or (scaler.multiplier, scaler.shift) == (
+            1,
+            0,
+        ):
+            return staged
+        narrow = scaling.narrow_for_all(scaler, magnitude(operand, scaled=False))
+        return replace(staged, scale=narrow) if narrow else replace(staged, scale=scaler, width=8)
 
     def _addresses(
         self, place: FeatureMap | ChainBuffer, coordinates: tuple[Ints, ...], axes: tuple[int, ...]

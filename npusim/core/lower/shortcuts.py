@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from npusim.core.binding import Binding
-from npusim.core.launch import COPY, Copy, Ints, Launch
+from npusim.core.launch import ADJOINING, COPY, Copy, Ints, Launch
 from npusim.core.lower.addresses import Addresses, Tables
-from npusim.core.lower.output_stage import scaled
-from npusim.geometry import Shape4D, round_up
+from npusim.core.lower.scaling import is_identity
+from npusim.geometry import UNIT_WINDOW, Shape4D, Window, round_up
 from npusim.operations import (
     BRICK,
     ChainBuffer,
@@ -65,12 +65,11 @@ def is_copy(kernel: Kernel) -> bool:
         return False
     limits = np.iinfo(ifm.source.dtype)
     low, high = output.clamp or (limits.min, limits.max)
-    # The scaler's error grows steadily away from zero, so it is largest at the ends of the range.
     ends = limits.min - ifm.zero_point, limits.max - ifm.zero_point
     return (
         (ifm.source.dtype, ifm.zero_point) == (output.ofm.dtype, output.zero_point)
         and low <= limits.min <= ifm.zero_point <= limits.max <= high
-        and all(scaled(value, output.scaler) == value for value in (*ends, -1, 0))
+        and is_identity(output.scaler, *ends)
     )
 
 
@@ -78,7 +77,7 @@ def lower_copy(ifm: Addresses, ofm: Addresses, tables: Tables) -> Launch | None:
     """A copy by pixels or by elements, unless the kernels' own copy by bricks is quicker."""
     if ifm.dense and ofm.dense:
         return Launch(COPY, copy=_copy(ifm.pixels, ofm.pixels, len(ofm.channels) * ofm.size, tables))
-    if (ifm.contiguous and ofm.contiguous) or ofm.pixels.size * ofm.channels.size > _MOST_LISTED:
+    if ifm.spacing == ofm.spacing == ADJOINING or ofm.pixels.size * ofm.channels.size > _MOST_LISTED:
         return None
     sources, destinations = (np.add.outer(side.pixels, side.channels) for side in (ifm, ofm))
     return Launch(COPY, copy=_copy(sources, destinations, ofm.size, tables))
@@ -90,7 +89,7 @@ def _copy(sources: Ints, destinations: Ints, length: int, tables: Tables) -> Cop
 
 def folded(kernel: Kernel) -> Kernel:
     """A pointwise kernel with neighbouring pixels merged into deeper ones, if that gives the same bytes."""
-    _, height, width, depth = kernel.shape
+    *_, width, depth = kernel.shape
     output = kernel.output
     if not (output and depth % BRICK and kernel.is_pointwise and kernel.start is Start.ZERO):
         return kernel
@@ -100,18 +99,40 @@ def folded(kernel: Kernel) -> Kernel:
     merged = next((n for n in divisors if round_up(n * depth, BRICK) <= MOST_LANES * n * depth), width)
     shape = kernel.shape._replace(w=width // merged, c=depth * merged)
 
-    def fold(feature_map: FeatureMap) -> FeatureMap:
-        tile = Tile((0, height), (0, shape.w), feature_map.tiles[0].base)
-        return replace(feature_map, shape=shape, tiles=(tile,), stride_x=feature_map.stride_x * merged)
-
     def fold_operand(operand: Operand | None) -> Operand | None:
         if operand and isinstance(operand.source, FeatureMap):
-            return replace(operand, source=fold(operand.source))
+            return replace(operand, source=_merged(operand.source, merged))
         return operand
 
     assert isinstance(output.ofm, FeatureMap)
     ifm, ifm2 = fold_operand(kernel.ifm), fold_operand(kernel.ifm2)
-    return replace(kernel, shape=shape, ifm=ifm, ifm2=ifm2, output=replace(output, ofm=fold(output.ofm)))
+    return replace(
+        kernel, shape=shape, ifm=ifm, ifm2=ifm2, output=replace(output, ofm=_merged(output.ofm, merged))
+    )
+
+
+def across_depth(kernel: Kernel) -> Kernel | None:
+    """A maximum over whole rows of one channel, as a reduction over the depth of one column.
+
+    Compilers spell the maximum of a softmax so.
+    """
+    if not (kernel.function is Function.MAX_POOL and kernel.start is Start.ZERO and kernel.ifm):
+        return None
+    source, (_, height, *rest) = kernel.ifm.source, kernel.shape
+    whole_rows = Window(UNIT_WINDOW.y, replace(UNIT_WINDOW.x, taps=source.shape.w))
+    if rest != [1, 1] or kernel.window != whole_rows or not isinstance(source, FeatureMap):
+        return None
+    if not _can_fold(source, Shape4D(1, height, source.shape.w, 1)):
+        return None
+    ifm = replace(kernel.ifm, source=_merged(source, source.shape.w))
+    return replace(kernel, function=Function.REDUCE_SUM, ifm=ifm, window=UNIT_WINDOW)
+
+
+def _merged(feature_map: FeatureMap, pixels: int) -> FeatureMap:
+    _, height, width, depth = feature_map.shape
+    shape = Shape4D(1, height, width // pixels, depth * pixels)
+    tile = Tile((0, height), (0, shape.w), feature_map.tiles[0].base)
+    return replace(feature_map, shape=shape, tiles=(tile,), stride_x=feature_map.stride_x * pixels)
 
 
 def _can_fold(place: Place | None, shape: Shape4D) -> bool:

@@ -1,12 +1,13 @@
-"""The one primitive that depends on the CPU: an integer dot product within each 32-bit lane."""
+"""The primitives that depend on the CPU. Each has a portable form, in plain LLVM."""
 
 from functools import reduce
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 
-from npusim.core.host_cpu import dot_instruction
-from npusim.core.kernels.primitive import CallSite, primitive
+from npusim.core.host_cpu import dot_instruction, has_masked_stores, permutes_bytes
+from npusim.core.kernels.primitive import I32, CallSite, primitive
 from npusim.operations import BRICK
 
 
@@ -46,3 +47,29 @@ def _dot(site: CallSite, bits: int) -> Any:
             site.pick(a, range(2 * a.type.count), b) for a, b in zip(parts[::2], parts[1::2], strict=True)
         ]
     return parts[0]
+
+
+@primitive(lambda array, offset, indices: indices)
+def translate(site: CallSite) -> Any:
+    """Each int32 lane's entry of a table of 256 bytes. Only the low byte of the result counts."""
+    builder, indices, byte = site.builder, site.values[2], ir.IntType(8)
+    table = site.pointer(byte, 256)
+    if not permutes_bytes():
+        return builder.zext(site.gather(table, indices, byte), indices.type)
+    quarter = ir.VectorType(byte, 64)
+    quarters = builder.bitcast(table, quarter.as_pointer())
+    a, b, c, d = (builder.load(builder.gep(quarters, [I32(i)]), align=1) for i in range(4))
+    name, selectors = "llvm.x86.avx512.vpermi2var.qi.512", builder.bitcast(indices, quarter)
+    lower, upper = site.call(name, quarter, a, selectors, b), site.call(name, quarter, c, selectors, d)
+    entries = builder.select(builder.icmp_signed("<", selectors, quarter(None)), upper, lower)
+    return builder.bitcast(entries, indices.type)
+
+
+@primitive(lambda array, offset, lanes, mask: types.none)
+def store_where(site: CallSite) -> None:
+    builder, kind, (lanes, mask) = site.builder, site.types[2], site.values[2:]
+    pointer = site.pointer(kind.vector, BRICK * kind.bits // 8)
+    if has_masked_stores():
+        site.call(f"llvm.masked.store.v{BRICK}i{kind.bits}.p0", ir.VoidType(), lanes, pointer, I32(1), mask)
+    else:
+        builder.store(builder.select(mask, lanes, builder.load(pointer, align=1)), pointer, align=1)
