@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from npusim.checks.result import check
     from npusim.firmware.boot import boot
     from npusim.hardware.system import System
+    from npusim.litert import Interpreter
     from npusim.loading import load
     from npusim.program import Program
     from npusim.runtime.inputs import random_inputs
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that each command pays only for what it needs.
 _HOMES = {
+    "Interpreter": "litert",
     "Program": "program",
     "Simulator": "simulator",
     "System": "hardware.system",
@@ -34,6 +36,7 @@ __all__ = [
     "FormatError",
     "HazardError",
     "HostError",
+    "Interpreter",
     "NpusimError",
     "Program",
     "Simulator",
