@@ -1,0 +1,44 @@
+"""Between real values and the integers that a tensor stores."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from npusim.errors import UsageError
+from npusim.program import Tensor
+
+
+def quantised(values: ArrayLike, tensor: Tensor) -> NDArray[Any]:
+    """Real values in a tensor's type, rounded and saturated as TFLite's QUANTIZE does it."""
+    if tensor.dtype.kind == "f":
+        return np.asarray(values, tensor.dtype)
+    if not tensor.scale:
+        raise UsageError(f"the file gives input {tensor.name!r} no scale; give it {tensor.dtype} values")
+    steps = (np.asarray(values, np.float32) / np.float32(tensor.scale)).astype(np.float64)
+    if np.isnan(steps).any():
+        raise UsageError(f"the values for input {tensor.name!r} hold NaN, which {tensor.dtype} cannot")
+    limits = np.iinfo(tensor.dtype)
+    rounded = np.trunc(steps + np.copysign(0.5, steps)) + tensor.zero_point
+    return np.asarray(rounded.clip(limits.min, limits.max), tensor.dtype)
+
+
+def dequantised(array: NDArray[Any], tensor: Tensor) -> NDArray[Any]:
+    """The real values that a tensor's integers stand for. Without a scale, they stand for themselves."""
+    if not tensor.scale or array.dtype.kind == "f":
+        return array
+    return np.asarray((array.astype(np.float64) - tensor.zero_point) * tensor.scale, np.float32)
+
+
+def real_range(tensor: Tensor) -> tuple[float, float] | None:
+    """The least and the greatest real value of an integer tensor that has a scale."""
+    if not tensor.scale or tensor.dtype.kind not in "iu":
+        return None
+    limits = np.iinfo(tensor.dtype)
+    return (limits.min - tensor.zero_point) * tensor.scale, (limits.max - tensor.zero_point) * tensor.scale
+
+
+def range_text(tensor: Tensor) -> str:
+    """For messages. Empty if the file does not say."""
+    held = real_range(tensor)
+    return f"input {tensor.name!r} holds values from {held[0]:.3g} to {held[1]:.3g}" if held else ""
