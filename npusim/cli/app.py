@@ -21,7 +21,7 @@ from npusim.errors import HazardError, NpusimError
 from npusim.report.text import printable
 
 COMMANDS = {  # and the module that has a function of that name
-    **dict.fromkeys(["run", "time"], "run"),
+    **{name: name for name in ("run", "time")},
     **dict.fromkeys(["check", "info", "disasm"], "inspection"),
     **{name: name for name in ("verify", "sweep", "compare", "boot")},
     "fvp-shims": "firmware",

@@ -22,18 +22,20 @@ FileContent = str | Callable[[Path], object]  # text, or a function that writes 
 STANDARD_OUTPUT = Path("-")
 
 
-def read_inputs(paths: Sequence[Path], program: Program) -> list[NDArray[Any]]:
-    """A .npy file is mapped, since a data set may not fit in memory. Nothing is cast."""
+def read_inputs(
+    paths: Sequence[Path], program: Program, read: Callable[[Path, Tensor], NDArray[Any]] | None = None
+) -> list[NDArray[Any]]:
+    """An array for each of the program's inputs, which `read` may make of its file."""
     tensors, fixed = program.inputs, program.fixed_inputs
     if fixed and len(paths) == len(tensors) + len(fixed):
         require_as_fixed(
-            program, {position: _read(paths[position], _scalar(v)) for position, v in fixed.items()}
+            program, {position: read_array(paths[position], _scalar(v)) for position, v in fixed.items()}
         )
         paths = without_fixed(program, paths)
     if len(paths) != len(tensors):
         wanted = ", ".join(map(_described, tensors))
         raise UsageError(f"-i gave {counted(len(paths), 'file')}; give one for each input: {wanted}")
-    return [_read(path, tensor) for path, tensor in zip(paths, tensors, strict=True)]
+    return [(read or read_array)(path, tensor) for path, tensor in zip(paths, tensors, strict=True)]
 
 
 def _scalar(value: object) -> Tensor:
@@ -50,10 +52,14 @@ def is_data_set(arrays: Sequence[NDArray[Any]], tensors: Sequence[Tensor]) -> bo
     )
 
 
-def _read(path: Path, tensor: Tensor) -> NDArray[Any]:
+def read_array(path: Path, tensor: Tensor) -> NDArray[Any]:
+    """A .npy file is mapped, since a data set may not fit in memory. Nothing is cast."""
     reader = {".npy": _read_npy, ".bin": _read_raw, ".raw": _read_raw}.get(path.suffix.lower())
     if reader is None:
-        raise UsageError(f"{path}: an input is a .npy file or a raw .bin file")
+        fault = "" if path.exists() else " does not exist"
+        raise UsageError(
+            f"{path}{fault}: an input is a .npy file or a raw .bin file; run and verify take images too"
+        )
     try:
         return reader(path, tensor)
     except OSError as error:

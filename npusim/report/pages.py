@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from npusim.report import colours, sweep_text, text, timing_text
+from npusim.report import advice_text, colours, sweep_text, text, timing_text
 from npusim.study.advice import Advice, advise
 from npusim.study.conditions import Occupancy
 from npusim.study.sweep import Sweep
@@ -50,6 +50,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {"commas": "{:,}".format} | {function.__name__: function for function in filters}
     environment.globals.update(
         Occupancy=Occupancy,
+        advice_text=advice_text,
         cause_colours=colours.CAUSES,
         enumerate=enumerate,
         sweep_text=sweep_text,

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from rich.console import RenderableType
 
+from npusim.report.scores import top_class_rows
 from npusim.report.terminal import facts, heading, show, table
 from npusim.report.text import counted, short_name
 from npusim.study.verify import BuildFault, Difference, Verification
@@ -13,10 +14,14 @@ from npusim.study.verify import BuildFault, Difference, Verification
 _SHOWN = 10  # layers in a list; the JSON has them all
 
 
-def show_verification(result: Verification, written: str | None) -> None:
+def show_verification(
+    result: Verification, written: str | None, files: Sequence[object] = (), notes: Sequence[str] = ()
+) -> None:
+    """`files` are those of the samples, and `notes` are on how they were read."""
     origin = "your own" if result.seed is None else f"random, from seed {result.seed}"
     context = {
         "inputs": f"{counted(result.samples, 'sample')}, {origin}",
+        "check": "; ".join(notes),
         "oracle": " and ".join(result.interpreters),
     }
     wrong = result.first_mismatch
@@ -24,6 +29,8 @@ def show_verification(result: Verification, written: str | None) -> None:
         context["agreed"] = f"{result.compared:,} of the source's {counted(result.tensors, 'tensor')}"
         if not result.never_checked and result.compared < result.tensors:
             context["agreed"] += "; the rest are checked through those that follow"
+    if result.top_class:
+        context |= top_class_rows(result.top_class, files)
     show(_verdict(result), _mismatch(wrong) if wrong else None, facts(context), *_notes(result), written)
 
 

@@ -13,11 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.checks.capacity import MemoryUse
+from npusim.dataset.scores import Accuracy
 from npusim.errors import FormatError
 from npusim.formats.limits import read_file
 from npusim.hardware.npu import PortName
 from npusim.program import Program, Tensor
 from npusim.storage import StrPath
+from npusim.study.advice import Advice, Loss, losses
 from npusim.study.conditions import Occupancy, assumptions
 from npusim.timing.result import Timing
 
@@ -78,6 +80,17 @@ class UntimedRecord(Record, frozen=True):
     operator: str
 
 
+class TrialRecord(Record, frozen=True):
+    change: str
+    options: tuple[str, ...]
+    cycles: int
+    saving: float
+    extra_sram: int
+    recompiled: bool
+    needs_hardware: bool
+    is_needed: bool
+
+
 class ArrayRecord(Record, frozen=True):
     name: str
     dtype: str
@@ -103,6 +116,7 @@ class Run(Record, frozen=True):
     inputs: tuple[ArrayRecord, ...]
     outputs: tuple[ArrayRecord, ...]
     warnings: tuple[str, ...] = ()  # races that were excused as Vela's
+    accuracy: Accuracy | None = None  # if there were labels
 
     @classmethod
     def of(
@@ -112,12 +126,14 @@ class Run(Record, frozen=True):
         outputs: Sequence[NDArray[Any]],
         seed: int | None = None,
         warnings: Iterable[str] = (),
+        accuracy: Accuracy | None = None,
     ) -> Self:
         return cls(
             seed=seed,
             inputs=tuple(map(ArrayRecord.of, program.inputs, inputs)),
             outputs=tuple(map(ArrayRecord.of, program.outputs, outputs)),
             warnings=tuple(warnings),
+            accuracy=accuracy,
         )
 
 
@@ -143,9 +159,11 @@ class Result(Record, frozen=True):
     untimed: tuple[UntimedRecord, ...]
     run: Run | None  # None if the model was only timed
     layers: tuple[LayerRecord, ...]
+    losses: tuple[Loss, ...] = ()
+    trials: tuple[TrialRecord, ...] = ()  # only if all advice was asked for
 
     @classmethod
-    def of(cls, timing: Timing, run: Run | None = None) -> Self:
+    def of(cls, timing: Timing, run: Run | None = None, advice: Advice | None = None) -> Self:
         program, system = timing.program, timing.system
         memory = Occupancy(timing)
         layers = [vars(layer) | {"sram_bytes": memory.sram_bytes(layer)} for layer in timing.layers]
@@ -162,6 +180,8 @@ class Result(Record, frozen=True):
             "memory": memory.use,
             "run": run,
             "layers": layers,
+            "losses": advice.losses if advice else losses(timing),
+            "trials": [trial._asdict() for trial in advice.trials] if advice else (),
         }
         # The rest go by the same names in a Timing.
         fields |= {name: getattr(timing, name) for name in cls.__struct_fields__ - fields.keys()}

@@ -67,7 +67,7 @@ def test_a_data_set(cli, compiled, infer, shape):
         ("x.npy", lambda p: p.write_text("text"), "not a whole .npy"),
         ("x.npy", lambda p: None, "cannot read x.npy"),
         ("x.bin", np.zeros(SHAPE, np.float32).tofile, "has 110,592 bytes, but input 'image'"),
-        ("x.png", Path.touch, "a .npy file or a raw .bin"),
+        ("x.txt", Path.touch, "a .npy file or a raw .bin"),
     ],
 )
 def test_a_bad_input_gives_one_message_and_no_file(cli, compiled, name, write, message):

@@ -14,7 +14,8 @@ def test_advice_is_ranked_and_its_options_reproduce_it(example_for):
         (t.saving for t in advice.trials), reverse=True
     )
     for trial in advice.worthwhile:
-        changes = dict(option.removeprefix("--set ").split("=") for option in trial.options)
+        options = (option.replace("--place ", "--set place.") for option in trial.options)
+        changes = dict(option[6:].split("=") for option in options if option.startswith("--set "))
         assert simulate(example_for(), system.replace(changes)).cycles == trial.cycles
         assert trial.saving == pytest.approx(1 - trial.cycles / timing.cycles)
     helps = {trial.change: trial for trial in advice.worthwhile}

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from npusim.dataset.scores import TopClass
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -76,6 +78,7 @@ class Verification:
     disagreements: tuple[Disagreement, ...]
     unchecked: tuple[Unchecked, ...]
     constant_outputs: tuple[str, ...]  # these inputs say little about them
+    top_class: TopClass | None = None  # for a classifier on given inputs, if both sides can run whole
 
     @property
     def never_checked(self) -> tuple[Unchecked, ...]:

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from npusim.checks.finding import Finding
 from npusim.checks.hazards import hazards
@@ -14,6 +16,7 @@ from npusim.formats.container import Container, is_source, model_bytes
 from npusim.program import Arrays, CpuOperator, Program, Tensor
 from npusim.runtime.inputs import Inputs, checked, random_inputs
 from npusim.storage import StrPath
+from npusim.study.top_class import top_class
 from npusim.study.verify.comparison import Deviation, InterpreterSplit, LayerComparison
 from npusim.study.verify.faults import Execution, FaultNamer, FaultSite
 from npusim.study.verify.matching import Observation, ObservationIndex
@@ -35,11 +38,14 @@ def verify(
     exact: bool = False,
     check: bool = True,
     progress: Callable[[], object] | None = None,
+    labels: ArrayLike | None = None,
+    scores: int | None = None,
 ) -> Verification:
     """Run both on the same inputs, one after another, up to the first mismatch.
 
     `inputs` have a leading axis of samples; without them there are `samples` seeded random ones.
     With `exact`, a rounding difference is a mismatch too. Without `check`, hazards are not looked for.
+    `labels` are the samples' true classes, and `scores` is the output to rank if several could be.
     """
     with closing(_oracle(source, compiled)) as oracle:
         model, execution = oracle.source, Execution(compiled)
@@ -63,7 +69,13 @@ def verify(
                 progress()
             if summary.mismatch or execution.stop:
                 break
-        return summary.result(Path(source).name, seed if inputs is None else None)
+        result = summary.result(Path(source).name, seed if inputs is None else None)
+        if inputs is None or execution.stop or result.unchecked:
+            return result
+        is_exact = not (result.first_mismatch or result.rounding or result.disagreements)
+        return replace(
+            result, top_class=top_class(model, compiled, inputs, labels, scores, is_exact=is_exact)
+        )
 
 
 def read_source(path: StrPath, compiled: Program) -> Program:

@@ -1,26 +1,31 @@
-"""What would make a model faster, found by changing one thing at a time and simulating again."""
+"""Other builds and other hardware, each tried by changing one thing and simulating again."""
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from npusim.checks.capacity import memory_use
 from npusim.errors import HostError, UsageError
 from npusim.hardware.npu import NPUS, Npu
 from npusim.hardware.system import MemoryMode, System
 from npusim.loading import load
 from npusim.simulator import straightened
 from npusim.storage import StrPath
-from npusim.study.conditions import Occupancy, memory_title
-from npusim.study.result import needed
+from npusim.study.advice.loss import Loss
+from npusim.study.advice.model import losses
+from npusim.study.conditions import memory_title
 from npusim.timing import simulate
 from npusim.timing.accuracy import tie_margin
 from npusim.timing.result import Timing
 
+LEAST_FREED = 0.1  # of the SRAM, for a slower build to be worth naming
+
+_WEIGHTS_IN_SRAM = "the weights in SRAM too"
 _MORE_SRAM = {
     MemoryMode.DEDICATED_SRAM: ("all activations in SRAM", MemoryMode.SHARED_SRAM),
-    MemoryMode.SHARED_SRAM: ("the weights in SRAM too", MemoryMode.SRAM_ONLY),
+    MemoryMode.SHARED_SRAM: (_WEIGHTS_IN_SRAM, MemoryMode.SRAM_ONLY),
 }
 
 
@@ -28,9 +33,11 @@ class Trial(NamedTuple):
     change: str  # in words
     options: tuple[str, ...]  # what to add to the command to see it again
     cycles: int
-    saving: float  # as a share of the cycles before
+    saving: float  # as a share of the latency before
     extra_sram: int  # bytes
     recompiled: bool
+    needs_hardware: bool = False  # than the system has
+    is_needed: bool = False  # it fits the system's memories, and the build that was timed does not
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,9 @@ class Advice:
     trials: tuple[Trial, ...]  # the largest saving first
     ideal: Trial  # memories with no latency and no limits: about the most that faster ones could save
     tie: float  # a smaller saving is within the cycle model's error
+    losses: tuple[Loss, ...]
+    leanest: Trial | None  # a build that saves SRAM, and no time
+    timing: Timing = field(repr=False)
 
     @property
     def worthwhile(self) -> tuple[Trial, ...]:
@@ -50,51 +60,64 @@ class Advice:
 
 def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[str] = ()) -> Advice:
     """Try better memories on the same binary and, given the source model and its flags, other builds."""
-    before, tie = Occupancy(timing).use, tie_margin(timing.npu)
+    tie, sram, overflow = tie_margin(timing.npu), _sram(timing), _overflow(timing)
 
-    def trial(change: str, after: Timing, *options: str) -> list[Trial]:
+    def trial(change: str, after: Timing, *options: str, hardware: bool = False) -> list[Trial]:
         """Empty for a change that the system has no room for, or that only moves work to the CPU."""
-        recompiled = after.program is not timing.program
-        moved = recompiled or after.system.memory_mode != timing.system.memory_mode
-        use = Occupancy(after).use if moved else before
-        overflows = (
-            u.size is not None and u.needed > max(u.size, before[port].needed) for port, u in use.items()
-        )
-        if any(overflows) or len(after.untimed) > len(timing.untimed):
+        over = _overflow(after)
+        if any(over[name] > overflow.get(name, 0) for name in over) or len(after.untimed) > len(
+            timing.untimed
+        ):
             return []
-        saving = 1 - after.cycles / timing.cycles if timing.cycles else 0.0
-        return [
-            Trial(
-                change,
-                options,
-                after.cycles,
-                saving,
-                needed(use, "sram") - needed(before, "sram"),
-                recompiled,
-            )
-        ]
+        saving = 1 - after.latency_ms / timing.latency_ms if timing.latency_ms else 0.0
+        recompiled, fits = after.program is not timing.program, bool(overflow) and not (over or hardware)
+        return [Trial(change, options, after.cycles, saving, _sram(after) - sram, recompiled, hardware, fits)]
 
     def retimed(change: str, settings: dict[str, Any]) -> list[Trial]:
         options = (f"--set {key}={value}".removesuffix(".0") for key, value in settings.items())
-        return trial(change, simulate(timing.program, timing.system.replace(settings)), *options)
+        return trial(
+            change, simulate(timing.program, timing.system.replace(settings)), *options, hardware=True
+        )
 
     trials = [each for change in _faster_memories(timing) for each in retimed(*change)]
     trials = [whole for whole in trials if not any(_does_as_well(part, whole, tie) for part in trials)]
     if source:
         vela = timing.program.compilation.executable
-        for change, options, npu, system, flags in _rebuilds(timing, vela_flags, needed(before, "sram")):
+        for change, options, npu, system, flags in _rebuilds(timing, vela_flags, sram):
             with suppress(HostError, UsageError):  # a build that Vela or the user's flags rule out
                 program = load(
                     source, npu, memory_mode=system.memory_mode, vela_flags=flags, vela_executable=vela
                 )
-                trials += trial(change, simulate(straightened(program), system), options)
-    elif timing.system.memory_mode is MemoryMode.SHARED_SRAM:  # the driver alone can move the constants
-        trials += retimed(_MORE_SRAM[MemoryMode.SHARED_SRAM][0], {"memory_mode": MemoryMode.SRAM_ONLY})
+                after = simulate(straightened(program), system)
+                trials += trial(change, after, options, hardware=npu != timing.npu)
+    elif (arena := timing.system.home("arena")).is_sram and not timing.system.home("constants").is_sram:
+        # The driver alone can move the constants. A source model's mode is held, or it would be rebuilt.
+        held = [f"--memory-mode {timing.system.memory_mode}"] * bool(timing.program.compilation.source)
+        after = simulate(timing.program, timing.system.replace({"place.constants": arena.name}))
+        trials += trial(_WEIGHTS_IN_SRAM, after, *held, f"--place constants={arena.name}")
+    lean = [t for t in trials if t.saving < tie and (t.is_needed or t.extra_sram < -LEAST_FREED * sram)]
     return Advice(
-        trials=tuple(sorted(trials, key=lambda trial: trial.cycles)),
+        trials=tuple(sorted(trials, key=lambda trial: -trial.saving)),
         ideal=trial("memories with no latency or limits", simulate(timing.program, timing.system.ideal()))[0],
         tie=tie,
+        losses=losses(timing),
+        leanest=max(
+            (t for t in lean if not t.needs_hardware), key=lambda t: (t.is_needed, t.saving), default=None
+        ),
+        timing=timing,
     )
+
+
+def _sram(timing: Timing) -> int:
+    return sum(use.needed for use in memory_use(timing.program, timing.system).values() if use.is_sram)
+
+
+def _overflow(timing: Timing) -> dict[str, int]:
+    """The bytes that each memory lacks, if any."""
+    uses = memory_use(timing.program, timing.system).items()
+    return {
+        name: use.needed - use.size for name, use in uses if use.size is not None and use.needed > use.size
+    }
 
 
 def _does_as_well(part: Trial, whole: Trial, tie: float) -> bool:

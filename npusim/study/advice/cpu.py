@@ -1,0 +1,55 @@
+"""Operators that run on the CPU, and what would move them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from npusim.formats.regions import pass_on
+from npusim.program import CpuOperator, Framework, Program
+from npusim.study.advice.loss import Loss, LossKind
+from npusim.timing.result import Timing
+
+MOST_NAMED = 3  # kinds of operator
+
+_CONVERSION = "converts the float inputs or outputs", "Export the model with integer inputs and outputs"
+_FLOATS = "runs {} on floats", "Quantise that part of the model"
+_NOT_DELEGATED = "runs {}", "Use operators that the Arm backend delegates, and quantise them"
+_REFUSED = "runs {}", "Use operators that Vela supports; `vela --supported-ops-report` lists their limits"
+
+
+def cpu_losses(timing: Timing) -> Iterator[Loss]:
+    groups = defaultdict(list)
+    for node in timing.untimed:
+        if node.kernel is not pass_on and node.outputs:
+            groups[_diagnosis(timing.program, node)].append(node)
+    for (what, change), nodes in groups.items():
+        yield Loss(LossKind.CPU, f"The CPU {what.format(_kinds(nodes))}", change)
+
+
+def _diagnosis(program: Program, node: CpuOperator) -> tuple[str, str]:
+    tensors = (*node.inputs, *node.outputs)
+    floats = [tensor for tensor in tensors if tensor.dtype.kind == "f"]
+    if _converts(node) and floats[0] in (*program.inputs, *program.outputs):
+        return _CONVERSION
+    if program.deployment.framework is Framework.EXECUTORCH:
+        return _NOT_DELEGATED
+    return _FLOATS if _converts(node) or any(tensor in floats for tensor in node.inputs) else _REFUSED
+
+
+def only_passes_on(node: CpuOperator) -> bool:
+    """Whether it copies or converts one tensor, and computes nothing."""
+    return _converts(node) or node.kernel is pass_on
+
+
+def _converts(node: CpuOperator) -> bool:
+    """Whether it takes one tensor between floats and integers."""
+    if len(node.inputs) != 1 or len(node.outputs) != 1:
+        return False
+    (source,), (result,) = node.inputs, node.outputs
+    return source.shape == result.shape and (source.dtype.kind == "f") != (result.dtype.kind == "f")
+
+
+def _kinds(nodes: list[CpuOperator]) -> str:
+    """Conversions are only there for the others."""
+    counts = Counter(node.operator for node in [node for node in nodes if not _converts(node)] or nodes)
+    named = [f"{count} {name}" if count > 1 else name for name, count in counts.most_common(MOST_NAMED)]
+    return ", ".join(named) + " and more" * (len(counts) > MOST_NAMED)

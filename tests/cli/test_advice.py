@@ -1,0 +1,48 @@
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+
+from npusim.study.advice import LossKind
+from npusim.study.result import read_result
+from tests.support.operators import Operators
+
+
+@pytest.fixture(scope="module")
+def ragged(tmp_path_factory):
+    model = Operators()
+    x = model.conv(model.conv(model.input((1, 48, 48, 8)), 17, 3), 17, 3)
+    return model.save(tmp_path_factory.mktemp("ragged") / "ragged.tflite", model.conv(x, 8, 3))
+
+
+def test_advice_on_the_model_is_shown_and_saved(cli, ragged):
+    status, out, _ = cli("time", ragged, "--npu", "u55-128", "--json", "out.json", "--report", "out.html")
+    first = read_result("out.json").losses[0]
+    assert status == 0 and first.kind is LossKind.DEPTH
+    for text in out, Path("out.html").read_text():
+        assert f"{first.cycles:,} cycles" in text and "upper bound" in text and "17 channels leave" in text
+
+
+def test_by_default_nothing_more_is_simulated(cli, ragged, monkeypatch):
+    monkeypatch.delattr("npusim.study.advice.trials.simulate")
+    assert "17 channels" in cli("time", ragged, "--npu", "u55-128").out
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "COMPILED",
+        "SOURCE --npu u55-128 --set ext.bandwidth=0.1",
+        "SOURCE --npu u55-128 --vela='--optimise Size' --set sram.size=256KB",
+        "SOURCE --npu u65-256 --vela='--arena-cache-size 16384'",
+        "SOURCE --npu u85-512",
+    ],
+)
+def test_each_row_s_options_give_its_cycles(cli, ragged, compiled, command):
+    words = [{"SOURCE": ragged, "COMPILED": compiled}.get(word, word) for word in shlex.split(command)]
+    trials = json.loads(cli("time", *words, "--advice", "--json", "-").out)["trials"]
+    assert any(not trial["needs_hardware"] for trial in trials)
+    for trial in trials:
+        again = cli("time", *words, *shlex.split(" ".join(trial["options"])), "--json", "-")
+        assert json.loads(again.out)["cycles"] == trial["cycles"], trial

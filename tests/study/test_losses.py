@@ -1,0 +1,188 @@
+"""Is what the advice says of a model true? Each test makes the change that it names, and times that."""
+
+import numpy as np
+import pytest
+
+import npusim
+from npusim.study.advice import LossKind, losses
+from npusim.timing.accuracy import tie_margin
+from tests.support.operators import Operators
+
+FAMILIES = ["ethos-u55-128", "ethos-u65-256", "ethos-u85-256"]
+
+
+@pytest.fixture
+def timed(compile_model):
+    def timed(build, *arguments, npu="ethos-u55-128", system=None, **options):
+        model = Operators()
+        program = compile_model(model, build(model, *arguments), npu=npu, **options)
+        return npusim.Simulator(program, program.system(overrides=system)).time()
+
+    return timed
+
+
+def of_kind(timing, kind):
+    return [loss for loss in losses(timing) if loss.kind is kind]
+
+
+def assert_saves(loss, before, after, slack=1):
+    """What was said, to within the cycle model's error. A bound may be `slack` times that too high."""
+    error, saved = tie_margin(before.npu), 1 - after.cycles / before.cycles
+    assert -slack * error <= saved - loss.cycles / before.cycles <= error
+
+
+def convolutions(model, depth, outputs=8):
+    x = model.input((1, 32, 32, 8))
+    for _ in range(3):
+        x = model.conv(x, depth, 3, activation="RELU")
+    return model.conv(x, outputs, 3)
+
+
+@pytest.mark.parametrize("npu", FAMILIES)
+@pytest.mark.parametrize(("depth", "better"), [(17, 16), (36, 32)])
+def test_a_ragged_depth(timed, npu, depth, better):
+    before, after = (timed(convolutions, each, npu=npu) for each in (depth, better))
+    first = losses(before)[0]
+    assert first.change == f"Train with {better} in place of {depth}"
+    assert_saves(first, before, after)
+    assert of_kind(after, LossKind.DEPTH) == []
+
+
+def test_a_depth_that_the_task_fixes_is_left_alone(timed):
+    assert of_kind(timed(convolutions, 17, 17), LossKind.DEPTH) == []
+
+
+def stem(model, fold):
+    x = model.input((1, 48 // fold, 48 // fold, fold * fold))
+    return model.conv(model.conv(x, 32, 8 // fold, 2 // fold), 32)
+
+
+def test_a_shallow_input_with_a_stride(timed):
+    before, after = timed(stem, 1), timed(stem, 2)
+    (loss,) = of_kind(before, LossKind.DEPTH)
+    assert "2x2 pixels of the input into 4 channels" in loss.change
+    assert_saves(loss, before, after)
+    assert of_kind(after, LossKind.DEPTH) == []
+
+
+def transposed(model, where):
+    x = model.input((1, 3, 24, 32) if where == "input" else (1, 24, 32, 3))
+    x = model.conv(model.transpose(x, (0, 2, 3, 1)) if where == "input" else x, 16, 3)
+    if where == "between":  # a channel shuffle
+        x = model.reshape(model.transpose(model.reshape(x, (768, 2, 8)), (0, 2, 1)), x.shape)
+    x = model.conv(x, 16, 3)
+    return model.transpose(x, (0, 3, 1, 2)) if where == "output" else x
+
+
+@pytest.mark.since("5.0", "4.2")
+@pytest.mark.parametrize("npu", FAMILIES[:2])
+@pytest.mark.parametrize(
+    ("where", "what"),
+    [
+        ("input", "The input is channels-first"),
+        ("output", "The output is channels-first"),
+        ("between", "between"),
+    ],
+)
+def test_a_transposition(timed, npu, where, what):
+    before, after = (timed(transposed, each, npu=npu, memory_mode="Shared_Sram") for each in (where, None))
+    (loss,) = of_kind(before, LossKind.TRANSPOSITION)
+    assert what in loss.what
+    assert_saves(loss, before, after)
+    assert of_kind(after, LossKind.TRANSPOSITION) == []
+
+
+@pytest.mark.since("5.0", "4.2")
+def test_an_input_that_is_needed_in_both_orders_cannot_be_given_in_the_other(timed):
+    def both(model):
+        x = model.input((1, 24, 24, 24))
+        return model.add(model.conv(model.transpose(x, (0, 2, 3, 1)), 24), x)
+
+    (loss,) = of_kind(timed(both), LossKind.TRANSPOSITION)
+    assert "between layers" in loss.what
+
+
+class Pruned(Operators):
+    def weights(self, shape):
+        return super().weights(shape) * (self.random.random(shape) < 0.1)
+
+
+def dense(model):
+    return model.fully_connected(model.fully_connected(model.input((1, 512)), 256), 64)
+
+
+def test_weights_that_stream(timed, compile_model):
+    before, in_sram = timed(dense), timed(dense, system={"place.constants": "sram"})
+    (loss,) = losses(before)
+    assert (loss.kind, loss.layers[0]) == (LossKind.WEIGHTS, 0)
+    assert loss.change.startswith("Prune")
+    assert_saves(loss, before, in_sram, slack=2)
+    assert losses(in_sram) == ()
+
+    model = Pruned()
+    pruned = npusim.Simulator(compile_model(model, dense(model))).time()
+    assert 0.3 < 1 - pruned.cycles / before.cycles < loss.saving
+    assert not any("Prune" in each.change for each in losses(pruned))
+
+
+def test_feature_maps_that_spill(timed):
+    def sums(model):
+        return model.add(model.input((1, 64, 64, 16)), model.input((1, 64, 64, 16)))
+
+    slow = {"ext.bandwidth": 2}
+    before = timed(sums, npu="ethos-u65-256", system=slow)
+    after = timed(sums, npu="ethos-u65-256", system=slow, memory_mode="Shared_Sram")
+    (loss,) = losses(before)
+    assert loss.kind is LossKind.SPILLING
+    assert 0.4 < 1 - after.cycles / before.cycles <= loss.saving
+    assert of_kind(after, LossKind.SPILLING) == []
+
+
+def bulge(model, depth):
+    x = model.conv(model.input((1, 32, 32, 16)), depth, name="wide")
+    return model.conv(model.conv(x, 16, 3, name="narrow"), 16)
+
+
+def test_the_tensors_at_the_peak(timed):
+    before, after = timed(bulge, 128), timed(bulge, 16)
+    (loss,) = of_kind(before, LossKind.PEAK)
+    assert loss.tensors[0] == ("wide", 32 * 32 * 128)
+    needed = [npusim.check(timing.program).memory["sram"].needed for timing in (before, after)]
+    assert 0.8 * loss.memory_bytes < needed[0] - needed[1] <= 1.1 * loss.memory_bytes
+    assert loss not in losses(before, peak=False)
+
+
+def test_a_peak_that_does_not_fit_comes_first(timed):
+    first = losses(timed(bulge, 130, system={"sram.size": "64KB"}), peak=False)[0]
+    assert (first.kind, first.is_needed) == (LossKind.PEAK, True)
+
+
+def test_no_advice_depends_on_a_name(compile_model, tmp_path):
+    model = Operators()
+    program = compile_model(model, transposed(model, "input"))
+    program.save(tmp_path / "raw.npz")
+    arrays = dict(np.load(tmp_path / "raw.npz"))
+    del arrays["npusim"]  # the names of layers and tensors
+    np.savez(tmp_path / "bare.npz", **arrays)
+    named, bare = (
+        losses(npusim.Simulator(each).time()) for each in (program, npusim.load(tmp_path / "bare.npz"))
+    )
+    assert named and [(a.what, a.cycles) for a in named] == [(b.what, b.cycles) for b in bare]
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize(
+    ("given", "changed", "change"),
+    [
+        ("studies/17_channels_vela.tflite", "studies/16_channels_vela.tflite", "16 in place of 17"),
+        ("pte/cnn_debug_u55-128_et141/model.pte", "pte/cnn_chlast_u55-128_et141/model.pte", "channels_last"),
+    ],
+)
+def test_following_the_first_advice(shared, given, changed, change):
+    before, after = (
+        npusim.Simulator(npusim.load(shared / "cases" / name)).time() for name in (given, changed)
+    )
+    first = losses(before)[0]
+    assert change in first.change
+    assert first.saving == pytest.approx(1 - after.latency_ms / before.latency_ms, abs=tie_margin(before.npu))
+    assert first.change not in [loss.change for loss in losses(after)]
