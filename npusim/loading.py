@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -12,10 +12,12 @@ from npusim.errors import FormatError, UsageError
 from npusim.formats.bare import Regions, read_bare
 from npusim.formats.container import Container, is_source, open_model, read_compiled
 from npusim.formats.limits import read_file, require_sound
+from npusim.hardware.board import Board, find_board
 from npusim.hardware.memory_system import MemoryMode
 from npusim.hardware.npu import Npu, find_npu
+from npusim.hardware.vela_ini import BOARD_CONFIG
 from npusim.host.build_target import build_target, mode_to_compile, with_target
-from npusim.host.vela_flags import named_mode
+from npusim.host.vela_flags import known_flags, named_mode
 from npusim.program import Compilation, Program, Purpose, Reservation
 from npusim.storage import StrPath
 
@@ -24,6 +26,8 @@ def load(
     path: StrPath,
     npu: str | Npu | None = None,
     *,
+    board: Board | StrPath | None = None,
+    place: Mapping[str, str] | None = None,
     memory_mode: str | None = None,
     vela_flags: str | Sequence[str] = (),
     vela_executable: StrPath | None = None,
@@ -38,6 +42,8 @@ def load(
     """Open a model. A source model is first compiled for `npu`, with `memory_mode` and `vela_flags`,
     by the `vela_executable` if one is named.
 
+    A `board` gives the NPU, the settings for Vela and the system. `place`, as in `{"constants": "mram"}`,
+    chooses among its memories; whatever that leaves open goes where it is fastest.
     `array` picks among the models in a C file. `regions`, `inputs` and `outputs` describe a bare payload,
     as in `regions={0: "weights.bin", 1: 4096}, inputs=["1:0:1x8x8x16:uint8"]`.
     `method` picks among those of a .pte, and `ptd` names its weight files if they are not beside it.
@@ -48,6 +54,10 @@ def load(
     mode = MemoryMode(memory_mode).value if memory_mode else None
     file = open_model(path, array)
     data = file.data
+    flags = split_flags(vela_flags) if isinstance(vela_flags, str) else list(map(str, vela_flags))
+    if found := _board(board, place or {}, mode or named_mode(flags)):
+        is_open = len(found.npus) > 1 and not (target or is_source(data))
+        target = None if is_open else found.npu(target)
     is_bare = Container.of(data) in (Container.PAYLOAD, None)
     if (regions or inputs or outputs) and not is_bare:
         raise UsageError(f"{path} has its own regions and tensors; only a bare payload is given them")
@@ -55,8 +65,10 @@ def load(
     if (method or ptd) and not is_pte:
         raise UsageError(f"{path} is not an ExecuTorch program, so --method and --ptd would do nothing")
     try:
-        if is_source(data):
-            flags = split_flags(vela_flags) if isinstance(vela_flags, str) else list(map(str, vela_flags))
+        if is_source(data) and found and target:
+            program = _compile_for(found, data, path, target, flags, vela_executable)
+            mode = program.memory_mode
+        elif is_source(data):
             program = _compile(data, path, target, mode, flags, vela_executable)
             mode = None  # the flags have the last word
         elif vela_flags or vela_executable:
@@ -78,17 +90,37 @@ def load(
         require_sound(program)
     except FormatError as error:
         raise FormatError(f"{path}: {error}") from error
+    if found and not (found.has(program.npu) or any_npu):
+        raise UsageError(
+            f"{path} was compiled for {program.npu}, and {found} has {found.npu(target)}; give its source"
+        )
     if target and target.name != program.npu.name and not any_npu:
         raise UsageError(f"{path} was compiled for {program.npu}, not for {target}")
-    return with_target(program, mode)
+    program = with_target(program, mode)
+    return replace(program, built_for=found.system(target or program.npu)) if found else program
 
 
 def recompiled(program: Program, flags: Sequence[str]) -> Program:
     """Another build of a program that was loaded from its source, with these flags after its own."""
-    how, path = program.compilation, Path(f"{program.name}.tflite")
+    how, path, flags = (
+        program.compilation,
+        Path(f"{program.name}.tflite"),
+        [*program.compilation.flags, *flags],
+    )
     assert how.source is not None
-    other = _compile(how.source, path, program.npu, None, [*how.flags, *flags], how.executable)
+    other = _compile(how.source, path, program.npu, None, flags, how.executable, how.board_config)
+    if how.board_config:
+        return replace(with_target(other, named_mode(flags)), built_for=program.built_for)
     return with_target(other, None)
+
+
+def _board(name: Board | StrPath | None, place: Mapping[str, str], mode: str | None) -> Board | None:
+    if name is None and place:
+        raise UsageError("`place` chooses among a board's memories; name the board, or change a System")
+    changes = {f"place.{area}": memory for area, memory in place.items()}
+    return (
+        None if name is None else find_board(name).changed(changes | ({"memory_mode": mode} if mode else {}))
+    )
 
 
 def database_beside(model: Path) -> Path:
@@ -111,6 +143,27 @@ def split_flags(text: str) -> list[str]:
         raise UsageError(f"in the flags for Vela: {error}") from None
 
 
+def _compile_for(
+    board: Board, source: bytes, path: Path, npu: Npu, flags: Sequence[str], executable: StrPath | None
+) -> Program:
+    """The user's own flags have the last word, and their own configuration takes the place of the board's."""
+    from npusim.placement import VelaSettings, build_for
+
+    given = known_flags(flags)
+
+    def compile_with(settings: VelaSettings) -> Program:
+        config = None if given.config or given.system_config else settings.config
+        ours = [*(("--config", BOARD_CONFIG, "--system-config", settings.system_config) if config else ())]
+        ours += settings.flags
+        program = _compile(source, path, npu, settings.memory_mode, [*ours, *flags], executable, config)
+        shown = " ".join(("--memory-mode", settings.memory_mode, *settings.flags))
+        said = f"Vela {program.compilation.version} with {shown}{', told of this board' if config else ''}"
+        others = (text for text in program.assumed if not text.startswith("Vela "))
+        return replace(with_target(program, settings.memory_mode), assumed=(said, *others))
+
+    return build_for(board, npu, len(source), compile_with)
+
+
 def _compile(
     source: bytes,
     path: Path,
@@ -118,8 +171,10 @@ def _compile(
     mode: str | None,
     flags: Sequence[str],
     executable: StrPath | None,
+    board_config: str | None = None,
 ) -> Program:
     from npusim.host.vela import compile_model
+    from npusim.host.vela_log import with_reasons
 
     if npu is None:
         raise UsageError(
@@ -129,17 +184,24 @@ def _compile(
         raise UsageError(f"the memory mode is {mode}, but the flags for Vela say {named}; leave one out")
     told = build_target(npu, Compilation(None, tuple(flags), source=source, executable=executable)).system
     build = compile_model(
-        source, npu, mode or (mode_to_compile(told, npu, flags) if told else None), flags, executable
+        source,
+        npu,
+        mode or (mode_to_compile(told, npu, flags) if told else None),
+        flags,
+        executable,
+        board_config,
     )
     tflite = source if Container.of(source) is Container.TFLITE else None
-    program = _read(build.model, build.database, path.stem, npu, tflite)
+    program = with_reasons(_read(build.model, build.database, path.stem, npu, tflite), build.log)
     defaults = build.compilation.flags[: len(build.compilation.flags) - len(flags)]
     chosen = ("--accelerator-config", "--config", *(("--memory-mode",) if mode else ()))
     pairs = [pair for pair in zip(defaults[::2], defaults[1::2], strict=True) if pair[0] not in chosen]
     assumed = [f"Vela {build.compilation.version} with {' '.join(chain(*pairs))}"] if pairs else []
     return replace(
         program,
-        compilation=replace(build.compilation, source=source, executable=executable),
+        compilation=replace(
+            build.compilation, source=source, executable=executable, board_config=board_config
+        ),
         assumed=(*assumed, *program.assumed),
     )
 

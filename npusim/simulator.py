@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.errors import NpusimError, UsageError
+from npusim.hardware.board import Board, board_or
 from npusim.hardware.system import System
+from npusim.placement import system_for
 from npusim.program import Arrays, Program, Route, jump_of
 from npusim.runtime.inputs import Inputs, checked, random_inputs
 from npusim.storage import StrPath
@@ -30,19 +32,24 @@ TASKS_PER_WORKER = 16  # at least, so that workers finish together
 class Simulator:
     """Runs a program. State, such as an LSTM's, lasts from one run to the next.
 
-    `system` is a preset's name, a path or a System; it changes cycles, never outputs.
+    `system` is a preset's name, a path or a System; it changes cycles, never outputs. So does a `board`.
     With `check`, a stream that hardware would not reliably run is refused.
     """
 
     def __init__(
-        self, program: Program, system: System | StrPath | None = None, *, check: bool = True
+        self,
+        program: Program,
+        system: System | StrPath | None = None,
+        *,
+        board: Board | StrPath | None = None,
+        check: bool = True,
     ) -> None:
         if not isinstance(program, Program):
             raise UsageError(
                 f"a Simulator takes a Program, not a {type(program).__name__}; call npusim.load first"
             )
         self.program = program
-        self.system = program.system(system)
+        self.system = system_for(program, board_or(system, board, program.npu))
         self.warnings: list[Finding] = []  # races that are excused as Vela's, once it has run
         self._check = check
 

@@ -43,7 +43,7 @@ def memory_use(program: Program, system: System) -> dict[str, MemoryUse]:
     use = {}
     for memory in system.memories:
         buffers = tuple(buffer for buffer in program.buffers if system.home(buffer.purpose.area) == memory)
-        shares = _reservations(program, system, memory)
+        shares = program.reservations_in(system, memory)
         constant = sum(share.size for share in shares if share.purpose is Purpose.CONSTANTS)
         parts = _by_name(shares)
         needed = sum(parts.values())
@@ -53,8 +53,8 @@ def memory_use(program: Program, system: System) -> dict[str, MemoryUse]:
 
 def shortages(program: Program, system: System, npu: Npu, rebuild: Rebuild | None) -> Iterator[Finding]:
     """With `rebuild`, each other way to compile is tried before it is advised."""
-    for memory in _overfull(program, system):
-        shares = _reservations(program, system, memory)
+    for memory in map(system.memory, program.overflow(system)):
+        shares = program.reservations_in(system, memory)
         parts = ", ".join(f"{name} {size:,}" for name, size in _by_name(shares).items())
         message = f"the model needs {_total(shares):,} bytes of {memory.name} ({parts})"
         message += f", and the system has {memory.size:,}"
@@ -67,16 +67,6 @@ def shortages(program: Program, system: System, npu: Npu, rebuild: Rebuild | Non
         if not fixes or _lower_bound(program, shares, memory.size or 0):
             fixes.insert(0, _what_is_too_big(program, shares, memory.size or 0))
         yield Finding(Kind.TOO_BIG, message, ", or ".join([*fixes, f"raise {memory.name}.size"]))
-
-
-def _reservations(program: Program, system: System, memory: Memory) -> list[Reservation]:
-    shares = list(program.reservations)
-    if program.deployment.framework is Framework.TFLITE_MICRO and system.has_cache:
-        # The driver moves region 2 to its fast memory, whether or not the stream uses it.
-        size = max((stream.region_sizes[FAST_SCRATCH] for stream in program.all_streams), default=0)
-        shares = [share for share in shares if share.purpose is not Purpose.FAST_SCRATCH]
-        shares.append(Reservation("fast scratch", Purpose.FAST_SCRATCH, size))
-    return [share for share in shares if share.size and system.home(share.purpose.area) == memory]
 
 
 def _by_name(shares: list[Reservation]) -> dict[str, int]:
@@ -94,19 +84,11 @@ def _only_cache(shares: list[Reservation]) -> bool:
     return all(share.purpose is Purpose.FAST_SCRATCH for share in shares)
 
 
-def _overfull(program: Program, system: System) -> list[Memory]:
-    return [
-        m
-        for m in system.memories
-        if m.size is not None and _total(_reservations(program, system, m)) > m.size
-    ]
-
-
 def _placements(program: Program, system: System, full: Memory) -> Iterator[str]:
     """The driver can read the constants from anywhere, so moving them needs no new build."""
-    if system.home("constants") == full == system.home("arena"):
+    if system.home("constants") == full and (system.is_board or system.home("arena") == full):
         for memory in system.memories:
-            if not _overfull(program, system.replace({"place.constants": memory.name})):
+            if not program.overflow(system.replace({"place.constants": memory.name})):
                 yield f"give --place constants={memory.name}"
                 return
 
@@ -120,7 +102,7 @@ def _rebuilds(program: Program, system: System, npu: Npu, rebuild: Rebuild) -> I
             continue
         for flags in _flags_to_try(program, other):
             with suppress(HostError, UsageError):  # which Vela or its configuration rules out
-                if not _overfull(rebuild(flags), other):
+                if not rebuild(flags).overflow(other):
                     found += 1
                     yield f"compile with {' '.join(flags)}"
                     break
@@ -143,7 +125,7 @@ def _flags_to_try(program: Program, system: System) -> Iterator[tuple[str, ...]]
 
 def _untried_builds(program: Program, system: System, full: Memory) -> Iterator[str]:
     """For a compiled file, what is certain to help, and what may."""
-    shares, size = _reservations(program, system, full), full.size or 0
+    shares, size = program.reservations_in(system, full), full.size or 0
     if _only_cache(shares):
         mode = "" if program.memory_mode == MemoryMode.DEDICATED_SRAM else "--memory-mode Dedicated_Sram "
         yield f"compile with {mode}--arena-cache-size {size}"

@@ -11,9 +11,11 @@ from npusim.checks.finding import Finding
 from npusim.checks.hazards import hazards
 from npusim.checks.preflight import cpu_operators, preflight, unused_npu
 from npusim.errors import StreamError
+from npusim.hardware.board import Board, board_or, find_board
 from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.system import System
 from npusim.loading import recompiled
+from npusim.placement import system_for
 from npusim.program import Program
 from npusim.storage import StrPath
 
@@ -31,13 +33,17 @@ class CheckResult:
 
 
 def check(
-    program: Program, system: System | StrPath | None = None, npu: Npu | str | None = None
+    program: Program,
+    system: System | StrPath | None = None,
+    npu: Npu | str | None = None,
+    *,
+    board: Board | StrPath | None = None,
 ) -> CheckResult:
     """Look for hazards, and test the program against a board. By default that has the program's own NPU."""
-    board = find_npu(npu or program.npu)
-    system = program.system(system, npu=board)
+    npu = find_npu(npu or (program.npu if board is None else find_board(board).npu_for(program.npu)))
+    system = system_for(program, board_or(system, board, npu), npu=npu)
     rebuild = partial(recompiled, program) if program.compilation.source else None
-    found = [*preflight(program, system, board, rebuild), *unused_npu(program), *hazards(program)]
+    found = [*preflight(program, system, npu, rebuild), *unused_npu(program), *hazards(program)]
     try:
         memory = memory_map(longest(program))
     except StreamError:
@@ -45,7 +51,7 @@ def check(
     return CheckResult(
         program,
         system,
-        board,
+        npu,
         [finding for finding in found if not finding.tolerated],
         [finding for finding in found if finding.tolerated],
         memory,

@@ -23,7 +23,7 @@ from npusim.report.text import printable
 COMMANDS = {  # and the module that has a function of that name
     **{name: name for name in ("run", "time")},
     **dict.fromkeys(["check", "info", "disasm"], "inspection"),
-    **{name: name for name in ("verify", "sweep", "compare", "boot")},
+    **{name: name for name in ("verify", "sweep", "compare", "boards", "boot")},
     "fvp-shims": "firmware",
 }
 

@@ -10,6 +10,7 @@ import typer
 from npusim.cli.app import FINDING
 from npusim.cli.files import check_destinations, save
 from npusim.cli.options import JsonFile, Loading, ModelPath, Target
+from npusim.hardware.board import find_board
 from npusim.hardware.npu import find_npu
 from npusim.hardware.system import System, choose_system
 from npusim.host.vela_flags import named_mode
@@ -41,10 +42,13 @@ def disasm(
 def check(model: ModelPath, target: Target, json_file: JsonFile = None, whole_map: WholeMap = False) -> None:
     """Find races and memory faults, map the memory, and test the model against a board."""
     from npusim.checks import result as checks
+    from npusim.host.vela_log import with_reasons_asked
     from npusim.report.check import check_json, show_check
 
     check_destinations([json_file], target.files(model))
-    result = checks.check(*_open(model, target), target.npu)
+    program, system = _open(model, target)
+    npu = target.npu or (find_board(target.board).npu_for(program.npu) if target.board else None)
+    result = checks.check(with_reasons_asked(program), system, npu)
     written = save({json_file: check_json(result)} if json_file else {})
     show_check(result, whole_map, written)
     if result.findings:
@@ -53,7 +57,7 @@ def check(model: ModelPath, target: Target, json_file: JsonFile = None, whole_ma
 
 def _open(model: Path, target: Target) -> tuple[Program, System]:
     """A board that does not suit the model is a finding here, where other commands refuse it."""
-    if target.npu:
+    if target.npu and not target.board:
         system = choose_system(target.npu, target.system, target.memory_mode, target.overrides)
         mode = system.memory_mode
         # Vela would not compile for it, or the build is meant to be for another mode than the board's.

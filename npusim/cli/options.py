@@ -10,9 +10,11 @@ from typer import Argument, BadParameter, Option
 from npusim.errors import UsageError
 from npusim.formats.bare import companions
 from npusim.formats.container import is_source, model_bytes
+from npusim.hardware.board import board_or, find_board
 from npusim.hardware.npu import find_npu
 from npusim.hardware.system import System, choose_system
 from npusim.host.build_target import mode_to_compile
+from npusim.host.vela_flags import named_mode
 from npusim.loading import data_files, database_beside, load, split_flags
 from npusim.program import Program
 
@@ -29,6 +31,14 @@ InputFiles = Annotated[
     ),
 ]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of the random inputs used without -i.")]
+NpuName = Annotated[
+    str | None,
+    Option("--npu", metavar="NAME", help="Such as ethos-u55-128. A source model needs it, or a board."),
+]
+Places = Annotated[
+    list[str] | None,
+    Option("--place", metavar="AREA=MEMORY", help="Put the constants, arena or cache in this memory."),
+]
 _FORMATS = (".json", ".csv", ".html", ".htm", ".npz", ".npy", ".pdf", ".png", ".svg", ".xlsx", ".md", ".toml")
 
 
@@ -53,9 +63,16 @@ TraceFile = Annotated[Path | None, _output("--trace", "a Chrome trace, which Per
 class Loading:
     """How to open a model."""
 
-    npu: Annotated[
-        str | None, Option("--npu", metavar="NAME", help="Such as ethos-u55-128. A source model needs it.")
+    npu: NpuName = None
+    board: Annotated[
+        str | None,
+        Option(
+            "--board",
+            metavar="NAME|FILE",
+            help="It gives the NPU, CPU, memories and settings for Vela. `npusim boards` lists them.",
+        ),
     ] = None
+    places: Places = None
     memory_mode: Annotated[
         str | None, Option("--memory-mode", metavar="MODE", help="Shared_Sram, Dedicated_Sram or Sram_Only.")
     ] = None
@@ -95,6 +112,10 @@ class Loading:
     def vela_flags(self) -> tuple[str, ...]:
         return tuple(flag for flags in self.vela or () for flag in split_flags(flags))
 
+    @property
+    def overrides(self) -> dict[str, str]:
+        return placed(self.places)
+
     def files(self, model: Path) -> list[Path | str]:
         """What loading the model may read."""
         configs = (flag.removeprefix("--config=") for flag in self.vela_flags)
@@ -107,6 +128,7 @@ class Loading:
             *companions(model),
             *data_files(model, self.ptd or ()),
             *configs,
+            self.board or model,
             *regions,
         ]
 
@@ -115,9 +137,12 @@ class Loading:
         return model if not self.array and is_source(model_bytes(model)) else None
 
     def load(self, model: Path, *, any_npu: bool = False) -> Program:
+        if self.places and not (self.board or isinstance(self, Target)):
+            raise UsageError("here --place only chooses what to compile for a board; give --board too")
         return load(
             model,
             self.npu,
+            board=find_board(self.board).for_build(self.overrides) if self.board else None,
             memory_mode=self.memory_mode,
             vela_flags=self.vela_flags,
             vela_executable=self.vela_executable,
@@ -147,21 +172,23 @@ class Target(Loading):
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Change the system, such as ext.read_latency=250."),
     ] = None
-    places: Annotated[
-        list[str] | None,
-        Option("--place", metavar="AREA=MEMORY", help="Put the constants, arena or cache in this memory."),
-    ] = None
 
     @property
     def overrides(self) -> dict[str, str]:
         """The last word on a key wins, as it does for any other option."""
-        places = {f"place.{area}": memory for area, memory in assignments("--place", self.places).items()}
-        return dict(_assignment("--set", text) for text in self.changes or ()) | places
+        return dict(_assignment("--set", text) for text in self.changes or ()) | super().overrides
 
     def files(self, model: Path) -> list[Path | str]:
         return [*super().files(model), *system_files(self.system or "")]
 
     def open(self, model: Path, *, any_npu: bool = False) -> tuple[Program, System]:
+        if self.board:
+            from npusim.placement import system_for  # which brings in the cycle model
+
+            program, board = self.load(model, any_npu=any_npu), find_board(self.board)
+            own = board.npu(self.npu or board.npu_for(program.npu))
+            system, mode = board_or(self.system, board, own), self.memory_mode or named_mode(self.vela_flags)
+            return program, system_for(program, system, mode, self.overrides, own)
         choices = self.system, self.memory_mode, self.overrides
         npu = find_npu(self.npu) if self.npu else None
         mode = choose_system(npu, *choices).memory_mode if npu else self.memory_mode
@@ -169,6 +196,11 @@ class Target(Loading):
             mode = mode_to_compile(choose_system(npu, *choices), npu, self.vela_flags)
         program = replace(self, memory_mode=mode).load(model, any_npu=any_npu)
         return program, program.system(*choices, npu)
+
+
+def placed(places: Sequence[str] | None) -> dict[str, str]:
+    """What `--place` says, as a system's keys."""
+    return {f"place.{area}": memory for area, memory in assignments("--place", places).items()}
 
 
 def system_files(name: object) -> tuple[str, str]:

@@ -25,8 +25,8 @@ def sweep(
         list[str] | None,
         Option(
             metavar="KEY=V1,V2...",
-            help="npu (all, or a pattern), memory_mode, optimise, arena_cache_size, system, or any key of "
-            "--set. Numbers may be FIRST:LAST:STEP.",
+            help="npu or board (all, or a pattern), memory_mode, optimise, arena_cache_size, system, or any "
+            "key of --set. Numbers may be FIRST:LAST:STEP.",
         ),
     ] = None,
     goal: Annotated[
@@ -81,7 +81,8 @@ def _study(
         vary={**base.vary, **vary},
         goals=goals or base.goals,
         npu=target.npu or base.npu,
-        system=target.system or base.system,
+        system=target.system or (None if target.board else base.system),
+        board=target.board or (None if target.system else base.board),
         memory_mode=target.memory_mode or base.memory_mode,
         overrides={**base.overrides, **target.overrides},
         vela_flags=(*base.vela_flags, *target.vela_flags),
@@ -95,5 +96,6 @@ def _files_read(files: list[Path], study: Study, target: Target) -> Iterator[Pat
         if isinstance(model, Path):
             yield from target.files(model)
     yield from study.vela_flags
-    for system in {study.system, *(values.get("system") for values in study.combinations())} - {None}:
+    varied = (values.get(key) for values in study.combinations() for key in ("system", "board"))
+    for system in {study.system, str(study.board), *varied} - {None}:
         yield from system_files(system)

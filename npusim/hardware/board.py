@@ -1,5 +1,6 @@
 """A board, as a file like those in configs/boards/ describes it: a system, its NPU, and its checks."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,8 @@ from npusim.storage import StrPath
 
 VERSION = 1  # of the file format
 KIT = "kit"  # as a `base`, the preset that Arm's evaluation kit gives the NPU
+
+_SHAPES_BUILD = re.compile(r"^\s*place\.|memory_mode|\.(size|port|writable|either_port)\s*$", re.IGNORECASE)
 
 Address = Annotated[int, Meta(ge=0, lt=1 << 32)]
 
@@ -96,6 +99,14 @@ class Board(Settings, frozen=True):
         system = self.stated_system(npu).replace(self.fitted).replace(self.changes)
         return structs.replace(system, board_checks=self.checked)
 
+    def npu_for(self, compiled_for: Npu) -> Npu:
+        """The one that a model would meet on it."""
+        return compiled_for if self.has(compiled_for) else self.npu()
+
+    def for_build(self, changes: Mapping[str, Any]) -> "Board":
+        """With those changes that bear on what to compile. Others only re-time a build, as off a board."""
+        return self.changed({key: value for key, value in changes.items() if _SHAPES_BUILD.search(key)})
+
     def changed(self, changes: Mapping[str, Any]) -> "Board":
         return structs.replace(self, changes=self.changes | dict(changes))
 
@@ -138,3 +149,17 @@ def find_board(name: Board | StrPath) -> Board:
     unknown = f"unknown board {str(name)!r}; give a readable text file, or one of {', '.join(BOARDS)}"
     path = Path(name)
     return read_settings(path, lambda text: _from_toml(tomllib.loads(text), path.stem), unknown)
+
+
+def board_or(
+    system: System | StrPath | None, board: Board | StrPath | None, npu: Npu
+) -> System | StrPath | None:
+    """The system that was given, or that of the board."""
+    if board is None:
+        return system
+    if system is not None:
+        raise UsageError(
+            "a board has its own system; give either --board or --system, and change it with --set"
+        )
+    board = find_board(board)
+    return board.system(board.npu(npu))

@@ -184,6 +184,12 @@ class System(Settings, frozen=True):
     def cpu_mhz(self) -> float:
         return self.cpu.clock_mhz or self.clock_mhz
 
+    @property
+    def has_coefficients(self) -> bool:
+        """Of energy."""
+        own = (each for memory in self.memories for each in (memory.read_pj, memory.write_pj))
+        return self.energy != Energy() or any(each is not None for each in own)
+
     def changed(self, npu: Npu) -> Npu:
         """An NPU as the `npu.*` keys would have it."""
         return changed_npu(npu, self.npu_changes)

@@ -10,6 +10,7 @@ from npusim.hardware.npu import PORTS, Family, Npu, PortName
 from npusim.units import KIB
 
 ARM_CONFIG = "Arm/vela.ini"  # comes with every release of Vela
+BOARD_CONFIG = "npusim-board.ini"  # what Vela's flags call the one that npusim writes for a board
 
 _SYSTEM, _MODE = "System_Config.", "Memory_Mode."
 _OWN_NAME = "npusim"

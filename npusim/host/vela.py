@@ -19,13 +19,17 @@ from npusim.errors import HostError, UsageError
 from npusim.formats.container import Container
 from npusim.hardware.memory_system import MemoryMode
 from npusim.hardware.npu import Npu
-from npusim.hardware.vela_ini import ARM_CONFIG
+from npusim.hardware.vela_ini import ARM_CONFIG, BOARD_CONFIG
 from npusim.host.vela_flags import for_vela, known_flags
 from npusim.program import Compilation
 from npusim.storage import StrPath, cache_dir, replacing, scratch_folder
 
 TIME_LIMIT_SECONDS = 1800
 VERSION_TIME_LIMIT_SECONDS = 60
+
+_KEPT = "model", "database", "log"  # of each build
+
+Config = Path | str  # a vela.ini, or the text of one
 
 
 class Vela(NamedTuple):
@@ -46,6 +50,7 @@ class Build(NamedTuple):
 
     model: bytes  # a .tflite file, or an .npz if the flags ask for raw output
     database: bytes
+    log: str
     compilation: Compilation
 
 
@@ -75,21 +80,26 @@ def compile_model(
     memory_mode: str | None = None,
     flags: Sequence[str] = (),
     executable: StrPath | None = None,
+    board_config: str | None = None,
 ) -> Build:
-    """Compile a .tflite or .tosa model. Unless the flags name a system, it is the default one."""
+    """Compile a .tflite or .tosa model. Unless the flags name a system, it is the default one.
+
+    `board_config` is the text of the file that the flags call `BOARD_CONFIG`.
+    """
     vela = find_vela(executable)
     if npu.is_u85 and vela.major < 4:
         raise UsageError(f"Vela {vela.version} cannot compile for {npu}; use Vela 4.0 or later")
     flags = _complete_flags(vela, npu, memory_mode, flags)
     names, others = for_vela(flags)
-    configs = [_locate_config(vela, name) for name in names]
+    configs = [(name == BOARD_CONFIG and board_config) or _locate_config(vela, name) for name in names]
     entry = _cache_entry(vela, source, configs, others)
     files = entry and _read_entry(entry)
     if not files:
-        files = _run_vela(vela, source, npu, [*(f"--config={config}" for config in configs), *others])
+        files = _run_vela(vela, source, npu, configs, others)
         if entry:
-            _write_entry(entry, *files)
-    return Build(*files, Compilation(vela.version, flags))
+            _write_entry(entry, files)
+    model, database, log = files
+    return Build(model, database, log.decode(errors="replace"), Compilation(vela.version, flags))
 
 
 def read_configs(names: Sequence[str], executable: StrPath | None = None) -> list[str]:
@@ -156,11 +166,13 @@ def _locate_config(vela: Vela, name: str) -> Path:
     return Path(name)
 
 
-def _cache_entry(vela: Vela, source: bytes, configs: Sequence[Path], flags: Sequence[str]) -> Path | None:
+def _cache_entry(vela: Vela, source: bytes, configs: Sequence[Config], flags: Sequence[str]) -> Path | None:
     """A configuration counts by its content, wherever it is kept. If that is unknown, nothing is cached."""
     contents = []
     for config in configs:
-        if config.is_absolute() or vela.configs:
+        if isinstance(config, str):
+            contents.append(config.encode())
+        elif config.is_absolute() or vela.configs:
             try:
                 contents.append(((vela.configs or Path()) / config).read_bytes())
             except OSError:
@@ -177,13 +189,19 @@ def _digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()
 
 
-def _run_vela(vela: Vela, source: bytes, npu: Npu, flags: Sequence[str]) -> tuple[bytes, bytes]:
+def _run_vela(
+    vela: Vela, source: bytes, npu: Npu, configs: Sequence[Config], flags: Sequence[str]
+) -> tuple[bytes, ...]:
     is_tosa, given = Container.of(source) is Container.TOSA, known_flags(flags)
     legacy_by_default = vela.major < 5 and not (npu.is_u85 or is_tosa or given.debug_force_regor)
     with scratch_folder() as folder:
         model = folder / ("model.tosa" if is_tosa else "model.tflite")
         model.write_bytes(source)
         command = [*vela.command, str(model), "--output-dir", str(folder)]
+        for config in configs:
+            if isinstance(config, str):
+                (folder / BOARD_CONFIG).write_text(config)
+            command.append(f"--config={folder / BOARD_CONFIG if isinstance(config, str) else config}")
         # The legacy core's database describes a .tflite, and Vela fails if it has not written one.
         if not ((legacy_by_default or given.debug_force_legacy_core) and given.output_format == "raw"):
             command.append("--enable-debug-db")
@@ -192,7 +210,7 @@ def _run_vela(vela: Vela, source: bytes, npu: Npu, flags: Sequence[str]) -> tupl
         if done.returncode or not written:
             raise HostError(f"Vela could not compile the model: {_complaint(done)}")
         database = folder / "model_debug.xml"
-        return written[0].read_bytes(), database.read_bytes() if database.exists() else b""
+        return written[0].read_bytes(), database.read_bytes() if database.exists() else b"", done.stdout
 
 
 def _run(command: Sequence[str], seconds: int) -> subprocess.CompletedProcess[bytes]:
@@ -234,16 +252,16 @@ def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
     return (crash + (lines[-1] if lines else "")).strip() or "it wrote nothing"
 
 
-def _read_entry(entry: Path) -> tuple[bytes, bytes] | None:
+def _read_entry(entry: Path) -> tuple[bytes, ...] | None:
     """An entry is a zip for the sake of its checksums. One that fails to read, for any reason, is a miss."""
     with suppress(Exception), zipfile.ZipFile(entry) as archive:
-        return archive.read("model"), archive.read("database")
+        return tuple(map(archive.read, _KEPT))
     return None
 
 
-def _write_entry(entry: Path, model: bytes, database: bytes) -> None:
+def _write_entry(entry: Path, files: Sequence[bytes]) -> None:
     with suppress(OSError, UsageError):  # a cache that cannot be written only costs time
         entry.parent.mkdir(parents=True, exist_ok=True)
         with replacing(entry) as draft, zipfile.ZipFile(draft, "w") as archive:
-            archive.writestr("model", model)
-            archive.writestr("database", database)
+            for name, content in zip(_KEPT, files, strict=True):
+                archive.writestr(name, content)

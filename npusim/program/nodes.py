@@ -139,6 +139,7 @@ class CpuOperator:
     inputs: tuple[Tensor, ...]  # without its constants
     outputs: tuple[Tensor, ...]
     kernel: CpuKernel | None = None  # None if npusim cannot run it
+    reason: str | None = None  # why it is not on the NPU, if its compiler has said
 
 
 Node = Stream | CpuOperator

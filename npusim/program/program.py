@@ -8,11 +8,11 @@ from itertools import starmap
 from typing import Any, NamedTuple
 
 from npusim.errors import HazardError, MissingWeightsError, UsageError
-from npusim.hardware.memory_system import System
+from npusim.hardware.memory_system import Memory, System
 from npusim.hardware.npu import Npu
 from npusim.hardware.system import choose_system, resolve_system
 from npusim.performance import Memoised
-from npusim.program.nodes import Node, Stream, jump_of
+from npusim.program.nodes import COPY, FAST_SCRATCH, JUMP, CpuOperator, Node, Stream, jump_of
 from npusim.program.raw import write_raw
 from npusim.program.tensors import Arrays, Buffer, Purpose, Tensor
 from npusim.storage import StrPath
@@ -33,6 +33,7 @@ class Compilation:
     by_vela: bool = True  # False for a stream from npusim's builder
     source: bytes | None = field(default=None, repr=False)  # the model, if npusim had it compiled
     executable: StrPath | None = None
+    board_config: str | None = field(default=None, repr=False)  # the vela.ini that npusim wrote for a board
 
 
 class Framework(Enum):
@@ -150,6 +151,33 @@ class Program(Memoised):
         buffers = (Reservation(buffer.purpose.value, buffer.purpose, buffer.size) for buffer in self.buffers)
         return Reservation("commands", Purpose.CONSTANTS, commands), *buffers
 
+    def reservations_in(self, system: System, memory: Memory) -> list[Reservation]:
+        shares = list(self.reservations)
+        if self.deployment.framework is Framework.TFLITE_MICRO and system.has_cache:
+            # The driver moves region 2 to its fast memory, whether or not the stream uses it.
+            size = max((stream.region_sizes[FAST_SCRATCH] for stream in self.all_streams), default=0)
+            shares = [share for share in shares if share.purpose is not Purpose.FAST_SCRATCH]
+            shares.append(Reservation("fast scratch", Purpose.FAST_SCRATCH, size))
+        return [share for share in shares if share.size and system.home(share.purpose.area) == memory]
+
+    def overflow(self, system: System) -> dict[str, int]:
+        """By how many bytes each memory that is too small falls short."""
+        sized = ((memory, memory.size) for memory in system.memories if memory.size is not None)
+        excess = {m.name: sum(r.size for r in self.reservations_in(system, m)) - size for m, size in sized}
+        return {name: count for name, count in excess.items() if count > 0}
+
+    def known_reason(self, node: CpuOperator) -> str | None:
+        """Why an operator is not on the NPU, if that is plain or its compiler has said."""
+        if node.operator in (COPY, JUMP):
+            return f"it is {self.deployment.framework.value}'s own work"
+        if any(tensor.dtype.kind == "f" for tensor in (*node.inputs, *node.outputs)):
+            return "it has floating-point values, and the NPU takes only quantised ones"
+        if node.operator.startswith("CUSTOM"):
+            return "it is a custom operator"
+        if self.deployment.framework is Framework.EXECUTORCH:
+            return "ExecuTorch's partitioner left it out of the delegates; its log says why"
+        return node.reason
+
     def require_weights(self) -> None:
         if missing := next((buffer for buffer in self.buffers if buffer.is_missing), None):
             raise MissingWeightsError(
@@ -176,7 +204,7 @@ class Program(Memoised):
         npu = npu or self.npu
         system = choose_system(npu, self.built_for if chosen is None else chosen, memory_mode, overrides)
         system = system.assuming(*self.assumed)
-        if self.other_memory_modes and not system.memory_mode:
+        if self.other_memory_modes and not (system.memory_mode or system.is_board):
             others = " or ".join(self.other_memory_modes)
             system = system.assuming(
                 f"{MODE_GUESS} {self.memory_mode}, a guess, as the file could also be for {others}"

@@ -37,7 +37,12 @@ def show_check(result: CheckResult, whole_map: bool, written: str | None) -> Non
 
 def _board(result: CheckResult) -> dict[str, str | list[str] | None]:
     program, system = result.program, result.system
-    operators = [name + (f" (x{count})" if count > 1 else "") for name, count in result.cpu_operators.items()]
+    nodes = (node for node in reversed(program.nodes) if isinstance(node, CpuOperator))
+    reasons = {node.operator: f": {why}" for node in nodes if (why := program.known_reason(node))}
+    operators = [
+        name + (f" (x{count})" if count > 1 else "") + reasons.get(name, "")
+        for name, count in result.cpu_operators.items()
+    ]
     formats = {stream.header.format for stream in program.streams}
     is_executorch = program.deployment.framework is Framework.EXECUTORCH
     return {

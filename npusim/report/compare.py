@@ -9,8 +9,16 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from npusim.report.terminal import Cell, facts, heading, show, table
-from npusim.report.text import byte_size, counted, duration, short_name
-from npusim.study.compare import CPU_OPERATORS, METRICS, Comparison, PaddedOfm, cpu_operators, traffic
+from npusim.report.text import LATENCY_PARTS, byte_size, counted, duration, energy, short_name
+from npusim.study.compare import (
+    CPU_OPERATORS,
+    METRICS,
+    Comparison,
+    PaddedOfm,
+    cpu_operators,
+    traffic,
+    untimed,
+)
 from npusim.study.pairing import LayerPair
 from npusim.study.result import LayerRecord, Result
 
@@ -43,6 +51,8 @@ def show_comparison(comparison: Comparison, names: tuple[str, str], layers: int,
         "B": _described(names[1], b),
         "changed": changed if a.system == b.system else [],
         "assumed": list(dict.fromkeys((*a.assumed, *b.assumed))),
+        "no effect": list(dict.fromkeys((*a.idle_settings, *b.idle_settings))),
+        "board": list({f"{side.system} was {side.board_check}": None for side in (a, b) if side.board_check}),
     }
     word, style = _AGREEMENT[comparison.outputs.same]
     show(
@@ -58,26 +68,41 @@ def show_comparison(comparison: Comparison, names: tuple[str, str], layers: int,
 
 
 def _described(name: str, result: Result) -> str:
-    return f"{name}: {result.npu}, system {result.system}, {result.settings.get('memory_mode')}"
+    npu = f"a hypothetical {result.npu}" if result.hypothetical else result.npu
+    return f"{name}: {npu}, system {result.system}, {result.settings.get('memory_mode')}"
 
 
 def _totals(a: Result, b: Result) -> Iterator[list[Cell]]:
-    is_comparable = cpu_operators(a) == cpu_operators(b)
-    for metric, (label, text) in _TOTALS.items():
-        before, after = METRICS[metric](a), METRICS[metric](b)
+    def row(
+        label: str, before: float, after: float, text: Callable[[float], str], is_fair: bool
+    ) -> list[Cell]:
         change = _change(before, after)
-        yield [label, text(before), text(after), change if is_comparable else change.plain]
-    before, after = cpu_operators(a).total(), cpu_operators(b).total()
-    if before or after:
-        yield ["untimed CPU operators", str(before), str(after), _change(before, after)]
+        return [label, text(before), text(after), change if is_fair else change.plain]
+
+    same_work = cpu_operators(a) == cpu_operators(b)
+    for metric, (label, text) in _TOTALS.items():
+        is_fair = untimed(a) == untimed(b) if metric == "latency" else same_work
+        yield row(label, METRICS[metric](a), METRICS[metric](b), text, is_fair)
+        if metric == "latency" and a.latency_ms + b.latency_ms > a.npu_ms + b.npu_ms:
+            parts = ((name, getattr(a, key), getattr(b, key)) for key, name in LATENCY_PARTS.items())
+            yield from (row(f"  {name}", x, y, duration, False) for name, x, y in parts if x or y)
+    if a.energy_uj is not None and b.energy_uj is not None:
+        yield row("energy", a.energy_uj, b.energy_uj, energy, same_work)
+    for label, count in (("CPU operators", cpu_operators), ("untimed CPU operators", untimed)):
+        if count(a) or count(b):
+            yield row(label, count(a).total(), count(b).total(), str, True)
 
 
 def _untimed(comparison: Comparison) -> Iterator[Text]:
-    a, b = cpu_operators(comparison.a), cpu_operators(comparison.b)
-    for side, more in (("A", a - b), ("B", b - a)):
-        if more:
+    for side, own, other in (("A", comparison.a, comparison.b), ("B", comparison.b, comparison.a)):
+        if more := cpu_operators(own) - cpu_operators(other):
             only = f"Only {side} leaves {_operators(more)} to the CPU"
-            yield heading(f"{only}. That work is in none of {side}'s figures, so they flatter it.", "yellow")
+            if untimed(own) - untimed(other):
+                yield heading(
+                    f"{only}. Untimed work is in none of {side}'s figures, so they flatter it.", "yellow"
+                )
+            else:
+                yield heading(f"{only}. Of {side}'s figures, only the latency counts that work.", "yellow")
 
 
 def _operators(counts: Counter[str]) -> str:
@@ -154,9 +179,12 @@ def _gate(comparison: Comparison) -> Iterator[Text]:
 
 def comparison_json(comparison: Comparison) -> str:
     def side(result: Result) -> dict[str, Any]:
-        identity = result.fields("model", "npu", "system", "settings", "assumed")
+        identity = result.fields(
+            "model", "npu", "system", "settings", "assumed", "board_check", "hypothetical"
+        )
         metrics = {metric: gauge(result) for metric, gauge in METRICS.items()}
-        return identity | metrics | {CPU_OPERATORS: dict(cpu_operators(result))}
+        counts = {CPU_OPERATORS: dict(cpu_operators(result)), "untimed": dict(untimed(result))}
+        return identity | metrics | result.fields(*LATENCY_PARTS) | {"energy": result.energy_uj} | counts
 
     def layer(record: LayerRecord | None) -> dict[str, Any] | None:
         if record is None:
@@ -164,7 +192,7 @@ def comparison_json(comparison: Comparison) -> str:
         return {"name": record.name} | {metric: gauge(record) for metric, gauge in _LAYER_METRICS.items()}
 
     document = {
-        "schema_version": 1,
+        "schema_version": 2,
         "passed": comparison.passed,
         "a": side(comparison.a),
         "b": side(comparison.b),

@@ -97,7 +97,7 @@ def _nodes(program: Program) -> Iterator[list[str]]:
                 + ", with branches" * node.has_branches,
             ]
         else:
-            yield [str(index), "CPU", f"{node.operator} for {short_name(node.name)} (untimed)"]
+            yield [str(index), "CPU", f"{node.operator} for {short_name(node.name)}"]
 
 
 def _functions(kernels: list[Kernel]) -> Iterator[list[str]]:

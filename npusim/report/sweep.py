@@ -60,7 +60,7 @@ def _diagnosis(sweep: Sweep, model: str) -> dict[str, str | list[str]]:
 
 def _points(sweep: Sweep, model: str) -> RenderableType:
     points, title = sweep.working(model), model
-    with_cpu = len({point.figures.untimed for point in points}) > 1
+    with_cpu = len({point.figures.cpu_operators for point in points}) > 1
     if len(points) > ROWS:
         total, points = len(points), _sample(sweep, model)
         title += f": {len(points)} of {total:,} points; --csv has them all"
@@ -74,7 +74,7 @@ def _points(sweep: Sweep, model: str) -> RenderableType:
             f"{figures.cycles:,}",
             duration(figures.latency_ms),
             byte_size(figures.sram_bytes),
-            *([str(figures.untimed)] if with_cpu else []),
+            *([str(figures.cpu_operators)] if with_cpu else []),
             next(iter(figures.causes), ""),
         ]
 

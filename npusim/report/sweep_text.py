@@ -8,6 +8,8 @@ from npusim.study.sweep import Point, Sweep
 from npusim.study.sweep.keys import DEFAULT, SweepValue, is_size
 from npusim.timing.accuracy import OVERALL
 
+_MOST_IDLE = 3  # settings without effect that are named; the CSV has them all
+
 
 def value_text(key: str, value: SweepValue) -> str:
     if is_size(key) and isinstance(value, int):
@@ -21,12 +23,13 @@ def key_headings(sweep: Sweep) -> list[str]:
 
 
 def point_text(point: Point) -> str:
+    subject = point.values.get("board", point.npu)
     others = ", ".join(
         f"{key}={value_text(key, value)}"
         for key, value in point.values.items()
-        if key != "npu" and value != DEFAULT
+        if key != ("board" if "board" in point.values else "npu") and value != DEFAULT
     )
-    return f"{point.npu} ({others})" if others else str(point.npu)
+    return f"{subject} ({others})" if others else str(subject)
 
 
 def answer(sweep: Sweep, model: str) -> str:
@@ -39,6 +42,12 @@ def answer(sweep: Sweep, model: str) -> str:
         return f"No point meets {goals} for {model}. The nearest is {_outcome(point)}"
     if len(sweep.points_of(model)) == 1:
         return f"{model} meets {goals} on {_outcome(point)}"
+    if "board" in sweep.varied:
+        meeting = sorted(
+            filter(sweep.meets_goals, sweep.points_of(model)), key=lambda p: p.figures.latency_ms
+        )
+        names = dict.fromkeys(str(each.values["board"]) for each in meeting)
+        return f"For {model}, {goals} is met on {', '.join(names)}. The smallest is {_outcome(point)}"
     best = "smallest" if "npu" in sweep.axes else "cheapest"
     return f"The {best} that meets {goals} for {model} is {_outcome(point)}"
 
@@ -53,8 +62,23 @@ def _outcome(point: Point) -> str:
 
 def cautions(sweep: Sweep, model: str) -> list[str]:
     """Why the answer may not be the one to act on."""
-    found = []
-    if (point := sweep.choice(model)) and 0 <= (margin := _margin(sweep, point)) < OVERALL.worst:
+    found, point = [], sweep.choice(model)
+    if bounded := [
+        p
+        for p in sweep.working(model)
+        if p.figures.untimed and any(g.is_open(p.figures) for g in sweep.goals)
+    ]:
+        found.append(
+            f"At {counted(len(bounded), 'point')}, a CPU operator has no cost. The latency there is "
+            "a lower bound, which meets no goal."
+        )
+    if point and point.figures.board_check:
+        found.append(f"{point.figures.system} was {point.figures.board_check}.")
+    if any(p.case.system.npu_changes for p in sweep.points):
+        found.append("These results are hypothetical: the npu.* keys describe NPUs that do not exist.")
+    idle = dict.fromkeys(text for p in sweep.working(model) for text in p.figures.idle_settings)
+    found += [f"{text}." for text in list(idle)[:_MOST_IDLE]]
+    if point and 0 <= (margin := _margin(sweep, point)) < OVERALL.worst:
         found.append(f"Its margin of {percent(margin)} is within the cycle model's worst blind error.")
     if other := sweep.cheaper_tie(model):
         found.append(f"Within the cycle model's error, it is a tie with the cheaper {_outcome(other)}")
@@ -66,7 +90,9 @@ def cautions(sweep: Sweep, model: str) -> list[str]:
 
 def _margin(sweep: Sweep, point: Point) -> float:
     """By what share a point is within the tightest of the goals on time."""
-    timed = (goal for goal in sweep.goals if goal.is_on_time and goal.limit)
+    timed = (
+        goal for goal in sweep.goals if goal.is_on_time and goal.limit and not goal.is_open(point.figures)
+    )
     return min((1 - getattr(point.figures, goal.attribute) / goal.limit for goal in timed), default=1.0)
 
 

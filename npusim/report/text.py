@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+LATENCY_PARTS = {"npu_ms": "NPU", "cpu_ms": "CPU", "driver_ms": "driver"}
+
 
 def printable(text: str) -> str:
     """With control characters spelled out, so that a name cannot steer a terminal."""
@@ -19,6 +21,10 @@ def duration(milliseconds: float) -> str:
     if milliseconds < 0.1:
         return f"{milliseconds * 1000:.2f} us"
     return f"{milliseconds:,.{3 if milliseconds < 10 else 1}f} ms"
+
+
+def energy(microjoules: float) -> str:
+    return f"{microjoules:.3g} uJ" if microjoules < 999.5 else f"{microjoules / 1000:,.2f} mJ"
 
 
 def percent(share: float) -> str:

@@ -11,8 +11,10 @@ from npusim.report.timing_text import (
     bottleneck,
     conditions,
     costliest,
+    cpu_shares,
+    energy_text,
+    latency_text,
     main_cause,
-    plus_untimed,
     port_load,
     share,
 )
@@ -25,7 +27,8 @@ def timing_parts(timing: Timing, layers: int) -> Iterator[RenderableType]:
     yield facts(
         {
             "cycles": f"{timing.cycles:,}",
-            "latency": duration(timing.latency_ms) + plus_untimed(timing),
+            "latency": latency_text(timing),
+            "energy": energy_text(timing),
             "MAC utilisation": f"{percent(timing.utilisation)} ({timing.macs:,} MACs)",
             "bottleneck": bottleneck(timing),
         }
@@ -36,6 +39,8 @@ def timing_parts(timing: Timing, layers: int) -> Iterator[RenderableType]:
         name = f"layer (costliest {len(rows)} of {len(timing.layers):,})"
         columns = [">#", name, "operator", ">cycles", ">share", ">MAC use", "main cause"]
         yield table(columns, rows, spare=["operator", ">share", "main cause"])
+    if rows := list(_cpu_operators(timing, layers)):
+        yield table(["on the CPU", ">count", ">time", ">share", "why"], rows)
     yield facts(conditions(timing))
 
 
@@ -66,3 +71,9 @@ def _layers(timing: Timing, count: int) -> Iterator[list[str]]:
             percent(layer.utilisation) if layer.macs else "",
             main_cause(layer) or "",
         ]
+
+
+def _cpu_operators(timing: Timing, count: int) -> Iterator[list[str]]:
+    for operator, times, ms, reason in cpu_shares(timing)[:count]:
+        cost = ["untimed", ""] if ms is None else [duration(ms), percent(ms / (timing.latency_ms or 1))]
+        yield [clipped(operator, 32), f"{times:,}", *cost, reason]

@@ -1,16 +1,21 @@
 """A timing in sentences, for the terminal and for pages alike."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from math import inf
+from typing import NamedTuple
 
 from npusim.checks.preflight import preflight
 from npusim.hardware.npu import PortName
-from npusim.report.text import counted, percent, short_name
-from npusim.study.conditions import assumptions
+from npusim.report.text import LATENCY_PARTS, counted, duration, energy, percent, short_name
+from npusim.study.conditions import assumptions, board_check_text, idle_settings
 from npusim.timing.accuracy import accuracy_text
 from npusim.timing.result import Cause, LayerTiming, Timing
 
 PORT_NAMES: dict[str, str] = {"sram": "SRAM", "ext": "external"}
 MUCH_PADDING = 0.25
+
+_CPU_ACCURACY = " The CPU's time is an estimate, with its data in fast memory."
 
 
 def title(timing: Timing) -> str:
@@ -39,10 +44,17 @@ def port_load(timing: Timing, port: PortName) -> float:
 def bottleneck(timing: Timing) -> str:
     if not timing.cycles:
         return "Nothing runs on the NPU."
+    npu_ms, cpu_ms, _ = timing.latency
+    opening = (
+        f"CPU operators take {percent(cpu_ms / timing.latency_ms)} of the time. The NPU"
+        if cpu_ms > npu_ms
+        else "It"
+    )
     (first, cycles), *others = timing.causes.items()
-    text = f"It is held back most by {_subject(first)} ({percent(share(cycles, timing))} of cycles)"
+    text = f"{opening} is held back most by {_subject(first, timing)}"
+    text += f" ({percent(share(cycles, timing))} of cycles)"
     for second, cycles in others[:1]:
-        text += f", then by {_subject(second)} ({percent(share(cycles, timing))})"
+        text += f", then by {_subject(second, timing)} ({percent(share(cycles, timing))})"
     padding = timing.padding_macs / (timing.macs + timing.padding_macs or 1)
     if first is Cause.MAC and padding >= MUCH_PADDING:
         text += f"; {percent(padding)} of the array's work is padding"
@@ -55,27 +67,74 @@ def bottleneck(timing: Timing) -> str:
 def conditions(timing: Timing) -> dict[str, str]:
     """What the figures rest on, under labels."""
     system = timing.system
+    changes = (f"{key}={value:g}" for key, value in system.npu_changes)
+    check = board_check_text(system)
     found = {
         "system": f"{system.name}, {system.clock_mhz:g} MHz, {system.arrangement}",
+        "hypothetical": f"no {timing.npu} has {', '.join(changes)}" if system.npu_changes else "",
         "assumed": "; ".join(assumptions(timing)),
+        "no effect": "; ".join(idle_settings(system, timing.program.npu)),
         "warning": "; ".join(finding.message for finding in preflight(timing.program, system)),
         "untimed": _untimed(timing),
-        "accuracy": accuracy_text(timing.npu),
+        "board": check and f"It was {check}.",
+        "accuracy": accuracy_text(timing.npu) + _CPU_ACCURACY * bool(timing.latency.cpu_ms),
     }
     return {label: text for label, text in found.items() if text}
 
 
-def plus_untimed(timing: Timing) -> str:
-    """What must follow a latency."""
-    return ", plus the untimed CPU operators" if timing.untimed else ""
+def latency_text(timing: Timing) -> str:
+    """The whole, and its parts if it has several."""
+    whole = f"{'at least ' * bool(timing.untimed)}{duration(timing.latency_ms)}"
+    return f"{whole} ({parts})" if (parts := latency_parts(timing)) else whole
+
+
+def latency_parts(timing: Timing) -> str:
+    parts = [f"{LATENCY_PARTS[key]} {duration(ms)}" for key, ms in timing.latency._asdict().items() if ms]
+    parts += [counted(len(timing.untimed), "untimed CPU operator")] if timing.untimed else []
+    return ", ".join(parts) if timing.latency_ms > timing.latency.npu_ms or timing.untimed else ""
+
+
+def energy_text(timing: Timing) -> str | None:
+    """None if the system has no coefficients."""
+    if timing.energy_uj is None:
+        return None
+    missing = [term.key for term in timing.energy_terms.values() if term.amount and term.microjoules is None]
+    whole = f"{'at least ' * bool(timing.untimed)}{energy(timing.energy_uj)}, by the system's coefficients"
+    return f"{whole}; it gives no {', '.join(missing)}" if missing else whole
+
+
+class CpuShare(NamedTuple):
+    """The CPU operators of one kind that are there for one reason."""
+
+    operator: str
+    times: int
+    ms: float | None  # None if any is untimed
+    reason: str
+
+
+def cpu_shares(timing: Timing) -> list[CpuShare]:
+    """The untimed first, and then the costliest."""
+    alike = defaultdict(list)
+    for each in timing.cpu_operators:
+        alike[each.operator, each.cycles is None, each.reason].append(each.ms)
+    shares = (
+        CpuShare(op, len(ms), None if untimed else sum(ms), why) for (op, untimed, why), ms in alike.items()
+    )
+    return sorted(shares, key=lambda each: -inf if each.ms is None else -each.ms)
 
 
 def _untimed(timing: Timing) -> str:
     if not timing.untimed:
         return ""
     kinds = ", ".join(dict.fromkeys(node.operator for node in timing.untimed))
-    return f"{counted(len(timing.untimed), 'CPU operator')} ({kinds}), whose time is in no figure here"
+    return (
+        f"npusim has no cost for {counted(len(timing.untimed), 'CPU operator')} ({kinds}) on this CPU, "
+        "so the latency is a lower bound"
+    )
 
 
-def _subject(cause: Cause) -> str:
+def _subject(cause: Cause, timing: Timing) -> str:
+    arena = timing.system.home("arena")
+    if cause.startswith("SRAM") and arena.port == "sram" and not arena.is_sram:
+        return cause.replace("SRAM", arena.name)
     return {Cause.MAC: "the MAC array", Cause.OUTPUT: "the output stage"}.get(cause, cause)

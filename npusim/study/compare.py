@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from npusim.errors import HostError, MissingWeightsError, UsageError
 from npusim.program import COPY, Arrays, Program
 from npusim.runtime.inputs import random_inputs
 from npusim.simulator import Simulator
 from npusim.study.pairing import LayerPair, OfmDepth, ofm_depths, paired
-from npusim.study.result import PortRecords, Result, Run, needed
+from npusim.study.result import PortRecords, Result, Run, UntimedRecord, needed
 
 Side = Simulator | Result
 
@@ -20,7 +21,12 @@ CPU_OPERATORS = "cpu_operators"  # the metric of a regression that no threshold 
 
 
 def cpu_operators(result: Result) -> Counter[str]:
-    """They are in none of the metrics. A runtime's own copying is not counted."""
+    """A runtime's own copying is not counted."""
+    return Counter(node.operator for node in result.cpu_operators if node.operator != COPY)
+
+
+def untimed(result: Result) -> Counter[str]:
+    """Those that are in none of the metrics."""
     return Counter(node.operator for node in result.untimed if node.operator != COPY)
 
 
@@ -31,6 +37,7 @@ def traffic(ports: PortRecords) -> int:
 METRICS: dict[str, Callable[[Result], float]] = {  # lower is better
     "cycles": lambda result: result.cycles,
     "latency": lambda result: result.latency_ms,
+    "energy": lambda result: result.energy_uj or 0,
     "traffic": lambda result: traffic(result.ports),
     "sram_traffic": lambda result: result.ports.sram.read_bytes + result.ports.sram.write_bytes,
     "ext_traffic": lambda result: result.ports.ext.read_bytes + result.ports.ext.write_bytes,
@@ -71,23 +78,25 @@ class Comparison:
 
     @property
     def moved_to_cpu(self) -> Counter[str]:
-        """The operators whose cost B's figures leave out, and A's do not."""
         return cpu_operators(self.b) - cpu_operators(self.a)
 
     @property
     def regressions(self) -> list[Regression]:
         """The metrics in which B is worse than A by more than their threshold.
 
-        No threshold is met by leaving work to the CPU, where it is not measured.
+        No threshold is met by leaving work to the CPU. That work must have a cost, and the latency must
+        then stay within its own threshold, or else that on cycles, or else not rise.
         """
+        thresholds = dict(self.thresholds)
+        if thresholds and self.moved_to_cpu:
+            thresholds.setdefault("latency", thresholds.get("cycles", 0))
         gauged = (
             Regression(name, METRICS[name](self.a), METRICS[name](self.b), percent)
-            for name, percent in self.thresholds.items()
+            for name, percent in thresholds.items()
         )
         found = [r for r in gauged if (r.b - r.a) * 100 > r.a * r.threshold]
-        if self.thresholds and (self.moved_to_cpu or not self.b.layers):
-            before, after = (cpu_operators(side).total() for side in (self.a, self.b))
-            found.append(Regression(CPU_OPERATORS, before, after, 0))
+        if thresholds and (untimed(self.b) - untimed(self.a) or (self.b.untimed and not self.b.layers)):
+            found.append(Regression(CPU_OPERATORS, untimed(self.a).total(), untimed(self.b).total(), 0))
         return found
 
     @property
@@ -112,9 +121,32 @@ def compare(
             raise UsageError(f"the threshold on {name} is {percent}; give a percentage from 0 up")
     agreed = _agreement(a, b, inputs, seed) if outputs else Agreement(None, "as asked")
     (first, depths_a), (second, depths_b) = _timed(a, b)
+    first, second = _costed_like(first, second), _costed_like(second, first)
+    if "energy" in (thresholds or {}) and None in (first.energy_uj, second.energy_uj):
+        raise UsageError(
+            "a threshold on energy needs coefficients on both sides, such as --set energy.mac_pj=0.2"
+        )
     layers = paired(first.layers, second.layers)
     padded = tuple(_padded(layers, depths_a, depths_b))
     return Comparison(first, second, layers, agreed, dict(thresholds or {}), padded)
+
+
+def _costed_like(result: Result, other: Result) -> Result:
+    """Without the cost of the operators that are untimed on the other side, as all are in an old result."""
+    spare, operators = Counter(node.operator for node in other.untimed), []
+    spare.subtract(node.operator for node in result.untimed)
+    for node in result.cpu_operators:
+        is_matched = node.cycles is not None and spare[node.operator] > 0
+        spare[node.operator] -= is_matched
+        operators.append(structs.replace(node, cycles=None, ms=0.0) if is_matched else node)
+    cpu_ms = sum((node.ms for node in operators), 0.0)
+    return structs.replace(
+        result,
+        cpu_operators=tuple(operators),
+        untimed=tuple(UntimedRecord.like(node) for node in operators if node.cycles is None),
+        cpu_ms=cpu_ms,
+        latency_ms=result.npu_ms + cpu_ms + result.driver_ms,
+    )
 
 
 def _timed(a: Side, b: Side) -> list[tuple[Result, dict[str, OfmDepth]]]:

@@ -1,10 +1,14 @@
 """What a timing rests on: what it keeps in each memory and in which cycles, and what was assumed."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from npusim.analysis.dataflow import Moment
 from npusim.analysis.lifetimes import MemoryMap, memory_map
 from npusim.checks.capacity import memory_use
+from npusim.hardware.memory_system import AREAS, BoardCheck, System
+from npusim.hardware.npu import PORTS, Npu
+from npusim.hardware.what_if import is_without, original_value
 from npusim.program import MODE_GUESS, Stream
 from npusim.timing import simulate
 from npusim.timing.result import LayerTiming, Timing
@@ -61,7 +65,20 @@ class Occupancy:
 
 def assumptions(timing: Timing) -> tuple[str, ...]:
     """What nobody chose. A guessed memory mode comes with the cycles of the others, which are simulated."""
-    return tuple(
+    return *_with_alternatives(timing), *cpu_guesses(timing)
+
+
+def cpu_guesses(timing: Timing) -> Iterator[str]:
+    """Only where an operator's cost rests on them."""
+    system = timing.system
+    if timing.latency.cpu_ms and not system.cpu.core:
+        yield f"a {system.cpu.beside(timing.npu)} for the CPU; choose with --board or --set cpu.core"
+    if timing.latency_ms > timing.latency.npu_ms and not system.cpu.clock_mhz:
+        yield "the NPU's clock for the CPU; choose with --set cpu.clock_mhz"
+
+
+def _with_alternatives(timing: Timing) -> Iterator[str]:
+    return (
         f"{text} ({_alternatives(timing)}; choose with --memory-mode)"
         if text.startswith(MODE_GUESS) and timing.program.other_memory_modes
         else text
@@ -74,3 +91,58 @@ def _alternatives(timing: Timing) -> str:
     systems = {mode: timing.system.replace({"memory_mode": mode}) for mode in program.other_memory_modes}
     possible = {mode: system for mode, system in systems.items() if not any(system.write_faults(program.npu))}
     return ", ".join(f"{mode} gives {simulate(program, s).cycles:,} cycles" for mode, s in possible.items())
+
+
+def board_check_text(system: System) -> str | None:
+    """How far a board's times can be trusted with this placement. None off a board."""
+    if not system.is_board:
+        return None
+    if check := system.board_check:
+        return check_text(check)
+    which = (
+        f" with this placement; only with {', '.join(system.board_checks[0].memories)}"
+        if system.board_checks
+        else ""
+    )
+    return f"not checked against silicon{which}"
+
+
+def check_text(check: BoardCheck) -> str:
+    spread = f"a median error of {check.median:.1%}, and {check.worst:.1%} at worst"
+    error = f"an error of {check.worst:.1%}" if check.median == check.worst else spread
+    return f"checked against {check.against}: {error}"
+
+
+def idle_settings(system: System, npu: Npu) -> Iterator[str]:
+    """A sentence for each setting that something else keeps from having its effect. `npu` is unchanged."""
+    timing, given = system.changed(npu).timing, dict(system.npu_changes)
+    used = list(dict.fromkeys(map(system.home, AREAS)))
+    for memory in used:
+        port = timing.port(memory.port)
+        limits = {
+            "bandwidth": ("bus", timing.bus_bytes),
+            "burst_bytes": ("longest burst", timing.burst_bytes),
+        }
+        limits |= {
+            key: (f"{key} of {memory.port}", getattr(port, key))
+            for key in ("max_reads", "max_writes", "ports")
+        }
+        for key, (what, most) in limits.items():
+            if (value := getattr(memory, key) or 0) > most:
+                # Reads and writes each have a bus, and together they can use twice its width.
+                both = key == "bandwidth" and not memory.write_fault(npu) and value <= 2 * most
+                effect = "helps only while reads and writes overlap" if both else "gains nothing"
+                yield f"{memory.name}.{key}={value:g} is above the NPU's {what}, {most}, and so {effect}"
+    for key, value in given.items():
+        port_name, _, name = key.removeprefix("npu.").rpartition(".")
+        original, behind = original_value(npu, key) or 0, [m for m in used if m.port == port_name]
+        own = {"bus_bytes": ("bandwidth", used), "burst_bytes": ("burst_bytes", used)}.get(
+            name, (name, behind)
+        )
+        if is_without(npu, key):
+            yield f"{key} has no effect, as {npu} has no such part"
+        elif port_name in PORTS and not behind:
+            yield f"{key} has no effect, as no data lies behind that port"
+        elif value > original and own[1] and all(0 < (getattr(m, own[0]) or 0) <= original for m in own[1]):
+            held = " and ".join(f"{m.name}.{own[0]} is {getattr(m, own[0]):g}" for m in own[1])
+            yield f"{key}={value:g} can gain little or nothing while {held}"

@@ -20,10 +20,10 @@ from npusim.hardware.npu import PortName
 from npusim.program import Program, Tensor
 from npusim.storage import StrPath
 from npusim.study.advice import Advice, Loss, losses
-from npusim.study.conditions import Occupancy, assumptions
+from npusim.study.conditions import Occupancy, assumptions, board_check_text, idle_settings
 from npusim.timing.result import Timing
 
-VERSION = 1
+VERSION = 2  # In version 1, the latency was the NPU's alone
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,6 +91,12 @@ class TrialRecord(Record, frozen=True):
     is_needed: bool
 
 
+class CpuRecord(UntimedRecord, frozen=True):
+    cycles: int | None  # of the CPU's clock; None if it has no cost
+    ms: float
+    reason: str | None  # None in results of version 1
+
+
 class ArrayRecord(Record, frozen=True):
     name: str
     dtype: str
@@ -147,8 +153,16 @@ class Result(Record, frozen=True):
     system: str
     settings: dict[str, Any]
     assumed: tuple[str, ...]
+    board_check: str | None  # None off a board
+    hypothetical: bool  # whether the NPU is one that does not exist
+    idle_settings: tuple[str, ...]
     cycles: int
-    latency_ms: float
+    latency_ms: float  # the sum of the next three; a lower bound if any operator is untimed
+    npu_ms: float
+    cpu_ms: float
+    driver_ms: float
+    energy_uj: float | None
+    activity: dict[str, float]
     macs: int
     padding_macs: int
     utilisation: float
@@ -156,7 +170,8 @@ class Result(Record, frozen=True):
     ports: PortRecords
     memory: dict[str, MemoryRecord]  # by the memory's name
     counters: dict[str, int]
-    untimed: tuple[UntimedRecord, ...]
+    cpu_operators: tuple[CpuRecord, ...]
+    untimed: tuple[UntimedRecord, ...]  # those of them that have no cost
     run: Run | None  # None if the model was only timed
     layers: tuple[LayerRecord, ...]
     losses: tuple[Loss, ...] = ()
@@ -177,6 +192,11 @@ class Result(Record, frozen=True):
             "system": system.name,
             "settings": system.settings(),
             "assumed": assumptions(timing),
+            "board_check": board_check_text(system),
+            "hypothetical": bool(system.npu_changes),
+            "idle_settings": list(idle_settings(system, program.npu)),
+            **timing.latency._asdict(),
+            "cpu_operators": [operator._asdict() for operator in timing.cpu_operators],
             "memory": memory.use,
             "run": run,
             "layers": layers,
@@ -201,12 +221,32 @@ class _Versioned(Record, frozen=True):
     schema_version: int
 
 
+class _Version1(Record, frozen=True):
+    """What its migration needs."""
+
+    latency_ms: float
+    untimed: tuple[UntimedRecord, ...]
+
+    def additions(self) -> dict[str, Any]:
+        """No CPU operator had a cost and no driver was counted, so its latency stands as a lower bound."""
+        operators = [each.fields() | {"cycles": None, "ms": 0, "reason": None} for each in self.untimed]
+        times = {"npu_ms": self.latency_ms, "cpu_ms": 0, "driver_ms": 0, "cpu_operators": operators}
+        unknown: dict[str, Any] = {
+            "board_check": None,
+            "idle_settings": (),
+            "energy_uj": None,
+            "activity": {},
+        }
+        return {"schema_version": 2, "hypothetical": False, **times, **unknown}
+
+
 def read_result(path: StrPath) -> Result:
     """Open what `--json` wrote, in this release or any earlier one."""
     text = read_file(Path(path)).decode("utf-8-sig", errors="replace")
     try:
-        if (version := msgspec.json.decode(text, type=_Versioned).schema_version) != VERSION:
+        document = msgspec.json.decode(text, type=dict)
+        if (version := _Versioned.like(document).schema_version) not in (1, VERSION):
             raise FormatError(f"{path} has schema_version {version}, which needs a later npusim")
-        return msgspec.json.decode(text, type=Result)
+        return Result.like(document | _Version1.like(document).additions() if version == 1 else document)
     except (msgspec.DecodeError, RecursionError) as error:
         raise FormatError(f"{path} is not a result of `npusim run` or `time`: {error}") from None

@@ -15,6 +15,8 @@ from npusim.hardware.npu import Npu, PortName
 from npusim.hardware.system import System
 from npusim.notebook import Displayable
 from npusim.program import CpuOperator, Program
+from npusim.timing.energy import EnergyTerm, energy_terms
+from npusim.timing.latency import CpuTiming, Latency, Phase, latency, phases, time_cpu
 
 T = TypeVar("T")
 
@@ -174,7 +176,7 @@ class Timing(Displayable):
     ports: Ports[PortTiming] = field(repr=False)
     memories: Mapping[str, PortTiming] = field(repr=False)  # the same traffic, by the memory's name
     counters: Mapping[str, int] = field(repr=False)  # under the names of the NPU's PMU events
-    untimed: tuple[CpuOperator, ...] = field(repr=False)  # CPU operators, whose time is in no figure here
+    job_cycles: tuple[int, ...] = field(repr=False)  # of each stream
     details: Details = field(repr=False, compare=False)
 
     @cached_property
@@ -190,13 +192,49 @@ class Timing(Displayable):
         """The whole run in order, as `STRETCH` records."""
         return self.details.stretches()
 
+    @cached_property
+    def cpu_operators(self) -> tuple[CpuTiming, ...]:
+        return time_cpu(self.program, self.system)
+
     @property
-    def seconds(self) -> float:
-        return self.cycles / self.system.clock_mhz / 1e6
+    def untimed(self) -> tuple[CpuOperator, ...]:
+        """The CPU operators that have no cost. With any, the latency is only a lower bound."""
+        nodes = (self.program.nodes[each.node] for each in self.cpu_operators if each.cycles is None)
+        return tuple(node for node in nodes if isinstance(node, CpuOperator))
+
+    @cached_property
+    def latency(self) -> Latency:
+        return latency(self.system, self.job_cycles, self.cpu_operators)
 
     @property
     def latency_ms(self) -> float:
-        return self.seconds * 1e3
+        """Of the whole inference."""
+        return sum(self.latency)
+
+    @property
+    def seconds(self) -> float:
+        return self.latency_ms / 1e3
+
+    @cached_property
+    def phases(self) -> tuple[Phase, ...]:
+        return tuple(phases(self.program, self.system, self.job_cycles, self.cpu_operators))
+
+    @cached_property
+    def energy_terms(self) -> dict[str, EnergyTerm]:
+        moved = {name: (each.read_bytes, each.write_bytes) for name, each in self.memories.items()}
+        return energy_terms(self.system, self.macs, moved, self.latency)
+
+    @property
+    def activity(self) -> dict[str, float]:
+        """What energy is counted from."""
+        return {name: term.amount for name, term in self.energy_terms.items()}
+
+    @property
+    def energy_uj(self) -> float | None:
+        """Of the activity that the system has coefficients for; None if it has none."""
+        if not self.system.has_coefficients:
+            return None
+        return sum((term.microjoules or 0 for term in self.energy_terms.values()), 0.0)
 
     @property
     def macs(self) -> int:

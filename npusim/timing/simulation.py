@@ -1,13 +1,14 @@
 """Timing a Program: each of its streams in turn, on the memories that the system gives their regions."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 from npusim.errors import UsageError
-from npusim.hardware.npu import PORTS, PortName
+from npusim.hardware.npu import PORTS, Npu, PortName
 from npusim.hardware.system import Memory, System
 from npusim.performance import collector_paused
-from npusim.program import CpuOperator, Program, Stream
+from npusim.program import Program, Stream
 from npusim.timing.constants import Fitted, peak_bytes
 from npusim.timing.layers import Layers, by_channel
 from npusim.timing.pipeline import StreamTiming, time_stream
@@ -19,14 +20,15 @@ TRACE_STEPS = 4096  # in which a trace follows the traffic of a whole run
 @collector_paused()
 def simulate(program: Program, system: System | None = None, fitted: Fitted | None = None) -> Timing:
     """Time one inference. `fitted` stands in for the model's fitted constants while they are refitted."""
-    npu = program.npu
     system = program.system(system)
+    npu = system.changed(program.npu)
     system.require_writable(npu)
     if program.has_jumps:
         raise UsageError(
             f"{program.name} has jumps, so it is timed along the path of a run; use Simulator.time"
         )
-    runs = _time_streams(program, system, fitted)
+    timed = program if npu == program.npu else _moved_to(npu, program)
+    runs = _time_streams(timed, system, fitted)
     counters: Counter[str] = Counter()
     for run in runs:
         counters.update(run.counters)
@@ -52,11 +54,14 @@ def simulate(program: Program, system: System | None = None, fitted: Fitted | No
         ),
         memories={memory.name: traffic(memory, memory) for memory in system.memories},
         counters=dict(counters),
-        untimed=tuple([node for node in program.nodes if isinstance(node, CpuOperator)]),
-        details=Layers(
-            program, runs, partial(_time_streams, program, system, fitted, cycles // TRACE_STEPS + 1)
-        ),
+        job_cycles=tuple([run.cycles for run in runs]),
+        details=Layers(timed, runs, partial(_time_streams, timed, system, fitted, cycles // TRACE_STEPS + 1)),
     )
+
+
+def _moved_to(npu: Npu, program: Program) -> Program:
+    nodes = (replace(node, npu=npu) if isinstance(node, Stream) else node for node in program.nodes)
+    return replace(program, npu=npu, nodes=tuple(nodes))
 
 
 def _time_streams(

@@ -102,12 +102,14 @@ def test_a_failed_write_leaves_none_of_the_files(cli, compiled, monkeypatch):
     assert not list(Path().iterdir())
 
 
-def test_cpu_operators_are_marked_untimed(cli):
+def test_cpu_operators_with_no_cost_are_marked_untimed(cli):
     model = Model()
     x = model.conv(model.input((1, 4, 4, 4)), 4)
     model.save("mixed.tflite", model.operator("DEQUANTIZE", [x], x.sample, to=Quantisation("float32")))
-    status, out, _ = cli("run", "mixed.tflite", "--npu", "ethos-u55-128", "--json", "out.json")
-    assert status == 0 and "untimed   1 CPU operator (DEQUANTIZE)" in out
+    status, out, _ = cli(
+        "run", "mixed.tflite", "--npu", "ethos-u55-128", "--json", "out.json", "--set", "cpu.core=other"
+    )
+    assert status == 0 and "no cost for 1 CPU operator (DEQUANTIZE)" in out and "at least" in out
     assert json.loads(Path("out.json").read_text())["untimed"][0]["operator"] == "DEQUANTIZE"
 
 

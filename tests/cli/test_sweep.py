@@ -17,6 +17,7 @@ from examples.tflite_builder import Model
 from npusim.report.text import duration
 from npusim.storage import cache_dir
 
+NO_COSTS = "--set", "cpu.core=other", "-j", 1
 QUICK = ("--jobs", 1, "--no-resume")
 
 
@@ -91,14 +92,16 @@ def ending_reversed(model, x):
 def test_a_model_with_no_npu_work_meets_no_goal(cli):
     model = Model()
     path = ending_reversed(model, model.input((1, 8, 8, 4)))
-    status, out, _ = cli("sweep", path, "--npu", "ethos-u55-128", "--goal", "latency<1ms", *QUICK)
+    status, out, _ = cli("sweep", path, "--npu", "ethos-u55-128", "--goal", "latency<1ms", *NO_COSTS)
     assert status == 1 and "every operator to the CPU" in " ".join(out.split()) and "No point works" in out
 
 
 def test_the_answer_names_a_build_that_leaves_less_to_the_cpu(cli):
     model = Model()
     path = ending_reversed(model, model.conv(model.input((1, 8, 8, 4)), 8))
-    out = cli("sweep", path, "--vary", "npu=ethos-u55-32,ethos-u85-128", "--goal", "latency<1s", *QUICK).out
+    out = cli(
+        "sweep", path, "--vary", "npu=ethos-u55-32,ethos-u85-128", "--goal", "cycles<1000000", *NO_COSTS
+    ).out
     words = " ".join(out.split())
     assert "on CPU" in out and "plus 1 untimed CPU operator." in words
     assert "less to the CPU, and the best is ethos-u85-128" in words

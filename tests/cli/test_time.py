@@ -30,7 +30,7 @@ def test_the_terminal(cli, compiled, example_for):
 
 def test_the_json(cli, compiled, example_for):
     result, timing = saved(cli, compiled), npusim.Simulator(example_for()).time()
-    assert result["schema_version"] == 1 and result["run"] is None and result["assumed"]
+    assert result["schema_version"] == 2 and result["run"] is None and result["assumed"]
     assert result["cycles"] == sum(layer["cycles"] for layer in result["layers"]) == timing.cycles
     assert result["ports"]["ext"]["read_beats"] == timing.ports.ext.read_beats
     assert result["ports"]["sram"]["write_beats"] == timing.ports.sram.write_beats

@@ -31,9 +31,9 @@ def runs(monkeypatch, tmp_path):
     """An empty cache, and a stand-in for Vela that lists the flags of each time that it runs."""
     calls = []
 
-    def run_vela(installation, source, npu, flags):
-        calls.append(flags)
-        return source * 50, b"database"
+    def run_vela(installation, source, npu, configs, flags):
+        calls.append([*(f"--config={config}" for config in configs), *flags])
+        return source * 50, b"database", b"log"
 
     monkeypatch.setenv("NPUSIM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(vela, "_run_vela", run_vela)

@@ -8,6 +8,7 @@ import numpy as np
 import npusim
 from npusim.hardware.board import find_board
 from npusim.hardware.npu import NPUS
+from npusim.hardware.settings import flattened
 from npusim.hardware.system import resolve_system
 from npusim.study.result import read_result
 from npusim.study.sweep import read_study
@@ -18,8 +19,25 @@ HERE = Path(__file__).parent
 def test_a_version_1_result(tmp_path):
     stored = HERE / "result_v1.json"
     assert read_result(stored).layers[0].name == "conv"
-    (tmp_path / "later.json").write_text(json.dumps(json.loads(stored.read_text()) | {"energy": 1}))
+    (tmp_path / "later.json").write_text(json.dumps(json.loads(stored.read_text()) | {"later": 1}))
     assert read_result(tmp_path / "later.json") == read_result(stored)
+
+
+def test_a_version_1_result_keeps_every_value_and_gains_the_parts_of_its_latency(tmp_path):
+    stored = json.loads((HERE / "result_v1.json").read_text())
+    stored["untimed"] = [{"name": "scores", "operator": "DEQUANTIZE"}]
+    (tmp_path / "old.json").write_text(json.dumps(stored))
+    result = read_result(tmp_path / "old.json")
+    kept = flattened(json.loads(result.to_json())) | {"schema_version": 1}
+    assert {key: kept[key] for key in flattened(stored)} == flattened(stored)
+    assert (result.npu_ms, result.cpu_ms, result.driver_ms) == (stored["latency_ms"], 0, 0)
+    assert [(each.operator, each.cycles) for each in result.cpu_operators] == [("DEQUANTIZE", None)]
+
+
+def test_a_version_2_result():
+    result = read_result(HERE / "result_v2.json")
+    assert json.loads(result.to_json()).items() >= json.loads((HERE / "result_v2.json").read_text()).items()
+    assert result.driver_ms and result.energy_uj and result.cpu_operators[0].reason and result.board_check
 
 
 def test_a_version_1_system():
@@ -90,3 +108,10 @@ def test_a_version_1_study():
     assert (study.models, study.overrides) == ([HERE / "program_v1.npz"], {"clock_mhz": 400})
     assert [list(each.values()) for each in study.combinations()] == [[1, 16], [1, 32], [2, 16], [2, 32]]
     assert len(study.limits()) == 1
+
+
+def test_a_version_2_study():
+    study = read_study(HERE / "study_v2.toml")
+    assert (study.board, study.overrides) == (str(HERE / "board_v1.toml"), {"energy.mac_pj": 0.5})
+    assert study.combinations() == [{"npu.bus_bytes": 8}, {"npu.bus_bytes": 16}]
+    assert [goal.limit for goal in study.limits()] == [2000]

@@ -24,7 +24,7 @@ def test_digests_follow_values_alone(example_for):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"schema_version": 2}', "needs a later npusim"), ("{}", "not a result"), ("[1", "not a result")],
+    [('{"schema_version": 3}', "needs a later npusim"), ("{}", "not a result"), ("[1", "not a result")],
 )
 def test_other_files_are_refused(tmp_path, text, message):
     (tmp_path / "other.json").write_text(text)

@@ -83,7 +83,7 @@ def test_the_example_studies(path):
     [
         ("goal = []", "did you mean 'goals'"),
         ("vela_executable = 'sh'", "cannot name a program to run"),
-        ("version = 2", "upgrade npusim"),
+        ("version = 3", "upgrade npusim"),
         ("models = 3", "models cannot be 3"),
         ("[vary", "study.toml: Expected"),
         ("[vary]\nsystems = 1", "study.toml: cannot vary 'systems'"),

@@ -13,6 +13,7 @@ import msgspec
 
 from npusim.errors import FormatError, UsageError
 from npusim.formats.limits import read_file
+from npusim.hardware.board import BOARDS, Board, board_name
 from npusim.hardware.npu import Npu
 from npusim.hardware.settings import Settings, flattened, require_version, unknown_key, validated
 from npusim.hardware.system import PRESETS, System
@@ -22,7 +23,7 @@ from npusim.study.sweep.keys import MAX_POINTS, SweepValue, canonical_key, canon
 from npusim.study.sweep.measurement import Figures
 from npusim.units import byte_count
 
-VERSION = 1  # of the file format
+VERSION = 2  # of the file format. 2 added boards
 
 # Each quantity's attribute in Figures, and an example of a limit on it.
 _QUANTITIES = {
@@ -31,8 +32,12 @@ _QUANTITIES = {
     "sram": ("sram_bytes", "256KiB"),
     "ext": ("ext_bytes", "2MiB"),
     "macs": ("npu_macs", "256"),
+    "energy": ("energy_uj", "500uJ"),
 }
-_MILLISECONDS = {"s": 1e3, "ms": 1, "us": 1e-3, "µs": 1e-3}
+_UNITS: dict[str, dict[str, float]] = {
+    "latency_ms": {"s": 1e3, "ms": 1, "us": 1e-3, "µs": 1e-3},
+    "energy_uj": {"j": 1e6, "mj": 1e3, "uj": 1, "µj": 1, "nj": 1e-3},
+}
 
 
 class Goal(NamedTuple):
@@ -61,9 +66,15 @@ class Goal(NamedTuple):
     def is_on_time(self) -> bool:
         return self.attribute in ("latency_ms", "cycles")
 
+    def is_open(self, figures: Figures) -> bool:
+        """Whether the figure leaves out work, so that it cannot show the goal to be met."""
+        if self.attribute == "cycles":
+            return not figures.cycles
+        return self.attribute in _UNITS and bool(figures.untimed)
+
     def met_by(self, figures: Figures) -> bool:
         value: float = getattr(figures, self.attribute)
-        return value < self.limit if self.strict else value <= self.limit
+        return not self.is_open(figures) and (value < self.limit if self.strict else value <= self.limit)
 
     def excess(self, figures: Figures) -> float:
         """How far over the limit, as a share of it."""
@@ -77,8 +88,8 @@ class Goal(NamedTuple):
 def _limit(attribute: str, amount: str) -> float | None:
     if attribute.endswith("_bytes"):
         return byte_count(amount)
-    number = amount.rstrip("".join(_MILLISECONDS))
-    units = _MILLISECONDS if attribute == "latency_ms" else {"": 1}
+    units = _UNITS.get(attribute, {"": 1})
+    number = amount.rstrip("".join(units))
     try:
         return float(number) * units[amount.removeprefix(number)]
     except (ValueError, KeyError):
@@ -99,6 +110,7 @@ class Study:
     vela_flags: Sequence[str] = ()
     recompile: bool = False  # for each system too, with a vela.ini that describes it
     vela_executable: StrPath | None = None  # never from a study file, which must be safe to run
+    board: Board | StrPath | None = None  # in place of `system`
 
     def combinations(self) -> list[dict[str, SweepValue]]:
         """Of the varied keys and their values, both in their one spelling."""
@@ -125,6 +137,7 @@ class _StudyFile(Settings, frozen=True):
     models: tuple[str, ...] = ()
     npu: str | None = None
     system: str | None = None
+    board: str | None = None
     memory_mode: str | None = None
     vela_flags: tuple[str, ...] = ()
     recompile: bool = False
@@ -147,13 +160,19 @@ def _study(file: _StudyFile, folder: Path) -> Study:
     def located(system: SweepValue) -> str:
         return str(system if str(system).strip().lower() in PRESETS else folder / str(system))
 
+    def located_board(board: SweepValue) -> str:
+        return str(board if board_name(str(board)) in BOARDS else folder / str(board))
+
     vary = _axes(flattened(file.vary))
+    if "board" in vary:
+        vary["board"] = tuple(map(located_board, vary["board"]))
     if "system" in vary:
         vary["system"] = tuple(map(located, vary["system"]))
     return Study(
         models=[folder / model for model in file.models],
         vary=vary,
         system=file.system and located(file.system),
+        board=file.board and located_board(file.board),
         overrides=flattened(file.set),
         **{key: getattr(file, key) for key in ("goals", "npu", "memory_mode", "vela_flags", "recompile")},
     )

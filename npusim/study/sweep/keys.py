@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from fnmatch import filter as matching
 
 from npusim.errors import UsageError
+from npusim.hardware.board import BOARDS, board_name
 from npusim.hardware.npu import NPUS, find_npu, vela_spelling
 from npusim.hardware.system import System
 from npusim.units import byte_count
@@ -16,6 +17,7 @@ SweepValue = int | float | str
 
 MAX_POINTS = 100_000
 COMPILER_KEYS = ("npu", "optimise", "arena_cache_size")  # these need a source model
+BASE_KEYS = ("system", "board")  # these name what the other keys change
 STRATEGIES = ("Performance", "Size")
 DEFAULT = "default"  # of optimise or arena_cache_size: it is left to Vela's other flags
 
@@ -24,7 +26,7 @@ _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 
 def canonical_key(text: str) -> str:
     key = text.strip().lower().replace("-", "_").replace("optimize", "optimise")
-    known = [*COMPILER_KEYS, "system", *System().settings()]
+    known = [*COMPILER_KEYS, *BASE_KEYS, *System().known_keys()]
     # Whether the system has a memory of another name is left to each point.
     if key not in known and re.sub(r"^\w+\.", "sram.", key) not in known:
         raise UsageError(f"cannot vary {text!r}; did you mean {get_close_matches(key, known, 1, 0)[0]!r}?")
@@ -52,7 +54,7 @@ def is_size(key: str) -> bool:
 
 def demand(key: str, value: SweepValue) -> float:
     """Rises with what a value of a numeric system key asks of the hardware."""
-    if key.endswith(("latency", "pulse_off")):
+    if key.endswith(("latency", "pulse_off", "driver_cycles", "_pj", "_mw")) or "output_cycles" in key:
         return -float(value)
     unlimited = value == 0 and key.endswith(("bandwidth", "max_reads", "max_writes"))
     return math.inf if unlimited else float(value)
@@ -61,6 +63,8 @@ def demand(key: str, value: SweepValue) -> float:
 def _expanded(key: str, text: str) -> Iterable[str]:
     if key == "npu":
         return matching(NPUS, "*" if text.lower() == "all" else vela_spelling(text)) or [text]
+    if key == "board":
+        return matching(BOARDS, "*" if text.lower() == "all" else board_name(text)) or [text]
     if key != "system" and text.count(":") == 2:
         return _range(key, text)
     return [text]
@@ -77,7 +81,7 @@ def _range(key: str, text: str) -> Iterator[str]:
 
 
 def _canonical(key: str, text: str) -> SweepValue:
-    if key == "system":
+    if key in BASE_KEYS:
         return text
     if key.startswith("place."):
         return text.lower()
@@ -95,6 +99,7 @@ def _canonical(key: str, text: str) -> SweepValue:
         return size
     # Limits that involve two keys are left to each point, so the other is given room here.
     memory = key.rpartition(".")[0]
-    room = {f"{memory}.port": "sram", f"{memory}.pulse_on": 1} if memory else {}
-    value: SweepValue = System().replace(room | {key: text}).settings()[key]
+    is_memory = memory and key.partition(".")[0] not in ("npu", "cpu", "energy")
+    room = {f"{memory}.port": "sram", f"{memory}.pulse_on": 1} if is_memory else {}
+    value: SweepValue = System().replace(room | {key: text}).settings().get(key, False)
     return int(value) if isinstance(value, float) and value.is_integer() else value

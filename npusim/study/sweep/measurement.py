@@ -14,12 +14,15 @@ from typing import Any, NamedTuple
 from npusim.checks.capacity import memory_use
 from npusim.checks.preflight import preflight
 from npusim.errors import HostError, NpusimError
+from npusim.hardware.board import Board
 from npusim.hardware.system import System
 from npusim.host.vela import Vela
 from npusim.loading import load
+from npusim.placement import system_for
 from npusim.program import CpuOperator, Program, Purpose, Stream
 from npusim.simulator import straightened
 from npusim.storage import scratch_folder
+from npusim.study.conditions import board_check_text, cpu_guesses, idle_settings
 from npusim.study.result import PortRecords, Record, needed
 from npusim.timing import Timing, simulate
 
@@ -35,6 +38,7 @@ class SourceBuild:
     flags: tuple[str, ...]
     configs: tuple[bytes, ...]  # the content of each vela.ini
     vela: Vela  # the caller's, so that its figures are not recalled for another
+    board: Board | None = field(default=None, hash=False)  # which then chooses how
 
     @cached_property
     def digest(self) -> str:
@@ -55,6 +59,7 @@ class SourceBuild:
             program = load(
                 folder / "model",
                 self.npu,
+                board=self.board,
                 memory_mode=self.memory_mode,
                 vela_flags=flags,
                 vela_executable=self._executable,
@@ -74,9 +79,11 @@ class CompiledBuild:
     @staticmethod
     def of(program: Program) -> "CompiledBuild":
         program = straightened(program)
+        # A function cannot be pickled, and only a run would call it.
         nodes = (
-            replace(n, kernel=None) if isinstance(n, CpuOperator) else n for n in program.nodes
-        )  # untimed
+            replace(n, kernel=None) if isinstance(n, CpuOperator) and callable(n.kernel) else n
+            for n in program.nodes
+        )
         setup = (node for node in program.setup if isinstance(node, Stream))
         compilation = replace(program.compilation, source=None)
         bare = replace(program, nodes=tuple(nodes), setup=tuple(setup), compilation=compilation)
@@ -98,7 +105,11 @@ class Figures(Record, frozen=True):
     """What was measured at one point, and every setting that it was measured with."""
 
     cycles: int
-    latency_ms: float
+    latency_ms: float  # the sum of the next three; a lower bound if any operator is untimed
+    npu_ms: float
+    cpu_ms: float
+    driver_ms: float
+    energy_uj: float | None
     utilisation: float
     npu_macs: int
     sram_bytes: int  # what firmware must reserve
@@ -106,11 +117,14 @@ class Figures(Record, frozen=True):
     ext_bytes: int
     causes: dict[str, int]  # the costliest first
     ports: PortRecords
-    untimed: int  # CPU operators
+    cpu_operators: int
+    untimed: int  # those of them that have no cost
     misfit: str | None  # why the system could not hold or run this build
     system: str
     settings: dict[str, Any]
     assumed: tuple[str, ...]
+    board_check: str | None
+    idle_settings: tuple[str, ...]
     vela_version: str | None
     vela_flags: tuple[str, ...]
 
@@ -137,13 +151,15 @@ def _opened(build: SweepBuild) -> Program:
 def _outcome(program: Program, system: System) -> Figures | str:
     try:
         program = straightened(program)
-        timing = simulate(program, system)
+        timing = simulate(program, system_for(program, system))
     except NpusimError as error:
         return str(error)
     use = memory_use(program, timing.system)
     return Figures(
         cycles=timing.cycles,
         latency_ms=timing.latency_ms,
+        **timing.latency._asdict(),
+        energy_uj=timing.energy_uj,
         utilisation=timing.utilisation,
         npu_macs=program.npu.macs,
         sram_bytes=needed(use, "sram"),
@@ -156,17 +172,20 @@ def _outcome(program: Program, system: System) -> Figures | str:
         ext_bytes=needed(use, "ext"),
         causes={cause.value: cycles for cause, cycles in timing.causes.items()},
         ports=PortRecords.like(timing.ports),
+        cpu_operators=len(timing.cpu_operators),
         untimed=len(timing.untimed),
         misfit=_misfit(timing),
         system=timing.system.name,
         settings=timing.system.settings(),
-        assumed=timing.system.assumed,
+        assumed=(*timing.system.assumed, *cpu_guesses(timing)),
+        board_check=board_check_text(timing.system),
+        idle_settings=tuple(idle_settings(timing.system, program.npu)),
         vela_version=program.compilation.version,
         vela_flags=program.compilation.flags,
     )
 
 
 def _misfit(timing: Timing) -> str | None:
-    if not timing.program.streams:  # or its latency of 0 would meet any goal
-        return "Vela left every operator to the CPU, so there is nothing to time"
+    if not timing.latency_ms:
+        return "Vela left every operator to the CPU, and none has a cost, so there is nothing to time"
     return next((finding.message for finding in preflight(timing.program, timing.system)), None)

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from npusim.errors import UsageError
 from npusim.formats.container import is_source, model_bytes
 from npusim.formats.limits import read_file
+from npusim.hardware.board import Board, find_board
 from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.system import MemoryMode, System, choose_system
 from npusim.hardware.vela_ini import ARM_CONFIG, system_config_name, to_vela_ini
@@ -17,7 +19,7 @@ from npusim.loading import load
 from npusim.program import Compilation, Program
 from npusim.storage import StrPath
 from npusim.study.sweep.definition import Study
-from npusim.study.sweep.keys import COMPILER_KEYS, DEFAULT, SweepValue
+from npusim.study.sweep.keys import BASE_KEYS, COMPILER_KEYS, DEFAULT, SweepValue
 from npusim.study.sweep.measurement import CompiledBuild, SourceBuild, SweepBuild
 
 
@@ -82,15 +84,31 @@ def plan_model(study: Study, name: str, model: OpenedModel) -> Iterator[SweepCas
             )
         return choose_system(npu, chosen, study.memory_mode, study.overrides)
 
+    @cache
+    def boards(varied: SweepValue | None) -> Board | None:
+        chosen = study.board if varied is None else str(varied)
+        return None if chosen is None else find_board(chosen)
+
+    goals = study.limits()
     flags, configs = _without_configs(study.vela_flags)
     builds: dict[SweepBuild, SweepBuild] = {}
     for values in combinations:
-        npu = model.npu if isinstance(model, Program) else find_npu(str(values.get("npu", study.npu)))
-        system, problem = base_system(npu, values.get("system")), None
+        board, problem = boards(values.get("board")), None
+        named = model.npu if isinstance(model, Program) else values.get("npu", study.npu)
+        npu = find_npu(named if isinstance(named, Npu) else str(named or (board and board.npu())))
+        changes = {key: value for key, value in values.items() if key not in (*COMPILER_KEYS, *BASE_KEYS)}
+        system = System() if board else base_system(npu, values.get("system"))
         try:
-            system = system.replace({k: v for k, v in values.items() if k not in (*COMPILER_KEYS, "system")})
+            if board:  # what the study sets may suit only some boards
+                changes = _fixed(study) | changes
+                system = board.system(board.npu(npu))
+            system = system.replace(changes)
         except UsageError as error:
             problem = str(error)
+        if not (problem or system.has_coefficients) and any(g.attribute == "energy_uj" for g in goals):
+            raise UsageError(
+                "a goal on energy needs the system's coefficients, such as --set energy.mac_pj=0.2"
+            )
         if isinstance(content, CompiledBuild):
             build: SweepBuild = content
         else:
@@ -99,18 +117,28 @@ def plan_model(study: Study, name: str, model: OpenedModel) -> Iterator[SweepCas
                 name,
                 content,
                 npu.name,
-                mode_to_compile(system, npu, flags),
+                None if board else mode_to_compile(system, npu, flags),
                 (*flags, *_flags(values)),
                 configs,
                 vela,
+                board and board.for_build(changes),
             )
             build = _fitted(build, system, npu) if study.recompile else build
         yield SweepCase(name, values, npu, builds.setdefault(build, build), system, problem)
 
 
+def _fixed(study: Study) -> dict[str, Any]:
+    return ({"memory_mode": study.memory_mode} if study.memory_mode else {}) | dict(study.overrides)
+
+
 def _require_buildable(
     study: Study, name: str, model: OpenedModel, combinations: list[dict[str, SweepValue]]
 ) -> None:
+    has_board = study.board or "board" in combinations[0]
+    if has_board and (study.system or "system" in combinations[0] or study.recompile):
+        raise UsageError(
+            "a board has its own system and settings for Vela; leave out --system and --recompile"
+        )
     if isinstance(model, Program):
         as_built = (DEFAULT, model.npu.name)
         keys = (
@@ -124,8 +152,8 @@ def _require_buildable(
             raise UsageError(
                 f"{name} is compiled already, and {varying or 'recompiling'} needs its source model"
             )
-    elif not (study.npu or "npu" in combinations[0]):
-        raise UsageError(f"{name} is not compiled; name an NPU with --npu, or try each with --vary npu=all")
+    elif not (study.npu or "npu" in combinations[0] or has_board):
+        raise UsageError(f"{name} is not compiled; give --npu or --board, or try each with --vary npu=all")
 
 
 def _flags(values: Mapping[str, SweepValue]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from msgspec import structs
 from npusim.errors import UsageError
 from npusim.hardware.npu import Npu
 from npusim.notebook import Displayable
+from npusim.placement import system_for
 from npusim.simulator import straightened
 from npusim.study.advice import Advice, Trial, advise
 from npusim.study.sweep.definition import Goal
@@ -60,7 +61,7 @@ class Point:
     def timing(self) -> Timing:
         """Simulate it again in this process, for its layers, plots and advice."""
         program = straightened(self.case.build.open())
-        return simulate(program, program.system(self.case.system))
+        return simulate(program, system_for(program, self.case.system))
 
     def __repr__(self) -> str:
         outcome = self.problem or f"{self.figures.cycles:,} cycles"
@@ -145,13 +146,18 @@ class Sweep(Displayable):
     def choice_with_less_cpu(self, model: str | None = None) -> Point | None:
         """The choice among the points that leave the least to the CPU, if `choice` leaves it more.
 
-        CPU operators are untimed, so an NPU that supports fewer of them can seem the faster.
+        Untimed operators flatter a point, and so does every CPU operator where a goal is on the NPU's cycles.
         """
+        counts_cycles = any(goal.attribute == "cycles" for goal in self.goals)
+
+        def hidden(point: Point) -> int:
+            return point.figures.cpu_operators if counts_cycles else point.figures.untimed
+
         working, chosen = self.working(model), self.choice(model)
-        fewest = min((point.figures.untimed for point in working), default=0)
-        if not chosen or chosen.figures.untimed == fewest:
+        fewest = min(map(hidden, working), default=0)
+        if not chosen or hidden(chosen) == fewest:
             return None
-        return replace(self, points=tuple(p for p in working if p.figures.untimed == fewest)).choice()
+        return replace(self, points=tuple(point for point in working if hidden(point) == fewest)).choice()
 
     def cheaper_tie(self, model: str | None = None) -> Point | None:
         """The cheapest point that loses to `choice`, or misses a goal, by less than the model's error."""
@@ -162,7 +168,8 @@ class Sweep(Displayable):
             margin = tie_margin(point.npu, chosen.npu)
             is_as_fast = point.figures.latency_ms <= chosen.figures.latency_ms * (1 + margin)
             may_meet = self.goals and all(goal.excess(point.figures) <= margin for goal in self.goals)
-            return self.lacks_only_time(point) and bool(is_as_fast or may_meet)
+            is_known = not any(goal.is_open(point.figures) for goal in self.goals)
+            return is_known and self.lacks_only_time(point) and bool(is_as_fast or may_meet)
 
         cheaper = (point for point in self.working(model) if _cost(point) < _cost(chosen))
         return min(filter(ties, cheaper), key=_cost, default=None)

@@ -28,7 +28,7 @@ class GoalSearch:
         self._study, self._models = study, open_models(study)
         given = {flag.partition("=")[0] for flag in study.vela_flags}
         self._strategies = (DEFAULT,) if "--optimise" in given else STRATEGIES
-        self._sets_cache = "--arena-cache-size" not in given
+        self._sets_cache = "--arena-cache-size" not in given and not study.board
 
     def run(self, measure: Callable[[list[SweepCase]], Sweep]) -> Sweep:
         """`measure` adds cases to a sweep, and gives all of it so far."""
@@ -40,6 +40,9 @@ class GoalSearch:
     def _every_npu(self) -> Iterator[SweepCase]:
         """Each NPU, compiled for speed and for size, within any limit on SRAM."""
         for name, model in self._models.items():
+            if self._study.board:  # which settles the NPU, and chooses the build
+                yield from plan_model(replace(self._study, vary={"optimise": DEFAULT}), name, model)
+                continue
             if isinstance(model, Program):
                 yield from self._cases(name, model.npu, [DEFAULT], [DEFAULT])
                 continue
