@@ -21,7 +21,7 @@ from npusim.timing.engine.state import DEADLOCK, DMA, GRANTED, KERNEL, LINK, NOT
 from npusim.timing.engine.tables import COMMAND_REGION, MEMORIES, Config, Work
 from npusim.timing.templates import work_table
 
-MOST_EVENTS = 1 << 30  # about half a minute's work
+MOST_EVENTS = 1 << 31  # about a minute's work; a denoiser of 1080p images on a U55-32 takes under half
 FOREVER = 1 << 57
 
 _ENGINE, _TALLY = record(state.Engine), record(state.Tally)

@@ -56,6 +56,12 @@ def test_whoever_sets_a_presets_bandwidth_gets_it(bandwidth):
     assert simulate(program_of(U55, WHOLE), system).cycles == pytest.approx(SIZE / bandwidth, rel=0.002)
 
 
+@pytest.mark.parametrize("bandwidth", [0.05, 0.16, 1])
+def test_a_set_bandwidth_outlasts_the_long_pauses_of_dram(bandwidth):
+    system = resolve_system(U65, None, "Shared_Sram", {"ext.bandwidth": bandwidth})
+    assert simulate(program_of(U65, WHOLE), system).cycles == pytest.approx(SIZE / bandwidth, rel=0.02)
+
+
 def test_a_far_memory_gives_one_buffer_for_each_round_trip():
     bursts = int(fitted_for(U65).read_buffer / 8)
     timing = time(program_of(U65, WHOLE), read_latency=5000)

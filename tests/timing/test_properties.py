@@ -202,14 +202,14 @@ def test_one_more_cycle_of_latency_saves_no_time(example_for, npu, key):
     assert cycles[-1] > cycles[0]
 
 
-def time_with(program, changes, stream=None):
+def time_with(program, changes, stream=None, constants_port="ext"):
     """On an NPU with other numbers in its `timing` table."""
     fields = to_builtins(program.npu)
     for key, value in changes.items():
         *tables, name = key.split(".")
         reduce(getitem, tables, fields["timing"])[name] = value
     stream = replace(stream or program.streams[0].decoded, npu=validated(Npu, fields))
-    sram, ext = Memory("sram", "sram", read_latency=50), Memory("ext", "ext", read_latency=200)
+    sram, ext = Memory("sram", "sram", read_latency=50), Memory("ext", constants_port, read_latency=200)
     return time_stream(stream, {0: ext, 1: sram, 2: sram}, ext)
 
 
@@ -245,6 +245,16 @@ def test_any_buffers_and_rates_get_the_same_work_done(example_for, npu, data):
     usual = time_with(program, {})
     assert changed.beats.tolist() == usual.beats.tolist()
     assert changed.counters["MAC_ACTIVE"] == usual.counters["MAC_ACTIVE"] < changed.cycles
+
+
+def test_memories_behind_one_port_take_turns(example_for):
+    """With one burst outstanding at a port, the waits for both memories add up. On two ports they overlap."""
+    one_burst = {"sram.max_reads": 1, "ext.max_reads": 1}
+    apart, shared = (time_with(example_for(), one_burst, constants_port=port) for port in ("ext", "sram"))
+    waits = 50 * apart.counters["AXI0_RD_TRANS_ACCEPTED"] + 200 * apart.counters["AXI1_RD_TRANS_ACCEPTED"]
+    assert shared.counters["AXI1_RD_TRANS_ACCEPTED"] == 0
+    beats = shared.counters["AXI0_RD_DATA_BEAT_RECEIVED"]
+    assert apart.cycles < waits + beats <= shared.cycles
 
 
 def test_a_path_can_repeat_operations(example_for):
