@@ -37,6 +37,7 @@ def load(
     outputs: Sequence[str] = (),
     method: str | None = None,
     ptd: Sequence[StrPath] | StrPath = (),
+    intermediates: Sequence[StrPath] | StrPath = (),
     any_npu: bool = False,
 ) -> Program:
     """Open a model. A source model is first compiled for `npu`, with `memory_mode` and `vela_flags`,
@@ -47,6 +48,7 @@ def load(
     `array` picks among the models in a C file. `regions`, `inputs` and `outputs` describe a bare payload,
     as in `regions={0: "weights.bin", 1: 4096}, inputs=["1:0:1x8x8x16:uint8"]`.
     `method` picks among those of a .pte, and `ptd` names its weight files if they are not beside it.
+    `intermediates` is the folder of its TOSA graphs, which give its layers PyTorch's names.
     A file that was compiled for another NPU than `npu` is refused, unless `any_npu` is set.
     """
     path = Path(path)
@@ -62,8 +64,9 @@ def load(
     if (regions or inputs or outputs) and not is_bare:
         raise UsageError(f"{path} has its own regions and tensors; only a bare payload is given them")
     is_pte = Container.of(data) is Container.PTE
-    if (method or ptd) and not is_pte:
-        raise UsageError(f"{path} is not an ExecuTorch program, so --method and --ptd would do nothing")
+    if (method or ptd or intermediates) and not is_pte:
+        option = "--method" if method else "--ptd" if ptd else "--intermediates"
+        raise UsageError(f"{path} is not an ExecuTorch program, so {option} would do nothing")
     try:
         if is_source(data) and found and target:
             program = _compile_for(found, data, path, target, flags, vela_executable)
@@ -71,7 +74,7 @@ def load(
         elif is_source(data):
             program = _compile(data, path, target, mode, flags, vela_executable)
             mode = None  # the flags have the last word
-        elif vela_flags or vela_executable:
+        elif (vela_flags or vela_executable) and not intermediates:
             raise UsageError(
                 f"{path} is compiled already, so options for Vela would do nothing; give its source"
             )
@@ -96,6 +99,10 @@ def load(
         )
     if target and target.name != program.npu.name and not any_npu:
         raise UsageError(f"{path} was compiled for {program.npu}, not for {target}")
+    if intermediates:
+        from npusim.host.intermediates import with_intermediates
+
+        program = with_intermediates(program, intermediates, flags, vela_executable)
     program = with_target(program, mode)
     return replace(program, built_for=found.system(target or program.npu)) if found else program
 

@@ -42,8 +42,8 @@ def layering(program: Program) -> Layering:
 def _layering(program: Program) -> Layering:
     found: dict[Hashable, tuple[int, Layer]] = {}
 
-    def index(key: Hashable, name: str, operator: str) -> int:
-        return found.setdefault(key, (len(found), Layer(len(found), name, operator)))[0]
+    def index(key: Hashable, name: str, operator: str, source: str | None = None) -> int:
+        return found.setdefault(key, (len(found), Layer(len(found), name, operator, source)))[0]
 
     owners = []
     for number, stream in enumerate(program.streams):
@@ -51,7 +51,7 @@ def _layering(program: Program) -> Layering:
         owner = np.full(len(decoded.offsets) + 1, -1)
         named = _named(stream)
         for at, layer in named.items():
-            owner[at] = index(layer.index, layer.name, layer.operator)
+            owner[at] = index(layer.index, layer.name, layer.operator, layer.source)
         # Of the operations that repeat one step, Vela names only the last. Others that it leaves out are few.
         for first, members in _unnamed(decoded, max(named, default=-1)):
             kernel = decoded.templates[decoded.template_of[first]]

@@ -67,6 +67,7 @@ def _sides(a: Path, b: Path, target: Target) -> list[study.Side]:
         )
         npu = target.npu or opened[compiled].program.npu.name
         target = replace(target, npu=npu, regions=None, inputs_at=None, outputs_at=None)
+        target = replace(target, method=None, ptd=None, intermediates=None)
     return [opened.get(p) or (Simulator(*target.open(p)) if p in models else read_result(p)) for p in (a, b)]
 
 

@@ -107,6 +107,10 @@ class Loading:
         list[Path] | None,
         Option("--ptd", metavar="FILE", help="A .pte's weights, if they are apart and not beside it."),
     ] = None
+    intermediates: Annotated[
+        list[Path] | None,
+        Option("--intermediates", metavar="DIR", help="A .pte's TOSA graphs, for PyTorch's layer names."),
+    ] = None
 
     @property
     def vela_flags(self) -> tuple[str, ...]:
@@ -115,6 +119,10 @@ class Loading:
     @property
     def overrides(self) -> dict[str, str]:
         return placed(self.places)
+
+    @property
+    def is_for_pte(self) -> bool:
+        return bool(self.method or self.ptd or self.intermediates)
 
     def files(self, model: Path) -> list[Path | str]:
         """What loading the model may read."""
@@ -127,6 +135,7 @@ class Loading:
             database_beside(model),
             *companions(model),
             *data_files(model, self.ptd or ()),
+            *(file for folder in self.intermediates or () for file in folder.glob("*")),
             *configs,
             self.board or model,
             *regions,
@@ -152,6 +161,7 @@ class Loading:
             outputs=self.outputs_at or (),
             method=self.method,
             ptd=self.ptd or (),
+            intermediates=self.intermediates or (),
             any_npu=any_npu,
         )
 

@@ -130,7 +130,13 @@ def _bundled_cases(
     """Of every method, unless one is named."""
     program = simulator.program
     others = () if target.method else (method for method in program.cases if method != program.method)
-    simulators = [Simulator(replace(target, method=method).load(model), check=False) for method in others]
+    simulators = [
+        Simulator(
+            replace(target, method=method, intermediates=None, vela=None, vela_executable=None).load(model),
+            check=False,
+        )
+        for method in others
+    ]
     return [case for each in (simulator, *simulators) for case in run_cases(each, atol, rtol)]
 
 

@@ -76,8 +76,9 @@ def _study(
         raise UsageError("give one study file at a time")
     base = read_study(studies[0]) if studies else Study()
     models = [file for file in files if file not in studies] or [Path(str(model)) for model in base.models]
+    needs_options = target.array or target.regions or target.is_for_pte
     return Study(
-        models=[target.load(model) if target.array or target.regions else model for model in models],
+        models=[target.load(model) if needs_options else model for model in models],
         vary={**base.vary, **vary},
         goals=goals or base.goals,
         npu=target.npu or base.npu,

@@ -17,7 +17,10 @@ from npusim.study import verify as study
 
 
 def verify(
-    source: Annotated[Path, Argument(metavar="SOURCE", help="The uncompiled .tflite model.")],
+    source: Annotated[
+        Path,
+        Argument(metavar="SOURCE", help="An uncompiled .tflite or .tosa, or a .pte with --intermediates."),
+    ],
     loading: Loading,
     data: Data,
     compiled: Annotated[

@@ -4,7 +4,9 @@ import csv
 import io
 import warnings
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from xml.etree import ElementTree
 
@@ -30,8 +32,21 @@ def with_layers(program: Program, database: bytes, source: bytes | None = None) 
         return program
 
 
-def _named(program: Program, unclaimed: list[LayerMap]) -> Program:
+def operators_by_offset(database: bytes, outputs: Sequence[Sequence[str]]) -> dict[int, str]:
+    """For a build of TOSA whose operators have these outputs: an output of each operation's operator."""
+    tables = _tables(database)
+    with parsing("the debug database", csv.Error):
+        names: dict[int, str] = {}
+        last = -1
+        for row in _rows(tables, "source"):
+            if (key := int(row["ext_key"])) <= last:  # the block of a loop or a condition begins
+                break
+            names[int(row["id"])], last = outputs[key][0], key
+    streams = _read_layers(database, None)
+    return {at: names.get(layer.index, layer.name) for layers in streams for at, layer in layers.items()}
 
+
+def _named(program: Program, unclaimed: list[LayerMap]) -> Program:
     def named(node: Node) -> Node:
         if isinstance(node, Stream):
             for i, layers in enumerate(unclaimed):
@@ -57,15 +72,20 @@ def _output_names(source: bytes) -> dict[str, str]:
     return {str(i): graph.tensors[op.outputs[0]].name for i, op in enumerate(graph.operators) if op.outputs}
 
 
+def _tables(database: bytes) -> dict[str | None, str]:
+    with parsing("the debug database", ElementTree.ParseError):
+        text = database.translate(None, _CONTROL_BYTES).decode(errors="replace")
+        return {table.get("name"): table.text or "" for table in ElementTree.fromstring(text)}
+
+
+def _rows(tables: dict[str | None, str], table: str) -> "csv.DictReader[str]":
+    return csv.DictReader(io.StringIO(tables.get(table, "").strip()))
+
+
 def _read_layers(database: bytes, source: bytes | None) -> list[LayerMap]:
     """For each stream, the layer at each offset."""
-    with parsing("the debug database", ElementTree.ParseError, csv.Error):
-        text = database.translate(None, _CONTROL_BYTES).decode(errors="replace")
-        tables = {table.get("name"): table.text or "" for table in ElementTree.fromstring(text)}
-
-        def rows(table: str) -> "csv.DictReader[str]":
-            return csv.DictReader(io.StringIO(tables.get(table, "").strip()))
-
+    rows = partial(_rows, _tables(database))
+    with parsing("the debug database", csv.Error):
         steps, queue = list(rows("perf")), list(rows("queue"))
         # A source operator may become several steps; the last of them writes its output.
         names = {row["source_id"]: row["name"] for row in steps if row["name"] != "<unnamed>"}

@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 from functools import lru_cache, partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -83,12 +84,20 @@ def _executorch_method(program: bytes) -> Any:
     return Runtime.get().load_program(program, verification=Verification.Minimal).load_method("forward")
 
 
+def tosa_reference_model() -> str | None:
+    """The name of its module, if it is installed. ExecuTorch pins a tosa-tools from before that moved."""
+    if find_spec("tosa_tools"):
+        return "tosa_tools.tosa_reference_model"
+    return "tosa_reference_model" if find_spec("tosa_reference_model") else None
+
+
 class Worker:
     def __init__(self) -> None:
         self.models: dict[int, _Micro | _LiteRt] = {}
         self.operators: dict[int, tuple[Callable[[Arrays], Arrays], Arrays, Arrays]] = {}
         self.memory: mmap.mmap | None = None
         self.kept_bytes = 0
+        self.graphs: Sequence[bytes] = ()
 
     def open(self, key: int, interpreter: str, model: bytes, outputs: int, arena_bytes: int) -> None:
         self.models[key] = _interpreter(interpreter, model, outputs, arena_bytes)
@@ -132,6 +141,20 @@ class Worker:
 
         whole, *others = method.execute([torch.frombuffer(bytearray(memory), dtype=torch.uint8)])
         return [whole.numpy().tobytes(), *(tuple(x.shape) if torch.is_tensor(x) else x for x in others)]
+
+    def open_tosa(self, graphs: Sequence[bytes]) -> None:
+        self.graphs = graphs
+
+    def run_tosa(self, graph: int, excerpt: bytes, inputs: Arrays) -> Arrays:
+        """An excerpt refers to the tables of the graph that follows it."""
+        reference = import_module(tosa_reference_model() or "")
+        arrays = [np.array(array, order="C") for array in inputs]
+        outputs, status = reference.run(excerpt + self.graphs[graph], arrays)
+        if status == reference.GraphStatus.TOSA_UNPREDICTABLE:
+            raise RuntimeError("TOSA does not define its result for these values")
+        if status != reference.GraphStatus.TOSA_VALID:
+            raise RuntimeError("TOSA's reference model refuses it")
+        return list(outputs)
 
 
 def serve() -> None:

@@ -31,6 +31,16 @@ class Layer:
     source: str | None = None  # FILE:LINE, where an export recorded it
 
 
+@dataclass(frozen=True, eq=False)
+class DelegateSource:
+    """The TOSA graph that a stream was compiled from."""
+
+    name: str  # of its file
+    tosa: bytes = field(repr=False)
+    layers: Mapping[str, Layer] = field(default_factory=dict, repr=False)  # by the name of a tensor
+    is_certain: bool = True  # False if compiling it again gave another stream
+
+
 class DriverAction(IntEnum):
     """The entries of a COP1 payload."""
 
@@ -76,6 +86,7 @@ class Stream(Memoised):
     path: tuple[int, ...] = field(
         default=(), repr=False
     )  # of basic blocks, if it stands for one run's branches
+    source: DelegateSource | None = None  # if a .pte came with its intermediates
 
     @cached_property
     def decoded_so_far(self) -> CommandStream:

@@ -24,6 +24,7 @@ SHOWN = 12  # values
 def show_program(program: Program) -> None:
     kernels = [op for stream in program.streams for op in _operations(stream) if isinstance(op, Kernel)]
     layers = {layer for stream in program.streams for layer in stream.layers.values()}
+    lack = "they need --intermediates" if program.container == "pte" else "there is no debug database"
     summary = {
         "NPU": str(program.npu)
         if program.all_streams
@@ -31,7 +32,7 @@ def show_program(program: Program) -> None:
         "method": program.method,
         "container": ", ".join([program.container, *_payload_forms(program)]),
         "memory mode": " or ".join([str(program.memory_mode), *program.other_memory_modes]),
-        "layers": f"{len(layers):,}" if layers else "not named, since there is no debug database",
+        "layers": f"{len(layers):,}" if layers else f"not named, since {lack}",
         "fixed inputs": ", ".join(f"argument {n} is {value!r}" for n, value in program.fixed_inputs.items()),
         "MACs": f"{sum(kernel.macs for kernel in kernels):,}",
         "weights": "not given" if any(buffer.is_missing for buffer in program.buffers) else "",

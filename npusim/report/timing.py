@@ -1,6 +1,7 @@
 """A timing on the terminal."""
 
 from collections.abc import Iterator
+from pathlib import PureWindowsPath
 
 from rich.console import RenderableType
 
@@ -38,7 +39,9 @@ def timing_parts(timing: Timing, layers: int) -> Iterator[RenderableType]:
     if rows := list(_layers(timing, layers)):
         name = f"layer (costliest {len(rows)} of {len(timing.layers):,})"
         columns = [">#", name, "operator", ">cycles", ">share", ">MAC use", "main cause"]
-        yield table(columns, rows, spare=["operator", ">share", "main cause"])
+        columns += ["source"] * any(layer.source for layer in timing.layers)
+        rows = [row[: len(columns)] for row in rows]
+        yield table(columns, rows, spare=["operator", ">share", "main cause", ">MAC use"])
     if rows := list(_cpu_operators(timing, layers)):
         yield table(["on the CPU", ">count", ">time", ">share", "why"], rows)
     yield facts(conditions(timing))
@@ -70,6 +73,7 @@ def _layers(timing: Timing, count: int) -> Iterator[list[str]]:
             percent(share(layer.cycles, timing)),
             percent(layer.utilisation) if layer.macs else "",
             main_cause(layer) or "",
+            clipped(PureWindowsPath(layer.source or "").name, 24),  # which knows both kinds of slash
         ]
 
 

@@ -67,6 +67,8 @@ def _mismatch(wrong: Difference | BuildFault) -> RenderableType:
         {
             "first wrong layer": wrong.layer,
             "operator": wrong.operator,
+            "source": wrong.source,
+            "TOSA tensor": wrong.tensor,
             "or, unseen before it": [short_name(name, 70) for name in wrong.includes[:_SHOWN]],
             "element": f"{list(wrong.element)} of sample {wrong.sample}",
             "values": f"{wrong.actual} simulated, {wrong.expected} expected",
@@ -124,6 +126,11 @@ def _notes(result: Verification) -> Iterator[RenderableType]:
         )
         title = f"{counted(len(result.unchecked), 'layer')} not checked"
         yield table(["layer", "operator", ">samples", "why"], reasons, title)
+    if result.uncertain_sources and isinstance(result.first_mismatch, Difference):
+        yield (
+            "The Vela at hand compiles the intermediates otherwise than the export did. If it is a later"
+            " release, try exporting with it. If it is the same one, they are another export's."
+        )
     if result.constant_outputs:
         names = ", ".join(map(short_name, result.constant_outputs[:_SHOWN]))
         advice = "" if result.seed is None else " Give real ones with -i."

@@ -146,16 +146,22 @@ class Runtime:
         return [self.view(tensor) for tensor in self._program.outputs]
 
     def steps(self, inputs: Arrays, blocks: bool) -> Iterator[Step]:
-        self._feed(inputs)
-        starts = self._starts
-        for number in self._walk():
-            for step in self._steps_of(self._program.nodes[number], blocks):
+        for _, steps in self.nodes(inputs, blocks):
+            starts = self._starts
+            for step in steps:
                 yield step
                 if self._starts != starts:
                     raise UsageError(
                         "the Simulator was run or reset between two steps, which overwrote their memory"
                         "; use a second Simulator for that"
                     )
+
+    def nodes(self, inputs: Arrays, blocks: bool) -> Iterator[tuple[Node, Iterator[Step]]]:
+        """Each node as the run comes to it, and its steps, which must be taken before the next node."""
+        self._feed(inputs)
+        for number in self._walk():
+            node = self._program.nodes[number]
+            yield node, self._steps_of(node, blocks)
 
     def _walk(self) -> Iterable[int]:
         """The number of each node to run. A jump is decided only once the nodes before it have run."""

@@ -55,7 +55,7 @@ class PortRecords(Record, frozen=True):
         return self.sram if port == "sram" else self.ext
 
 
-class LayerRecord(Record, frozen=True):
+class LayerRecord(Record, frozen=True, omit_defaults=True):
     name: str
     operator: str
     start: int
@@ -66,6 +66,7 @@ class LayerRecord(Record, frozen=True):
     utilisation: float
     ports: PortRecords
     sram_bytes: int  # the most that is live while it runs
+    source: str | None = None  # FILE:LINE, where an export recorded it
 
 
 class MemoryRecord(Record, frozen=True):

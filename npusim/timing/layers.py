@@ -97,7 +97,7 @@ class Layers:
             share, own = utilisation(useful, cycles, npu), tuple(operations[named.index])
             by_cause = {kind: -each for each, kind in costliest}
             figures = start, cycles, by_cause, useful, padding, share, ports, own
-            found.append(LayerTiming(named.name, named.operator, *figures))
+            found.append(LayerTiming(named.name, named.operator, *figures, named.source))
         return tuple(found)
 
     @cached_property

@@ -114,6 +114,7 @@ class LayerTiming:
     utilisation: float  # `macs` as a share of the NPU's peak over `cycles`
     ports: Ports[Traffic]
     operations: tuple[tuple[int, int], ...]  # (index in Program.streams, stream offset) of each
+    source: str | None = None  # FILE:LINE, where an export recorded it
 
 
 class Activity(NamedTuple):

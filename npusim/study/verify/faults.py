@@ -1,6 +1,6 @@
 """Builds that are unsafe or cannot run to their end: running what can be, and naming the faulty layer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ from npusim.checks.finding import Finding
 from npusim.errors import ParameterError, StreamError
 from npusim.operations import Kernel
 from npusim.program import Arrays, CpuOperator, Node, Program, Stream, Tensor
-from npusim.simulator import Simulator
+from npusim.runtime.interpreter import Runtime
 from npusim.study.verify.comparison import LayerComparison
 from npusim.study.verify.matching import Observation, observe
+from npusim.study.verify.oracle import Oracle
 from npusim.study.verify.result import BuildFault
 
 
@@ -25,6 +26,15 @@ class FaultSite(NamedTuple):
     def of(finding: Finding) -> "FaultSite":
         site = next((site for site in finding.sites[::-1] if site.offset is not None), finding.sites[-1])
         return FaultSite(site.node, site.offset, f"{finding.title}: {finding.message}", site.layer)
+
+
+class Visit(NamedTuple):
+    """One run of a node."""
+
+    node: Node
+    inputs: Arrays
+    written: list[Observation]  # by its kernels
+    outputs: list[Observation]  # none if it stopped before them
 
 
 class Execution:
@@ -41,29 +51,24 @@ class Execution:
                 self._stop_at(number, error)
                 self.program = replace(compiled, nodes=(*compiled.nodes[:number], _cut(node, error.offset)))
                 break
-        self._simulator = Simulator(self.program, check=False)
+        compiled.require_weights()
+        self._runtime = Runtime(self.program, compiled.system())
 
-    def run(self, inputs: Arrays) -> tuple[list[Observation], Arrays | None]:
+    def run(self, inputs: Arrays) -> tuple[list[Visit], Arrays | None]:
         """All that was written, and the outputs, unless it stopped before them."""
-        observations: list[Observation] = []
-        try:
-            observations.extend(observe(self._simulator.steps(inputs, blocks=False)))
-        except ParameterError as error:  # any other is that of an input, or something that npusim cannot do
-            if (number := self._failed_node(observations, error.offset)) is None:
-                raise
-            self._stop_at(number, error)
-        return observations, None if self.stop else self._simulator.outputs()
+        visits, view = list[Visit](), self._runtime.view
+        for node, steps in self._runtime.nodes(inputs, blocks=False):
+            visits.append(visit := Visit(node, [view(tensor).copy() for tensor in node.inputs], [], []))
+            try:
+                visit.written.extend(observe(steps))
+            except ParameterError as error:  # any other is that of an input, or beyond npusim
+                self._stop_at(self.program.nodes.index(node), error)
+                break
+            visit.outputs.extend(Observation(view(t).copy(), t.name, node, t) for t in node.outputs)
+        return visits, None if self.stop else self._runtime.outputs()
 
     def _stop_at(self, node: int, error: StreamError) -> None:
         self.stop = FaultSite(node, error.offset, error.message.partition("; ")[0])  # the rest is advice
-
-    def _failed_node(self, observations: list[Observation], offset: int) -> int | None:
-        """The first stream with a kernel at this offset that has not run."""
-        done = {(each.node, each.place.offset) for each in observations if isinstance(each.place, Kernel)}
-        for number, node in enumerate(self.program.nodes):
-            if (node, offset) not in done and any(k.offset == offset for k in _kernels(node, offset)):
-                return number
-        return None
 
 
 def _cut(stream: Node, offset: int) -> Stream:
@@ -85,18 +90,19 @@ def _kernels(node: Node, start: int = 0) -> Iterator[Kernel]:
 class FaultNamer:
     """Finds a fault's layer in the debug database, or else by what the operations from it on write."""
 
-    def __init__(self, compiled: Program, comparison: LayerComparison) -> None:
+    def __init__(self, compiled: Program, oracle: Oracle, comparisons: Sequence[LayerComparison]) -> None:
         self._compiled = compiled
-        nodes = (node for node in comparison.oracle.source.nodes if isinstance(node, CpuOperator))
-        self._layers = {tensor: node for node in nodes for tensor in node.outputs}
-        self._by_name = {tensor.name: tensor for tensor in self._layers}
+        matches = {value: match for each in comparisons for value, match in each.matches.items()}
+        nodes = (node for node in oracle.source.nodes if isinstance(node, CpuOperator))
+        self._layers = {tensor: oracle.layer(node, tensor) for node in nodes for tensor in node.outputs}
+        self._operators = {layer.name: layer.operator for layer in self._layers.values()}
         self._written_by = {
             part.place: [each.tensor for each in (value, *value.unseen_before())]
-            for value, match in reversed(comparison.matches.items())
+            for value, match in reversed(matches.items())
             for part in match.parts
             if isinstance(part.place, Kernel)
         }
-        right = {x.tensor for value in comparison.matches for x in (value, *value.unseen_before())}
+        right = {x.tensor for value in matches for x in (value, *value.unseen_before())}
         self._unconfirmed = [tensor for tensor in self._layers if tensor not in right]
 
     def fault(self, site: FaultSite) -> BuildFault:
@@ -105,7 +111,7 @@ class FaultNamer:
         stream = node if isinstance(node, Stream) else None
         number = self._compiled.streams.index(stream) if stream else None
         name, is_inferred = (site.layer, False) if site.layer else self._layer(stream, site.offset or 0)
-        operator = self._layers[self._by_name[name]].operator if name in self._by_name else "unknown"
+        operator = self._operators.get(name, "unknown")
         return BuildFault(name, operator, is_inferred, site.cause, number, site.offset)
 
     def _layer(self, stream: Stream | None, offset: int) -> tuple[str, bool]:
@@ -121,9 +127,9 @@ class FaultNamer:
             fitting = [tensor for tensor in self._unconfirmed if _could_write(kernel, tensor)]
             if served := self._written_by.get(kernel) or fitting[:1]:
                 as_deep = (t for t in served if kernel.offset > offset and t.shape[-1:] == (depth,))
-                return next(as_deep, served[0]).name, True
+                return self._layers[next(as_deep, served[0])].name, True
         tensors = (*self._unconfirmed, *reversed(self._layers))
-        return tensors[0].name if tensors else "unknown", True
+        return self._layers[tensors[0]].name if tensors else "unknown", True
 
 
 def _could_write(kernel: Kernel, tensor: Tensor) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.operations import Kernel, Operation, Wait
+from npusim.operations import Kernel
 from npusim.program import Node, Stream, Tensor
 from npusim.runtime.interpreter import Step
 from npusim.study.verify.oracle import Values
@@ -82,18 +82,9 @@ class Match(NamedTuple):
 
 def observe(steps: Iterable[Step]) -> Iterator[Observation]:
     for step in steps:
-        node, operation = step.node, step.operation
-        if isinstance(operation, Kernel) and operation.output:
+        if isinstance(operation := step.operation, Kernel) and operation.output:
             name = step.layer.name if step.layer else None
-            yield Observation(step.read(operation.output.ofm)[0], name, node, operation)
-        if operation is _last_work(node):
-            yield from (Observation(step.read(tensor), tensor.name, node, tensor) for tensor in node.outputs)
-
-
-def _last_work(node: Node) -> Operation | None:
-    """The operation of a node's last step. A CPU operator's only step has none."""
-    operations = node.operations if isinstance(node, Stream) else ()
-    return next((last for last in reversed(operations) if not isinstance(last, Wait)), None)
+            yield Observation(step.read(operation.output.ofm)[0], name, step.node, operation)
 
 
 def whole(observation: Observation, expected: Values) -> Match:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.errors import HostError
-from npusim.program import Arrays, CpuOperator, Program, Tensor
+from npusim.program import Arrays, CpuOperator, Layer, Program, Tensor
 
 Values = NDArray[Any]
 
@@ -30,6 +30,9 @@ class Oracle(Protocol):
 
     def run(self, node: CpuOperator, inputs: Arrays, *, alternative: bool = False) -> Arrays:
         """Raises HostError if there is no result that can be trusted."""
+
+    def layer(self, node: CpuOperator, tensor: Tensor) -> Layer:
+        """What users know an operator by, as the writer of this tensor."""
 
     def interpreter(self, node: CpuOperator, *, alternative: bool = False) -> str | None:
         """What has run the operator, if anything."""

@@ -9,7 +9,7 @@ from npusim.dataset.scores import TopClass
 class Difference:
     """A tensor of the source model on which the two sides differ, and the element that differs most."""
 
-    layer: str  # the name of its output tensor
+    layer: str  # the name of its output tensor, or PyTorch's for it
     operator: str
     interpreter: str | None  # None for an operator that only copies
     sample: int
@@ -22,6 +22,8 @@ class Difference:
     stream_offset: int | None
     includes: tuple[str, ...] = ()  # earlier layers that memory never showed, so the cause may be in them
     cause: str | None = None  # why a difference of one step is not put down to rounding
+    tensor: str | None = None  # in a delegate's TOSA graph, whose shape `element` is an index of
+    source: str | None = None  # FILE:LINE, where an export recorded it
 
     @property
     def largest(self) -> float:
@@ -79,6 +81,7 @@ class Verification:
     unchecked: tuple[Unchecked, ...]
     constant_outputs: tuple[str, ...]  # these inputs say little about them
     top_class: TopClass | None = None  # for a classifier on given inputs, if both sides can run whole
+    uncertain_sources: tuple[str, ...] = ()  # intermediates that did not compile to their delegates again
 
     @property
     def never_checked(self) -> tuple[Unchecked, ...]:

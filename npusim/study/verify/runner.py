@@ -13,26 +13,29 @@ from npusim.checks.finding import Finding
 from npusim.checks.hazards import hazards
 from npusim.errors import HostError, UsageError
 from npusim.formats.container import Container, is_source, model_bytes
-from npusim.program import Arrays, CpuOperator, Program, Tensor
-from npusim.runtime.inputs import Inputs, checked, random_inputs
+from npusim.host.intermediates import with_intermediates
+from npusim.loading import load
+from npusim.program import Arrays, CpuOperator, DelegateSource, Program, Tensor
+from npusim.runtime.inputs import Inputs, checked
 from npusim.storage import StrPath
 from npusim.study.top_class import top_class
 from npusim.study.verify.comparison import Deviation, InterpreterSplit, LayerComparison
 from npusim.study.verify.faults import Execution, FaultNamer, FaultSite
-from npusim.study.verify.matching import Observation, ObservationIndex
 from npusim.study.verify.oracle import Oracle, Values
 from npusim.study.verify.result import BuildFault, Difference, Disagreement, Unchecked, Verification
-from npusim.study.verify.rounding import ErrorHistogram
+from npusim.study.verify.scopes import Delegates, WholeModel
 from npusim.study.verify.tflite import TfliteOracle
+from npusim.study.verify.tosa import TosaOracle
 
 SAMPLES = 4
 
 
 def verify(
     source: StrPath,
-    compiled: Program,
+    compiled: Program | None = None,
     inputs: Inputs | None = None,
     *,
+    intermediates: Sequence[StrPath] | StrPath = (),
     samples: int = SAMPLES,
     seed: int = 0,
     exact: bool = False,
@@ -43,28 +46,21 @@ def verify(
 ) -> Verification:
     """Run both on the same inputs, one after another, up to the first mismatch.
 
+    `source` is a .tflite or .tosa model, or else a .pte, whose delegates' sources are its `intermediates`.
     `inputs` have a leading axis of samples; without them there are `samples` seeded random ones.
     With `exact`, a rounding difference is a mismatch too. Without `check`, hazards are not looked for.
     `labels` are the samples' true classes, and `scores` is the output to rank if several could be.
     """
+    if compiled is None:
+        compiled = load(source, intermediates=intermediates)
+    elif intermediates:
+        compiled = with_intermediates(compiled, intermediates)
     with closing(_oracle(source, compiled)) as oracle:
-        model, execution = oracle.source, Execution(compiled)
+        execution = Execution(compiled)
         summary = _Summary(oracle, compiled, execution, hazards(compiled) if check else [])
-        histograms: dict[Tensor, ErrorHistogram] | None = None if exact else {}
-        state = _initial_state(oracle)
-        for arrays in _samples(model, inputs, samples, seed):
-            fed = [_as(tensor, array) for tensor, array in zip(compiled.inputs, arrays, strict=True)]
-            observations, outputs = execution.run(fed)
-            comparison = LayerComparison(
-                oracle,
-                ObservationIndex(observations),
-                state | dict(zip(model.inputs, arrays, strict=True)),
-                {} if outputs is None else _observed_outputs(model, compiled, outputs),
-                histograms,
-            )
-            comparison.follow(model.nodes)
-            state = {t: comparison.values[t].array for t in state if t in comparison.values}
-            summary.add(comparison)
+        sides = Delegates(oracle, compiled) if _is_pte(source) else WholeModel(oracle, compiled, exact)
+        for arrays in _samples(sides.model, inputs, samples, seed, sides.random_inputs):
+            summary.add(sides.compare(execution, arrays))
             if progress:
                 progress()
             if summary.mismatch or execution.stop:
@@ -73,24 +69,34 @@ def verify(
         if inputs is None or execution.stop or result.unchecked:
             return result
         is_exact = not (result.first_mismatch or result.rounding or result.disagreements)
+        if isinstance(oracle, TosaOracle) and not is_exact:  # it cannot run a source whole
+            return result
         return replace(
-            result, top_class=top_class(model, compiled, inputs, labels, scores, is_exact=is_exact)
+            result, top_class=top_class(sides.model, compiled, inputs, labels, scores, is_exact=is_exact)
         )
 
 
 def read_source(path: StrPath, compiled: Program) -> Program:
-    """A source model as a program of CPU operators, which must take and give what the compiled one does."""
+    """The program whose inputs `verify` takes. It must take and give what the compiled one does."""
     with closing(_oracle(path, compiled)) as oracle:
-        return oracle.source
+        return compiled if _is_pte(path) else oracle.source
+
+
+def _is_pte(path: StrPath) -> bool:
+    return Container.of(model_bytes(path)) is Container.PTE
 
 
 def _oracle(path: StrPath, compiled: Program) -> Oracle:
-    data = model_bytes(path)
+    data, name = model_bytes(path), Path(path).stem
+    if Container.of(data) is Container.PTE:
+        return TosaOracle(_delegate_sources(path, compiled), name, compiled.npu)
     if not is_source(data):
         raise UsageError(f"{path} is compiled; give its source model, and this file as --compiled")
-    if Container.of(data) is not Container.TFLITE:
-        raise UsageError(f"{path} is not a .tflite model, which is all that the reference interpreters run")
-    oracle = TfliteOracle(data, Path(path).stem, compiled.npu)
+    oracle: Oracle = (
+        TosaOracle([DelegateSource(name, data)], name, compiled.npu)
+        if Container.of(data) is Container.TOSA
+        else TfliteOracle(data, name, compiled.npu)
+    )
     for side, wanted, found in (
         ("inputs", oracle.source.inputs, compiled.inputs),
         ("outputs", oracle.source.outputs, compiled.outputs),
@@ -103,6 +109,19 @@ def _oracle(path: StrPath, compiled: Program) -> Oracle:
     return oracle
 
 
+def _delegate_sources(path: StrPath, compiled: Program) -> list[DelegateSource]:
+    if compiled.container != "pte" or compiled.name != Path(path).stem:
+        raise UsageError(f"{path} is compiled, so it is no source of {compiled.name}; leave out --compiled")
+    if not compiled.streams:
+        raise UsageError(f"nothing of {path} runs on the NPU, so there is nothing to verify")
+    if not (sources := [stream.source for stream in compiled.streams if stream.source]):
+        raise UsageError(
+            f"{path} does not hold the graphs that it was compiled from; export it with"
+            " compile_spec.dump_intermediate_artifacts_to(DIR), and give --intermediates DIR"
+        )
+    return sources
+
+
 def _listed(tensors: Sequence[Tensor]) -> str:
     return ", ".join(f"{tensor.dtype} {tensor.shape}" for tensor in tensors) or "none"
 
@@ -112,11 +131,9 @@ def _storage(tensor: Tensor) -> tuple[int, int, bool]:
     return tensor.nbytes, tensor.dtype.itemsize, tensor.dtype.kind == "f"
 
 
-def _as(tensor: Tensor, array: Values) -> Values:
-    return array.view(tensor.dtype).reshape(tensor.shape)
-
-
-def _samples(model: Program, inputs: Inputs | None, count: int, seed: int) -> Iterator[Arrays]:
+def _samples(
+    model: Program, inputs: Inputs | None, count: int, seed: int, draw: Callable[[int], Arrays]
+) -> Iterator[Arrays]:
     stacks = None if inputs is None else checked(model, inputs, stacked=True)
     if stacks:
         count = len(stacks[0])
@@ -124,31 +141,11 @@ def _samples(model: Program, inputs: Inputs | None, count: int, seed: int) -> It
         raise UsageError(f"there are {count} samples; give 1 or more")
     for i in range(count):
         if stacks is None:
-            yield random_inputs(model, seed + i)
+            yield draw(seed + i)
         else:
             yield [
                 np.array(stack[i], t.dtype, order="C") for stack, t in zip(stacks, model.inputs, strict=True)
             ]
-
-
-def _initial_state(oracle: Oracle) -> dict[Tensor, Values]:
-    """What memory holds after a reset: constants that are operands, and variables."""
-    model, values = oracle.source, {}
-    operands = (t for node in model.all_nodes for t in node.inputs if t.buffer.content)
-    for tensor in (*model.variables, *operands):
-        content = np.frombuffer(tensor.buffer.content.ljust(tensor.nbytes, b"\0"), np.uint8, tensor.nbytes)
-        values[tensor] = _as(tensor, content)
-    setup = LayerComparison(oracle, ObservationIndex(()), values, {})
-    setup.follow(model.setup)
-    return {tensor: value.array for tensor, value in setup.values.items()}
-
-
-def _observed_outputs(model: Program, compiled: Program, outputs: Arrays) -> dict[Tensor, Observation]:
-    writers = {tensor: node for node in compiled.nodes for tensor in node.outputs}
-    return {
-        ours: Observation(_as(ours, array), ours.name, writers.get(theirs), theirs)
-        for ours, theirs, array in zip(model.outputs, compiled.outputs, outputs, strict=True)
-    }
 
 
 class _Summary:
@@ -167,10 +164,19 @@ class _Summary:
         self._seen: set[Tensor] = set()
         self._results: dict[Tensor, set[int]] = {tensor: set() for tensor in oracle.source.outputs}  # hashes
 
-    def add(self, comparison: LayerComparison) -> None:
+    def add(self, comparisons: Sequence[LayerComparison]) -> None:
+        """Those of one input."""
+        for comparison in comparisons:
+            if not self.mismatch:
+                self._add(comparison)
+        self._skipped.update({node for comparison in comparisons for node in comparison.unchecked})
+        if self._execution.stop or (self._hazards and not self._samples):
+            self._name_faults(FaultNamer(self._compiled, self._oracle, comparisons))
+        self._samples += 1
+
+    def _add(self, comparison: LayerComparison) -> None:
         self._seen |= {value.tensor for value in comparison.matches}
         self._reasons |= comparison.unchecked
-        self._skipped.update(comparison.unchecked.keys())
         for tensor, output in comparison.outputs.items():
             self._results[tensor].add(hash(output.values.tobytes()))
         # Past a wrong layer the two sides have different inputs, so their differences say nothing.
@@ -183,9 +189,6 @@ class _Summary:
         if wrong:
             self.mismatch = self._difference(wrong)
             self._rounding.pop(wrong.value.tensor, None)
-        if self._execution.stop or (self._hazards and not self._samples):
-            self._name_faults(FaultNamer(self._compiled, comparison))
-        self._samples += 1
 
     def result(self, name: str, seed: int | None) -> Verification:
         wrong, source = self.mismatch or next(iter(self._faults), None), self._oracle.source
@@ -207,14 +210,18 @@ class _Summary:
             warnings=self._warnings,
             rounding=tuple(self._rounding.values()),
             disagreements=tuple(self._disagreements.values()),
-            unchecked=tuple(
-                Unchecked(node.name, node.operator, reason, self._skipped[node])
-                for node, reason in self._reasons.items()
+            unchecked=tuple(self._unchecked(node, reason) for node, reason in self._reasons.items()),
+            uncertain_sources=tuple(
+                s.source.name for s in self._compiled.streams if s.source and not s.source.is_certain
             ),
             constant_outputs=tuple(
                 t.name for t, results in self._results.items() if len(results) == 1 < self._samples
             ),
         )
+
+    def _unchecked(self, node: CpuOperator, reason: str) -> Unchecked:
+        name = self._oracle.layer(node, node.outputs[0]).name if node.outputs else node.name
+        return Unchecked(name, node.operator, reason, self._skipped[node])
 
     def _name_faults(self, namer: FaultNamer) -> None:
         sites = [FaultSite.of(hazard) for hazard in self._hazards if not hazard.tolerated]
@@ -229,9 +236,11 @@ class _Summary:
         errors = _errors(match.values, expected)
         element = int(errors.argmax())
         node, offset = match.origin(element)
+        layer = self._oracle.layer(value.node, value.tensor)
+        unseen = (self._oracle.layer(x.node, x.tensor) for x in value.unseen_before(aliases=True) if x.node)
         return Difference(
-            layer=value.tensor.name,
-            operator=value.node.operator,
+            layer=layer.name,
+            operator=layer.operator,
             interpreter=self._oracle.interpreter(value.node, alternative=alternative is value),
             sample=self._samples,
             element=tuple(map(int, np.unravel_index(element, expected.shape))),
@@ -241,8 +250,10 @@ class _Summary:
             elements=expected.size,
             stream=next((i for i, each in enumerate(self._execution.program.streams) if each is node), None),
             stream_offset=offset,
-            includes=tuple(earlier.tensor.name for earlier in value.unseen_before(aliases=True)),
+            includes=tuple(dict.fromkeys(earlier.name for earlier in unseen if earlier != layer)),
             cause=cause,
+            tensor=None if layer.name == value.tensor.name else value.tensor.name,
+            source=layer.source,
         )
 
     def _disagreement(self, split: InterpreterSplit) -> Disagreement:

@@ -14,7 +14,7 @@ from npusim.formats.vela_tflite import read_vela_tflite
 from npusim.hardware.npu import Npu
 from npusim.host.cpu import CpuRuntime
 from npusim.host.worker import LITERT, MICRO
-from npusim.program import Arrays, CpuOperator, TfliteOperator
+from npusim.program import Arrays, CpuOperator, Layer, Tensor, TfliteOperator
 from npusim.study.verify.oracle import RoundingLimit, Values
 
 # On what share of its values a layer can be a step off, by cause. docs/verify.md has the measurements.
@@ -57,6 +57,9 @@ class TfliteOracle:
         if fault := _interpreter_fault(node, runtime.ran_on.get(node)):
             raise HostError(fault)
         return outputs
+
+    def layer(self, node: CpuOperator, tensor: Tensor) -> Layer:
+        return Layer(0, tensor.name, node.operator)
 
     def interpreter(self, node: CpuOperator, *, alternative: bool = False) -> str | None:
         return (self._litert if alternative else self._preferred).ran_on.get(node)
