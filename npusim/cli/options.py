@@ -14,7 +14,7 @@ from npusim.hardware.board import board_or, find_board
 from npusim.hardware.npu import find_npu
 from npusim.hardware.system import System, choose_system
 from npusim.host.build_target import mode_to_compile
-from npusim.host.vela_flags import named_mode
+from npusim.host.vela_flags import named_mode, split_settings
 from npusim.loading import data_files, database_beside, load, split_flags
 from npusim.program import Program
 
@@ -141,6 +141,20 @@ class Loading:
             *regions,
         ]
 
+    def arguments(self, model: Path) -> list[str]:
+        """The model, and the options that say how to read it."""
+        options = {
+            "--array": [self.array] if self.array else None,
+            "--ptd": self.ptd,
+            "--region": self.regions,
+            "--input-at": self.inputs_at,
+            "--output-at": self.outputs_at,
+        }
+        return [
+            str(model),
+            *(f"{flag}={value}" for flag, values in options.items() for value in values or ()),
+        ]
+
     def source(self, model: Path) -> Path | None:
         """The model, if it is one that can be compiled again in other ways."""
         return model if not self.array and is_source(model_bytes(model)) else None
@@ -180,13 +194,21 @@ class Target(Loading):
     ] = None
     changes: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change the system, such as ext.read_latency=250."),
+        Option("--set", metavar="KEY=VALUE", help="Such as ext.read_latency=250, or optimise=Size."),
     ] = None
 
     @property
     def overrides(self) -> dict[str, str]:
         """The last word on a key wins, as it does for any other option."""
-        return dict(_assignment("--set", text) for text in self.changes or ()) | super().overrides
+        return self._settings[1] | super().overrides
+
+    @property
+    def vela_flags(self) -> tuple[str, ...]:
+        return (*super().vela_flags, *self._settings[0])
+
+    @property
+    def _settings(self) -> tuple[tuple[str, ...], dict[str, str]]:
+        return split_settings(dict(_assignment("--set", text) for text in self.changes or ()))
 
     def files(self, model: Path) -> list[Path | str]:
         return [*super().files(model), *system_files(self.system or "")]

@@ -89,6 +89,7 @@ def _study(
         vela_flags=(*base.vela_flags, *target.vela_flags),
         recompile=recompile or base.recompile,
         vela_executable=target.vela_executable,
+        arguments=[target.arguments(model) for model in models],
     )
 
 

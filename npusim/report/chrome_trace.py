@@ -1,29 +1,30 @@
 """A timing in the Trace Event Format, which Perfetto opens."""
 
 import json
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from npusim.hardware.npu import PORTS
-from npusim.report.series import bandwidth, bin_edges, turns
+from npusim.report.series import bandwidth, bin_edges, pauses, time_of, turns
 from npusim.report.text import short_name
 from npusim.report.timing_text import PORT_NAMES, conditions, title
-from npusim.timing.result import Timing, Unit
+from npusim.timing.result import Activity, OperationSpan, Timing, Unit
 
 COUNTER_SAMPLES = 2000
 
 Event = dict[str, Any]
+Span = TypeVar("Span", Activity, OperationSpan)
 
 
 class _Slice(NamedTuple):
-    start: int
-    end: int
-    layer: int
+    start: float
+    end: float
+    name: str
     details: dict[str, Any]
 
 
 def chrome_trace(timing: Timing) -> str:
-    """A slice for each layer, operation and block, and a counter for each port and direction."""
+    """Slices for the CPU's work and for each layer, operation and block, and counters for the ports."""
     events = [{"ph": "M", "name": "process_name", "args": {"name": title(timing)}}]
     events += (*_slices(timing), *_counters(timing))
     trace = {
@@ -35,24 +36,35 @@ def chrome_trace(timing: Timing) -> str:
 
 
 def _tracks(timing: Timing) -> dict[str, list[_Slice]]:
-    tracks: dict[str, list[_Slice]] = {name: [] for name in ("layers", "operations", *Unit)}
+    tracks: dict[str, list[_Slice]] = {name: [] for name in ("CPU", "layers", "operations", *Unit)}
+    for pause in pauses(timing):
+        details = {"name": pause.name, "cpu_cycles": timing.system.cpu.driver_cycles}
+        if pause.operator:
+            details |= {"cpu_cycles": pause.operator.cycles, "reason": pause.operator.reason}
+        tracks["CPU"].append(_Slice(pause.start, pause.end, pause.title, details))
+    names = [short_name(layer.name) for layer in timing.layers]
     for layer, start, end in turns(timing):
-        tracks["layers"].append(_Slice(start, end, layer, {"layer": timing.layers[layer].name}))
-    for span in timing.trace.operations:
+        tracks["layers"].append(_Slice(start, end, names[layer], {"layer": timing.layers[layer].name}))
+    for span, start, end in _timed(timing, timing.trace.operations):
         place = {"stream": span.stream, "offset": hex(span.offset)}
-        tracks["operations"].append(_Slice(span.start, span.end, span.layer, place))
-    for job in timing.trace.activities:
+        tracks["operations"].append(_Slice(start, end, names[span.layer], place))
+    for job, start, end in _timed(timing, timing.trace.activities):
         block = {"block": str(job.box)} if job.box else {}
-        tracks[job.unit].append(_Slice(job.start, job.end, job.layer, {"busy": job.busy, **block}))
+        tracks[job.unit].append(_Slice(start, end, names[job.layer], {"busy": job.busy, **block}))
     return tracks
 
 
+def _timed(timing: Timing, spans: Sequence[Span]) -> Iterator[tuple[Span, float, float]]:
+    starts = time_of(timing, [span.start for span in spans])
+    ends = time_of(timing, [span.end for span in spans], ends=True).clip(starts)
+    return zip(spans, starts.tolist(), ends.tolist(), strict=True)
+
+
 def _slices(timing: Timing) -> Iterator[Event]:
-    names = [short_name(layer.name) for layer in timing.layers]
     threads = 0
     for track, slices in _tracks(timing).items():
-        free_from: list[int] = []  # slices on one thread may not cross, so those that do get another
-        for start, end, layer, details in slices:
+        free_from: list[float] = []  # slices on one thread may not cross, so those that do get another
+        for start, end, name, details in slices:
             lane = next((lane for lane, cycle in enumerate(free_from) if cycle <= start), len(free_from))
             thread = threads + lane + 1
             if lane == len(free_from):
@@ -63,12 +75,12 @@ def _slices(timing: Timing) -> Iterator[Event]:
             began = _microseconds(timing, start)
             yield {
                 "ph": "X",
-                "name": names[layer],
+                "name": name,
                 "cat": track,
                 "tid": thread,
                 "ts": began,
                 "dur": round(_microseconds(timing, end) - began, 3),
-                "args": details | {"cycles": end - start},
+                "args": details | {"cycles": round(end - start)},
             }
         threads += len(free_from)
 

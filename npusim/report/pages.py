@@ -1,12 +1,14 @@
 """Self-contained HTML: whole pages, and summaries for notebooks. It is ASCII, so any encoding can save it."""
 
+import shlex
 from functools import cache
 from importlib import metadata
 from typing import Any
 
 import jinja2
 
-from npusim.report import advice_text, colours, sweep_text, text, timing_text
+from npusim.report import advice_text, captions, colours, points, sweep_text, text, timing_text
+from npusim.report.memory_layout import MemoryLayout
 from npusim.study.advice import Advice, advise
 from npusim.study.conditions import Occupancy
 from npusim.study.sweep import Sweep
@@ -37,6 +39,13 @@ def render(name: str, **values: Any) -> str:
     return html.encode("ascii", "xmlcharrefreplace").decode()
 
 
+def _interactive(plot: Any) -> Any:
+    """matplotlib is imported only by a page that has plots."""
+    from npusim.report.plots.interactive import interactive
+
+    return interactive(plot)
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -46,12 +55,19 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    filters = text.byte_size, text.clipped, text.duration, text.percent, text.printable, text.short_name
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    figures = text.byte_size, text.counted, text.duration, text.energy, text.percent
+    filters = *figures, text.clipped, text.printable, text.short_name
     environment.filters |= {"commas": "{:,}".format} | {function.__name__: function for function in filters}
     environment.globals.update(
         Occupancy=Occupancy,
         advice_text=advice_text,
-        cause_colours=colours.CAUSES,
+        MemoryLayout=MemoryLayout,
+        captions=captions,
+        colours=colours,
+        interactive=_interactive,
+        point_texts=points,
+        shell=shlex.join,
         enumerate=enumerate,
         sweep_text=sweep_text,
         timing_text=timing_text,

@@ -33,6 +33,8 @@ def sweep_csv(sweep: "Sweep") -> str:
 
 
 def _point(sweep: "Sweep", point: "Point") -> dict[str, Any]:
+    from npusim.report.points import command
+
     identity = {"model": point.model, "npu": point.npu.name}
     verdicts: dict[str, Any] = {"pareto": point in sweep.front}
     if sweep.goals:
@@ -58,6 +60,7 @@ def _point(sweep: "Sweep", point: "Point") -> dict[str, Any]:
         "no_effect": "; ".join(figures.idle_settings),
         "vela_version": figures.vela_version,
         "vela": shlex.join(["vela", *figures.vela_flags]) if figures.vela_flags else None,
+        "command": command(point),
         **point.values,
     }
 

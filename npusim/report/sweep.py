@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
+from npusim.report.points import margins, near_miss
 from npusim.report.sweep_text import (
     answer,
     assumptions,
@@ -41,9 +42,17 @@ def sweep_parts(sweep: Sweep) -> Iterator[RenderableType]:
     )
     for model in sweep.models:
         yield heading(answer(sweep, model), "bold" if sweep.met_for(model) else "bold red")
-        notes = _diagnosis(sweep, model) | {"caution": cautions(sweep, model)}
+        notes = _margins(sweep, model) | _diagnosis(sweep, model) | {"caution": cautions(sweep, model)}
         if any(notes.values()):
             yield facts(notes)
+
+
+def _margins(sweep: Sweep, model: str) -> dict[str, str | list[str]]:
+    point, miss = sweep.choice(model), sweep.cheaper_miss(model)
+    return {
+        "margin": margins(sweep, point) if point else "",
+        "cheaper miss": near_miss(sweep, miss) if miss else "",
+    }
 
 
 def _diagnosis(sweep: Sweep, model: str) -> dict[str, str | list[str]]:

@@ -1,13 +1,13 @@
 """A timing in sentences, for the terminal and for pages alike."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from math import inf
 from typing import NamedTuple
 
 from npusim.checks.preflight import preflight
 from npusim.hardware.npu import PortName
-from npusim.report.text import LATENCY_PARTS, counted, duration, energy, percent, short_name
+from npusim.report.text import LATENCY_PARTS, clipped, counted, duration, energy, percent, short_name
 from npusim.study.conditions import assumptions, board_check_text, idle_settings
 from npusim.timing.accuracy import accuracy_text
 from npusim.timing.result import Cause, LayerTiming, Timing
@@ -33,6 +33,19 @@ def main_cause(layer: LayerTiming) -> Cause | None:
 def costliest(timing: Timing, count: int) -> Mapping[int, LayerTiming]:
     """Layers by their index, with the most cycles first."""
     return dict(sorted(enumerate(timing.layers), key=lambda item: -item[1].cycles)[:count])
+
+
+def by_operator(timing: Timing) -> dict[str, tuple[int, Counter[Cause]]]:
+    """How many layers each operator has, and their cycles by cause, with the most cycles first."""
+    counts, causes = (
+        Counter(layer.operator for layer in timing.layers),
+        defaultdict[str, Counter[Cause]](Counter),
+    )
+    for layer in timing.layers:
+        causes[layer.operator].update(layer.causes)
+    return {
+        name: (counts[name], causes[name]) for name in sorted(counts, key=lambda name: -causes[name].total())
+    }
 
 
 def port_load(timing: Timing, port: PortName) -> float:
@@ -61,6 +74,10 @@ def bottleneck(timing: Timing) -> str:
     if len(timing.layers) > 1:
         (layer,) = costliest(timing, 1).values()
         text += f". The costliest layer is {short_name(layer.name)} ({percent(share(layer.cycles, timing))})"
+        operator, (count, causes) = next(iter(by_operator(timing).items()))
+        if count > 1 and not any(each.macs for each in timing.layers if each.operator == operator):
+            text += f", and {count:,} {clipped(operator, 40)} layers take"
+            text += f" {percent(share(causes.total(), timing))}"
     return f"{text}."
 
 

@@ -100,6 +100,14 @@ class Layers:
             found.append(LayerTiming(named.name, named.operator, *figures, named.source))
         return tuple(found)
 
+    def operation_ends(self) -> list[Ints]:
+        """For each stream: the cycle at which each operation has had those that its layer is given for it."""
+        ends, cycle = [], 0
+        for run in self._runs:
+            ends.append(cycle + np.cumsum(run.tallies["causes"].sum(axis=1)))
+            cycle += run.cycles
+        return ends
+
     @cached_property
     def _traced(self) -> list[tuple[StreamTiming, Ints, int]]:
         """Each stream's run, its operations' layers and its first cycle."""

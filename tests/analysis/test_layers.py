@@ -6,6 +6,7 @@ import pytest
 
 import npusim
 from npusim.program import Stream
+from npusim.report.timing_text import bottleneck
 from npusim.study.compare import compare
 from npusim.timing import simulate
 from tests.corpus.manifest import CORPUS, entries
@@ -43,7 +44,7 @@ def test_repeats_belong_to_their_layer(compile_model):
     program = compile_model(model, x)
     layers = simulate(program).layers
     assert [layer.operator for layer in layers] == ["Conv2D", "Transpose", "Conv2D", "Transpose", "Conv2D"]
-    assert len(layers[1].operations) >= 256
+    assert len(layers[1].operations) >= 256 and "and 2 Transpose layers take" in bottleneck(simulate(program))
     assert rows(without_database(program)) == rows(program)
 
 

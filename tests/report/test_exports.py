@@ -42,3 +42,19 @@ def test_the_traces_counters_add_up_to_the_traffic(timing, events):
     samples = [event for event in events if event["name"] == "external reads (bytes/cycle)"]
     area = sum(sum(now["args"].values()) * (then["ts"] - now["ts"]) for now, then in pairwise(samples))
     assert area * timing.system.clock_mhz == pytest.approx(timing.ports.ext.read_bytes, rel=0.005)
+
+
+def test_the_trace_has_the_whole_inference_in_order(mixed):
+    events = json.loads(chrome_trace(mixed))["traceEvents"]
+    turns = sorted((e for e in events if e.get("cat") in ("CPU", "layers")), key=lambda event: event["ts"])
+    assert [event["name"] for event in turns] == ["driver", "before", "GATHER", "driver", "after"]
+    edges = [0, *(event["ts"] + event["dur"] for event in turns)]
+    assert [event["ts"] for event in turns] == pytest.approx(edges[:-1])
+    assert edges[-1] == pytest.approx(mixed.latency_ms * 1000)
+    assert (turns[2]["args"]["cpu_cycles"], turns[2]["args"]["reason"]) == (
+        10_000,
+        mixed.cpu_operators[0].reason,
+    )
+    for event in (event for event in events if event.get("cat") == "MAC array"):
+        (turn,) = (turn for turn in turns if turn["name"] == event["name"])
+        assert turn["ts"] <= event["ts"] < turn["ts"] + turn["dur"]

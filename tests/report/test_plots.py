@@ -8,7 +8,8 @@ import npusim
 from examples.tflite_builder import Model
 from npusim.hardware.npu import PORTS
 from npusim.report import plots
-from npusim.report.series import bandwidth, bin_edges, busy
+from npusim.report.series import bandwidth, bin_edges, busy, causes, pauses, turns
+from npusim.study.conditions import Occupancy
 from npusim.timing.result import Unit
 
 
@@ -25,7 +26,8 @@ def test_binning_loses_no_byte(timing, port):
 
 def test_stalls_are_not_drawn_as_work(timing):
     jobs = [job for job in timing.trace.activities if job.unit is Unit.MAC]
-    drawn = busy(timing, Unit.MAC, bin_edges(timing, 500)).mean() * timing.cycles
+    edges = bin_edges(timing, 500)
+    drawn = busy(timing, Unit.MAC, edges) @ np.diff(edges)
     assert drawn == pytest.approx(sum(job.busy for job in jobs))
     assert drawn < sum(job.end - job.start for job in jobs)
 
@@ -61,6 +63,49 @@ def test_tensors_computed_in_place_do_not_share_a_label(compile_model):
     plot.draw_without_rendering()
     extents = [text.get_window_extent() for text in plot.axes[1].texts]
     assert extents and not any(one.overlaps(other) for one, other in combinations(extents, 2))
+
+
+@pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u65-256", "ethos-u85-256"])
+@pytest.mark.parametrize("goal", ["Performance", "Size"])
+def test_the_live_strip_equals_its_blocks(example_for, npu, goal):
+    timing = npusim.Simulator(
+        example_for(npu, memory_mode="Shared_Sram", vela_flags=("--optimise", goal))
+    ).time()
+    assert_strip_equals_blocks(timing)
+
+
+def test_nothing_runs_on_the_npu_while_the_cpu_works(mixed):
+    edges = bin_edges(mixed, 50)
+    middles, work = (edges[:-1] + edges[1:]) / 2, sum(causes(mixed, edges).values())
+    paused = np.any([(pause.start < middles) & (middles < pause.end) for pause in pauses(mixed)], axis=0)
+    assert paused.sum() == 3 and work == pytest.approx(1.0 * ~paused, abs=1e-3)
+    assert edges[-1] == pytest.approx(mixed.latency_ms * mixed.system.clock_mhz * 1000)
+    assert_strip_equals_blocks(mixed)
+
+
+def assert_strip_equals_blocks(timing):
+    strip, axes = plots.memory_lifetimes(timing).axes
+    corners = np.concatenate([patch.get_path().vertices.reshape(-1, 5, 2) for patch in axes.patches])
+    (first, low), (last, high) = corners[:, 0].T, corners[:, 2].T
+    x, y = strip.patches[0].get_path().vertices.T
+    times = np.unique([0, *first, *last, axes.get_xlim()[1]])
+    for time in (times[:-1] + times[1:]) / 2:
+        held, alive = np.zeros(round(high.max() * 1024), bool), (first < time) & (time < last)
+        for start, end in zip(low[alive], high[alive], strict=True):
+            held[round(start * 1024) : round(end * 1024)] = True
+        assert y[np.searchsorted(x, time)] * 1024 == held.sum()
+    assert y.max() * 1024 == Occupancy(timing).use["sram"].peak
+
+
+def test_the_cause_row_and_the_turns_add_up_to_the_layers(example_for):
+    timing = npusim.Simulator(example_for(vela_flags=("--optimise", "Size"))).time()
+    edges = bin_edges(timing, 99)
+    assert {cause: share @ np.diff(edges) for cause, share in causes(timing, edges).items()} == pytest.approx(
+        timing.causes, abs=0.1
+    )
+    layers, starts, ends = np.array(turns(timing)).T
+    assert np.bincount(layers.astype(int), ends - starts) == pytest.approx([x.cycles for x in timing.layers])
+    assert len(turns(timing, 20)) <= 20 < len(layers)
 
 
 def test_a_sweep_is_curves_or_a_heat_map(example_for):

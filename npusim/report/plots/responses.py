@@ -12,15 +12,16 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter
 
 from npusim.errors import UsageError
-from npusim.report.colours import FAINT, INK, SERIES
-from npusim.report.plots.canvas import PLAIN, Plot, say_empty, styled
+from npusim.report.colours import FAINT, INK, ON_DARK, ON_LIGHT, SERIES
+from npusim.report.plots.canvas import PLAIN, Mark, Plot, say_empty, styled
 from npusim.report.plots.latency import goal_lines, latency_axis, needs_log_scale
+from npusim.report.points import point_numbers
 from npusim.report.sweep_text import value_text
 from npusim.study.sweep import Point, Sweep
 from npusim.study.sweep.keys import DEFAULT, SweepValue, is_size
 
 MOST_CURVES = 6
-MOST_LABELS = 16  # along an axis
+MOST_LABELS = 12  # along an axis
 
 
 @styled
@@ -37,7 +38,7 @@ def response(sweep: Sweep, x: str | None = None, by: str | None = None, model: s
     points = [point for point in section if not point.problem]
     rows = len(_values(section, by)) if by else 0
     as_map = by and (isinstance(section[0].values[x], str) or rows > MOST_CURVES)
-    plot = Plot(min(1.3 + 0.4 * rows, 6) if as_map else 3.8)
+    plot = Plot(min(1.3 + 0.4 * rows, 6) if as_map else 3.4)
     axes = plot.subplots()
     settings = (f"{key} = {value_text(key, value)}" for key, value in held.items() if value != DEFAULT)
     axes.set(xlabel=x, title=", ".join(settings))
@@ -46,7 +47,7 @@ def response(sweep: Sweep, x: str | None = None, by: str | None = None, model: s
     elif by and as_map:
         _heat_map(plot, axes, sweep, section, x, by)
     else:
-        plot.key({}, *_curves(axes, points, x, by), *goal_lines(axes, sweep))
+        plot.key({}, *_curves(plot, axes, sweep, points, x, by), *goal_lines(axes, sweep))
         latency_axis(axes, points)
     return plot
 
@@ -79,7 +80,9 @@ def _values(points: list[Point], key: str) -> list[SweepValue]:
     return list(dict.fromkeys(point.values[key] for point in points))
 
 
-def _curves(axes: Axes, points: list[Point], x: str, by: str | None) -> list[Line2D]:
+def _curves(
+    plot: Plot, axes: Axes, sweep: Sweep, points: list[Point], x: str, by: str | None
+) -> list[Line2D]:
     # Vela's default size has no place among numbers.
     points = [point for point in points if point.values[x] != DEFAULT] or points
     values = _values(points, x)
@@ -87,10 +90,12 @@ def _curves(axes: Axes, points: list[Point], x: str, by: str | None) -> list[Lin
     positions = {
         v: i if isinstance(v, str) else v / (1024 if is_size(x) else 1) for i, v in enumerate(values)
     }
-    curves = defaultdict(list)
+    curves, numbers = defaultdict(list), point_numbers(sweep)
     for point in points:
         label = f"{by} = {value_text(by, point.values[by])}" if by else ""
-        curves[label].append((positions[point.values[x]], point.figures.latency_ms))
+        at, latency = positions[point.values[x]], point.figures.latency_ms
+        curves[label].append((at, latency))
+        plot.marks[axes].append(Mark(at, at, latency, latency, numbers[point]))
     lines = []
     for (label, curve), colour, marker in zip(curves.items(), cycle(SERIES), cycle("os^Dv")):
         style: dict[str, Any] = {
@@ -114,15 +119,17 @@ def _heat_map(plot: Plot, axes: Axes, sweep: Sweep, points: list[Point], x: str,
     columns, rows = _values(points, x), _values(points, by)
     cells = {(rows.index(point.values[by]), columns.index(point.values[x])): point for point in points}
     grid = np.full((len(rows), len(columns)), np.nan)
-    for at, point in cells.items():
-        grid[at] = np.nan if point.problem else point.figures.latency_ms
+    numbers = point_numbers(sweep)
+    for (row, column), point in cells.items():
+        grid[row, column] = np.nan if point.problem else point.figures.latency_ms
+        plot.marks[axes].append(Mark(column - 0.5, column + 0.5, row - 0.5, row + 0.5, numbers[point]))
     scale = LogNorm if needs_log_scale([point for point in points if not point.problem]) else Normalize
     norm = scale(np.nanmin(grid), np.nanmax(grid))
     image = axes.imshow(grid, cmap="YlGnBu", norm=norm, aspect="auto", interpolation="none")
     title = "latency (ms)"
     if max(grid.shape) <= MOST_LABELS:
         for (row, column), point in cells.items():
-            colour = FAINT if point.problem else "white" if norm(grid[row, column]) > 0.55 else INK
+            colour = FAINT if point.problem else ON_DARK if norm(grid[row, column]) > 0.55 else ON_LIGHT
             axes.text(column, row, _cell_text(sweep, point), ha="center", va="center", color=colour)
         title += ", with ✓ where the goals are met" if sweep.goals else ""
     else:

@@ -5,30 +5,31 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
 from npusim.hardware.npu import PORTS, PortName
-from npusim.report.colours import CAUSES, FAINT, INK
-from npusim.report.plots.canvas import PLAIN, Plot, say_empty, styled
+from npusim.report.colours import CAUSES, FAINT, INK, PAPER
+from npusim.report.plots.canvas import PLAIN, Mark, Plot, label_dots, say_empty, styled
 from npusim.report.timing_text import PORT_NAMES, costliest, main_cause
 from npusim.timing.result import Cause, Timing
 
 LABELLED = 5  # layers
-_HALO = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8}
 
 
 @styled
 def roofline(timing: Timing) -> Plot:
     """A roof for each memory. A dot is a layer with MACs, sized by cycles and coloured by main cause."""
-    plot = Plot(4.2)
+    plot = Plot(3.8)
     panels = plot.subplots(1, 2, sharey=True)
-    causes = set().union(*(_roof(axes, timing, port) for port, axes in zip(PORTS, panels, strict=True)))
+    causes = set().union(*(_roof(plot, axes, timing, port) for port, axes in zip(PORTS, panels, strict=True)))
     rates = [layer.macs / layer.cycles for layer in timing.layers if layer.macs and layer.cycles]
     panels[0].set(
-        ylabel="MACs per cycle", ylim=(min([timing.npu.macs / 16, *rates]) / 2, timing.npu.macs * 2.5)
+        ylabel="MACs per cycle", ylim=(min([timing.npu.macs / 16, *rates]) / 2, timing.npu.macs * 3.5)
     )
+    for axes in panels:
+        label_dots(axes, {f"#{mark.item}": (mark.left, mark.top) for mark in plot.marks[axes][:LABELLED]})
     plot.key({cause: colour for cause, colour in CAUSES.items() if cause in causes})
     return plot
 
 
-def _roof(axes: Axes, timing: Timing, port: PortName) -> set[Cause]:
+def _roof(plot: Plot, axes: Axes, timing: Timing, port: PortName) -> set[Cause]:
     limit, peak = timing.ports[port].limit, timing.npu.macs
     dots = []
     for index, layer in costliest(timing, len(timing.layers)).items():  # small dots end up on top
@@ -41,7 +42,7 @@ def _roof(axes: Axes, timing: Timing, port: PortName) -> set[Cause]:
     x = np.array([min(reach) / 4, ridge, max(reach) * 4])
     axes.loglog(x, np.minimum(x * limit, peak), color=INK, linewidth=1.1)
     axes.annotate(
-        f"{peak} MACs per cycle", (x[-1], peak), (-3, 4), textcoords="offset points", ha="right", color=FAINT
+        f"{peak} MACs per cycle", (x[-1], peak), (-3, 8), textcoords="offset points", ha="right", color=FAINT
     )
     axes.set(xlim=x[::2], xlabel="MACs per byte", title=f"{PORT_NAMES[port]} port: {limit:.3g} B per cycle")
     for axis in (axes.xaxis, axes.yaxis):
@@ -53,15 +54,10 @@ def _roof(axes: Axes, timing: Timing, port: PortName) -> set[Cause]:
     intensity, rate, cycles, causes, _ = zip(*dots, strict=True)
     areas = 10 + np.array(cycles) / cycles[0] * min(220, 1500 / len(dots) ** 0.5)
     axes.scatter(
-        intensity, rate, areas, [CAUSES[cause] for cause in causes], alpha=0.85, edgecolors="white", lw=0.5
+        intensity, rate, areas, [CAUSES[cause] for cause in causes], alpha=0.85, edgecolors=PAPER, lw=0.5
     )
-    _number(axes, dots[:LABELLED])
+    plot.marks[axes] = [
+        Mark(x, x, y, y, index, f"{x:,.1f} MACs per byte, {y:,.1f} MACs per cycle")
+        for x, y, *_, index in dots
+    ]
     return set(causes)
-
-
-def _number(axes: Axes, dots: list[tuple[float, float, int, Cause, int]]) -> None:
-    placed: list[tuple[float, float]] = []
-    for x, y, *_, index in dots:
-        if all(abs(np.log(x / at_x)) > 0.5 or abs(np.log(y / at_y)) > 0.25 for at_x, at_y in placed):
-            axes.annotate(f"#{index}", (x, y), (9, -3), textcoords="offset points", size=8, bbox=_HALO)
-            placed.append((x, y))

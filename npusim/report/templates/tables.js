@@ -13,11 +13,21 @@ for (const button of document.querySelectorAll("th button")) {
   });
 }
 
-// A search box hides the rows of the table after it that lack its text, whole names included.
+// A search box keeps the rows of the table after it that have all its words, and counts them. A name may be pasted
+// from anywhere on the page, so brackets, commas and the dots of a shortened name mean nothing.
 for (const box of document.querySelectorAll("input[type=search]")) {
-  box.addEventListener("input", () => {
-    for (const row of box.nextElementSibling.querySelector("tbody").rows) {
-      row.hidden = !(row.textContent + row.title).toLowerCase().includes(box.value.toLowerCase());
-    }
-  });
+  const rows = [...box.nextElementSibling.querySelector("tbody").rows], count = document.createElement("output");
+  const plain = text => text.toLowerCase().replace(/\s*=\s*/g, "=").replace(/(?<=\d),(?=\d)/g, "");
+  const texts = rows.map(row => plain([row.dataset.names, row.title, ...[...row.cells].map(cell => cell.textContent)].join(" ")));
+  // #1 is not #12, and size=64 is not size=640.
+  const pattern = word => new RegExp(word.replace(/[^\w]/g, "\\$&") + (/[#=].*\d$/.test(word) ? "(?![\\d.])" : ""));
+  const filter = () => {
+    const words = plain(box.value).split(/[\s,()]+|\.\.\./).filter(Boolean).map(pattern);
+    rows.forEach((row, index) => { row.hidden = !words.every(word => word.test(texts[index])); });
+    const all = rows.length.toLocaleString("en"), shown = rows.filter(row => !row.hidden).length.toLocaleString("en");
+    count.value = `${words.length ? `${shown} of ` : ""}${all} ${rows.length === 1 ? "row" : "rows"}`;
+  };
+  box.after(count);
+  box.addEventListener("input", filter);
+  filter();
 }

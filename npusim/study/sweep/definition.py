@@ -17,6 +17,7 @@ from npusim.hardware.board import BOARDS, Board, board_name
 from npusim.hardware.npu import Npu
 from npusim.hardware.settings import Settings, flattened, require_version, unknown_key, validated
 from npusim.hardware.system import PRESETS, System
+from npusim.host.vela_flags import split_settings
 from npusim.program import Program
 from npusim.storage import StrPath
 from npusim.study.sweep.keys import MAX_POINTS, SweepValue, canonical_key, canonical_values
@@ -111,6 +112,18 @@ class Study:
     recompile: bool = False  # for each system too, with a vela.ini that describes it
     vela_executable: StrPath | None = None  # never from a study file, which must be safe to run
     board: Board | StrPath | None = None  # in place of `system`
+    arguments: Sequence[Sequence[str]] = ()  # for each model: how a command line opens it
+
+    def __post_init__(self) -> None:
+        flags, overrides = split_settings(self.overrides)
+        object.__setattr__(self, "vela_flags", (*self.vela_flags, *flags))
+        object.__setattr__(self, "overrides", overrides)
+
+    @property
+    def names(self) -> list[str]:
+        """Those that results give the models."""
+        names = [model.name if isinstance(model, Program) else Path(model).stem for model in self.models]
+        return [name if names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(names, 1)]
 
     def combinations(self) -> list[dict[str, SweepValue]]:
         """Of the varied keys and their values, both in their one spelling."""

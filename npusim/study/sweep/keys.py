@@ -11,6 +11,8 @@ from npusim.errors import UsageError
 from npusim.hardware.board import BOARDS, board_name
 from npusim.hardware.npu import NPUS, find_npu, vela_spelling
 from npusim.hardware.system import System
+from npusim.host.vela_flags import DEFAULT as DEFAULT
+from npusim.host.vela_flags import size_of, strategy
 from npusim.units import byte_count
 
 SweepValue = int | float | str
@@ -18,8 +20,6 @@ SweepValue = int | float | str
 MAX_POINTS = 100_000
 COMPILER_KEYS = ("npu", "optimise", "arena_cache_size")  # these need a source model
 BASE_KEYS = ("system", "board")  # these name what the other keys change
-STRATEGIES = ("Performance", "Size")
-DEFAULT = "default"  # of optimise or arena_cache_size: it is left to Vela's other flags
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 
@@ -90,13 +90,9 @@ def _canonical(key: str, text: str) -> SweepValue:
     if key in COMPILER_KEYS and text.lower() == DEFAULT:
         return DEFAULT
     if key == "optimise":
-        if text.capitalize() not in STRATEGIES:
-            raise UsageError(f"optimise is {' or '.join(STRATEGIES)}, not {text!r}")
-        return text.capitalize()
+        return strategy(text)
     if is_size(key):
-        if (size := byte_count(text)) is None:
-            raise UsageError(f"{key} takes bytes, such as 65536 or 64KiB, not {text!r}")
-        return size
+        return size_of(key, text)
     # Limits that involve two keys are left to each point, so the other is given room here.
     memory = key.rpartition(".")[0]
     is_memory = memory and key.partition(".")[0] not in ("npu", "cpu", "energy")

@@ -15,6 +15,7 @@ from npusim.hardware.system import MemoryMode, System, choose_system
 from npusim.hardware.vela_ini import ARM_CONFIG, system_config_name, to_vela_ini
 from npusim.host.build_target import build_target, mode_to_compile
 from npusim.host.vela import find_vela
+from npusim.host.vela_flags import split_settings
 from npusim.loading import load
 from npusim.program import Compilation, Program
 from npusim.storage import StrPath
@@ -32,6 +33,7 @@ class SweepCase:
     npu: Npu
     build: SweepBuild
     system: System
+    study: Study  # for what stays fixed
     problem: str | None = None  # why these values cannot go together
 
 
@@ -46,14 +48,10 @@ def open_models(study: Study) -> dict[str, OpenedModel]:
     """By the names that results give them. Options for Vela are for those that it can compile."""
     if not study.models:
         raise UsageError("a sweep needs a model")
-    names = [model.name if isinstance(model, Program) else Path(model).stem for model in study.models]
-    models = {
-        name if names.count(name) == 1 else f"{name} ({number})": _opened(study, model)
-        for number, (name, model) in enumerate(zip(names, study.models, strict=True), 1)
-    }
+    models = {name: _opened(study, model) for name, model in zip(study.names, study.models, strict=True)}
     if (study.vela_flags or study.vela_executable) and bytes not in map(type, models.values()):
         raise UsageError(
-            f"{names[0]} is compiled already, so options for Vela would do nothing; give its source"
+            f"{study.names[0]} is compiled already, so options for Vela would do nothing; give its source"
         )
     return models
 
@@ -118,13 +116,13 @@ def plan_model(study: Study, name: str, model: OpenedModel) -> Iterator[SweepCas
                 content,
                 npu.name,
                 None if board else mode_to_compile(system, npu, flags),
-                (*flags, *_flags(values)),
+                (*flags, *split_settings(values)[0]),
                 configs,
                 vela,
                 board and board.for_build(changes),
             )
             build = _fitted(build, system, npu) if study.recompile else build
-        yield SweepCase(name, values, npu, builds.setdefault(build, build), system, problem)
+        yield SweepCase(name, values, npu, builds.setdefault(build, build), system, study, problem)
 
 
 def _fixed(study: Study) -> dict[str, Any]:
@@ -154,12 +152,6 @@ def _require_buildable(
             )
     elif not (study.npu or "npu" in combinations[0] or has_board):
         raise UsageError(f"{name} is not compiled; give --npu or --board, or try each with --vary npu=all")
-
-
-def _flags(values: Mapping[str, SweepValue]) -> Iterator[str]:
-    for key in ("optimise", "arena_cache_size"):
-        if values.get(key, DEFAULT) != DEFAULT:
-            yield from (f"--{key.replace('_', '-')}", str(values[key]))
 
 
 def _fitted(source: SourceBuild, system: System, npu: Npu) -> SourceBuild:

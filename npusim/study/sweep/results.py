@@ -174,6 +174,16 @@ class Sweep(Displayable):
         cheaper = (point for point in self.working(model) if _cost(point) < _cost(chosen))
         return min(filter(ties, cheaper), key=_cost, default=None)
 
+    def cheaper_miss(self, model: str | None = None) -> Point | None:
+        """If `choice` meets the goals: of the points that cost less, the one that misses them by least."""
+        if not (self.goals and (chosen := self.choice(model)) and self.meets_goals(chosen)):
+            return None
+        cheaper = (point for point in self.working(model) if _cost(point) < _cost(chosen))
+        misses = (point for point in cheaper if any(goal.excess(point.figures) for goal in self.goals))
+        return min(
+            misses, key=lambda p: (max(g.excess(p.figures) for g in self.goals), _cost(p)), default=None
+        )
+
     def examine(self, model: str | None = None) -> Diagnosis | None:
         """What holds a model's `choice` back, found once."""
         if not (point := self.choice(model)):

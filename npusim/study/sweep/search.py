@@ -7,9 +7,10 @@ from npusim.errors import UsageError
 from npusim.geometry import round_up
 from npusim.hardware.npu import NPUS, Npu, find_npu
 from npusim.hardware.system import MemoryMode, resolve_system
+from npusim.host.vela_flags import STRATEGIES
 from npusim.program import Program
 from npusim.study.sweep.definition import Study
-from npusim.study.sweep.keys import DEFAULT, STRATEGIES, SweepValue
+from npusim.study.sweep.keys import DEFAULT, SweepValue
 from npusim.study.sweep.plan import SweepCase, open_models, plan_model
 from npusim.study.sweep.results import Point, Sweep
 from npusim.units import KIB
