@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -15,7 +16,9 @@ from npusim.storage import StrPath
 
 Classes = NDArray[np.int64]
 
-_NUMBER = re.compile(r"[-+]?\d{1,18}(\.0*)?|\d\.\d+e\+\d\d", re.ASCII)  # as numpy and spreadsheets save one
+_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE]\+?\d+)?", re.ASCII)  # as numpy and spreadsheets save one
+_IMAGE = re.compile(r"\.(png|jpe?g)\b", re.IGNORECASE)
+_HEADINGS = "label", "class"
 
 
 def read_class_names(path: StrPath, count: int) -> list[str]:
@@ -35,13 +38,13 @@ def holds_class_names(path: StrPath, count: int) -> bool:
         return False
     names = read_class_names(path, count)
     return not any(_NUMBER.fullmatch(re.split(r"[,;\t]", name)[-1].strip()) for name in names) and not any(
-        re.search(r"\.(png|jpe?g)\b", line, re.IGNORECASE) for line in lines
+        _IMAGE.search(line) for line in lines
     )
 
 
 def labels_of_folders(files: Sequence[PurePosixPath], names: Sequence[str]) -> Classes | None:
     """From the folder that each file is in. None if no folder has the name of a class."""
-    folders = [file.parts[0] if len(file.parts) > 1 else "" for file in files]
+    folders = [_composed(file.parts[0]) if len(file.parts) > 1 else "" for file in files]
     if set(names).isdisjoint(folders):
         return None
     for file, folder in zip(files, folders, strict=True):
@@ -90,7 +93,12 @@ def _lines(path: Path) -> list[str]:
         text = read_file(path).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise FormatError(f"{path} is not UTF-8 text; save it as that") from None
-    return [line.strip() for line in text.splitlines() if line.strip(",;\t \xa0\x1a")]
+    return [_composed(line.strip()) for line in text.splitlines() if line.strip(",;\t \xa0\x1a")]
+
+
+def _composed(text: object) -> str:
+    """macOS spells an accent in a file's name as a character of its own."""
+    return unicodedata.normalize("NFC", str(text))
 
 
 def _array_labels(path: Path, count: int) -> list[str]:
@@ -109,7 +117,7 @@ def _array_labels(path: Path, count: int) -> list[str]:
 
 def _by_file(path: Path, lines: list[str], files: Sequence[PurePosixPath]) -> list[str] | None:
     """Each file's label, if the lines name files. Lines for other files, and headings, are passed over."""
-    keys = [[str(file), file.name, file.stem] for file in files]
+    keys = [list(map(_composed, (file, file.name, file.stem))) for file in files]
     uses = Counter(key for own in keys for key in set(own))
     numbers = {key: number for number, own in enumerate(keys) for key in own if uses[key] == 1}
 
@@ -119,17 +127,28 @@ def _by_file(path: Path, lines: list[str], files: Sequence[PurePosixPath]) -> li
         return next((numbers[tail] for tail in tails if tail in numbers), None)
 
     def pairs(delimiter: str) -> list[tuple[int, list[str]]]:
-        rows = (_cells(line, delimiter) for line in lines)
-        return [(n, row[1:]) for row in rows if len(row) > 1 and (n := number_of(row[0])) is not None]
+        rows = [row for line in lines if len(row := _cells(line, delimiter)) > 1]
+        # The files are in the first column, unless their suffixes show another.
+        column = next((n for row in rows[-1:] for n, cell in enumerate(row) if _IMAGE.search(cell)), 0)
+        headed = [n for row in rows[:1] for n, cell in enumerate(row) if cell.lower() in _HEADINGS]
+        named = ((number_of(row[column]), row) for row in rows if len(row) > column)
+        return [
+            (number, row[headed[0] :][:1] if len(headed) == 1 else row[:column] + row[column + 1 :])
+            for number, row in named
+            if number is not None
+        ]
 
     labels: dict[int, str] = {}
     for number, cells in max(map(pairs, ",;\t "), key=len):
-        if len(cells) > 1:
-            raise UsageError(f"{path} has {len(cells)} cells after {files[number]}; give only its class")
+        if len(cells) != 1:
+            raise UsageError(
+                f"{path} has {len(cells)} cells beside {files[number]}; give only its class, or head that "
+                "column 'label'"
+            )
         if labels.setdefault(number, cells[0]) != cells[0]:
             raise UsageError(f"{path} gives {files[number]} two classes, {labels[number]} and {cells[0]}")
     if labels and (missing := [file for number, file in enumerate(files) if number not in labels]):
-        raise UsageError(f"{path} has no label for {missing[0]} ({len(missing):,} files have none)")
+        raise UsageError(f"{path} has no label for {missing[0]} (files without one: {len(missing):,})")
     return [labels[number] for number in range(len(labels))] or None
 
 
@@ -140,7 +159,9 @@ def _cells(line: str, delimiter: str) -> list[str]:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         return []
-    return [cell.strip() for cell in cells if cell.strip()]
+    while cells and not cells[-1].strip():
+        del cells[-1]
+    return [cell.strip() for cell in cells]
 
 
 def _classes(labels: Sequence[str], count: int, names: Sequence[str], origin: str) -> Classes:

@@ -68,7 +68,7 @@ def _layers(layers: Sequence[int], timing: Timing) -> str:
 
 
 def _trial_row(trial: Trial, timing: Timing) -> Row:
-    text = f"{trial.change[0].upper()}{trial.change[1:]} gives {trial.cycles:,} cycles"
+    text = f"{trial.change[0].upper()}{trial.change[1:]}: {trial.cycles:,} cycles"
     if trial.extra_sram < 0 and (trial.is_needed or trial.saving <= 0):
         text += f", for {percent(-trial.saving)} more time" if trial.saving < 0 else ""
         return Row(0, byte_size(-trial.extra_sram), "of SRAM", "simulated", f"{text}.", trial.options)

@@ -31,11 +31,18 @@ def written(tmp_path):
         "file,class\nmore/d.jpg,1\na.png,2\nb c.png,0\nother.png,1\n",
         'My labels;;\n"a.png";"red fox";\n"b c.png";"cat";\n;;\n"more\\d.jpg";"dog";\n',
         "data/val/a.png\t2\ndata/val/b c.png\t0\ndata/val/more/d.jpg\t1\n",
+        "2E+00,a.png\n0,b c.png\n1,d.jpg\n",
+        ",file,note,Label\n0,a.png,,2\n1,b c.png,dim,0\n2,d.jpg,,1\n",
         "a, 2\nb c, 0\nd, 1\n",
     ],
 )
 def test_labels_as_people_save_them(written, text):
     assert read_labels(written(text), 3, 3, NAMES, FILES).tolist() == [2, 0, 1]
+
+
+def test_accents_in_either_spelling(written):
+    files = [PurePosixPath("cafe\u0301.png")]
+    assert read_labels(written("caf\xe9.png,1"), 1, 3, (), files).tolist() == [1]
 
 
 def test_a_space_between_file_and_class(written):
@@ -61,7 +68,7 @@ def test_labels_in_an_array(tmp_path, array):
         ("cat\ncow\ndog\n", "'cow', which is none of --classes"),
         ("a.png,1\nd.jpg,2\n", "no label for b c.png"),
         ("a.png,1\na.png,2\n", "gives a.png two classes"),
-        ("a.png,1,2\n", "2 cells after a.png"),
+        ("a.png,1,2\n", "2 cells beside a.png"),
     ],
 )
 def test_labels_that_cannot_be_right(written, text, message):

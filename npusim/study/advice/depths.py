@@ -1,7 +1,6 @@
 """Depths that leave part of the MAC array idle, or of the last brick empty."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from npusim.geometry import ceil_div, round_up
 from npusim.hardware.npu import Npu
@@ -74,15 +73,11 @@ def _free_depths(program: Program, kernels: LayerKernels) -> list[int]:
     return sorted(taken.intersection(tensor_depth(kernel.places[2]) for kernel in convolutions) - fixed)
 
 
-@dataclass
 class _Layer:
     """What a layer's cycles would come to with fewer channels, if each cause shrank with its own work."""
 
-    timing: LayerTiming
-    kernels: list[Repeated]
-    npu: Npu
-
-    def __post_init__(self) -> None:
+    def __init__(self, timing: LayerTiming, kernels: list[Repeated], npu: Npu) -> None:
+        self.timing, self.kernels, self.npu = timing, kernels, npu
         self._maps = [
             (place, tensor_depth(place)) for kernel, _ in self.kernels for place in kernel.places if place
         ]
