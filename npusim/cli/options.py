@@ -231,8 +231,8 @@ class Target(Loading):
 
 
 def placed(places: Sequence[str] | None) -> dict[str, str]:
-    """What `--place` says, as a system's keys."""
-    return {f"place.{area}": memory for area, memory in assignments("--place", places).items()}
+    """What `--place` says, as a system's keys. The last word on an area wins."""
+    return {f"place.{area}": memory for area, memory in (_assignment("--place", p) for p in places or ())}
 
 
 def system_files(name: object) -> tuple[str, str]:

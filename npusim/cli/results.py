@@ -1,6 +1,7 @@
 """The options with which `run` and `time` show and save a timing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,10 +9,12 @@ from rich.console import RenderableType
 from typer import Option
 
 from npusim.cli.options import CsvFile, JsonFile, ReportFile, Target, TraceFile
+from npusim.hardware.system import System
+from npusim.program import Program
 from npusim.report.advice import advice_parts
 from npusim.report.terminal import progress
 from npusim.report.timing import timing_parts
-from npusim.study.advice import Advice, advise
+from npusim.study.advice import Advice, Change, advise
 from npusim.timing.result import Timing
 
 if TYPE_CHECKING:
@@ -64,4 +67,16 @@ class Results:
         if not (self.all_advice or self.report_file):
             return None
         with progress("Trying changes"):
-            return advise(timing, target.source(model), target.vela_flags)
+            return advise(timing, target.source(model), reopen=partial(_reopened, model, target))
+
+
+def _reopened(model: Path, target: Target, change: Change) -> tuple[Program, System]:
+    """As the command would, with the change's options after its own."""
+    return replace(
+        target,
+        npu=change.npu.name if change.npu else target.npu,
+        system=change.system or target.system,
+        memory_mode=change.memory_mode or target.memory_mode,
+        places=[*(target.places or ()), *map("=".join, change.places.items())],
+        vela=[*(target.vela or ()), change.flags],
+    ).open(model)

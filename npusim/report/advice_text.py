@@ -21,8 +21,8 @@ class Row(NamedTuple):
 
 def advice_rows(timing: Timing, losses: Iterable[Loss], trials: Iterable[Trial] = ()) -> list[Row]:
     """What makes the model fit comes first, and then whatever has the most time at stake."""
-    ranked = [(loss.is_needed, _loss_row(loss, timing)) for loss in losses]
-    ranked += ((trial.is_needed, _trial_row(trial, timing)) for trial in trials)
+    ranked = [(trial.is_needed, _trial_row(trial, timing)) for trial in trials]
+    ranked += ((loss.is_needed, _loss_row(loss, timing)) for loss in losses)
     return [row for _, row in sorted(ranked, key=lambda each: (not each[0], -each[1].saving))]
 
 
@@ -37,7 +37,9 @@ def hardware_rows(advice: Advice) -> list[Row]:
 
 def footnote(advice: Advice) -> str:
     sentences = [] if board_rows(advice) else ["Nothing was found that would help on this board."]
-    if ties := [trial.change for trial in advice.pointless if trial is not advice.leanest]:
+    if ties := [
+        trial.change for trial in advice.pointless if trial.saving >= 0 and trial is not advice.leanest
+    ]:
         error = f"the cycle model's error of {percent(advice.tie)}"
         sentences.append(f"Each of these saves less than {error}: {'; '.join(ties)}.")
     sentences.append(f"Memories with no latency or limits at all would save {percent(advice.ideal.saving)}.")

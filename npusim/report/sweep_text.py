@@ -125,4 +125,4 @@ def assumptions(sweep: Sweep) -> list[str]:
 
 def trial_text(trial: Trial) -> str:
     cost = f", for {byte_size(trial.extra_sram)} more SRAM" if trial.extra_sram > 0 else ""
-    return f"{trial.change}: {percent(trial.saving)} fewer cycles{cost}"
+    return f"{trial.change}: {percent(trial.saving)} less time{cost}"

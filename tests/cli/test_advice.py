@@ -1,10 +1,12 @@
 import json
 import shlex
+from math import inf
 from pathlib import Path
 
 import pytest
 
-from npusim.study.advice import LossKind
+from npusim import Simulator
+from npusim.study.advice import LossKind, advise
 from npusim.study.result import read_result
 from tests.support.operators import Operators
 
@@ -36,13 +38,36 @@ def test_by_default_nothing_more_is_simulated(cli, ragged, monkeypatch):
         "SOURCE --npu u55-128 --set ext.bandwidth=0.1",
         "SOURCE --npu u55-128 --vela='--optimise Size' --set sram.size=256KB",
         "SOURCE --npu u65-256 --vela='--arena-cache-size 16384'",
-        "SOURCE --npu u85-512",
+        "SOURCE --npu u85-512 --set sram.size=128KB",
+        "EXAMPLE --npu u55-128 --set sram.size=96KB",
+        "EXAMPLE --board alif-e7-hp --place constants=mram",
+        "COMPILED --board alif-e7-he --place constants=mram",
     ],
 )
-def test_each_row_s_options_give_its_cycles(cli, ragged, compiled, command):
-    words = [{"SOURCE": ragged, "COMPILED": compiled}.get(word, word) for word in shlex.split(command)]
+def test_each_row_s_options_give_its_cycles(cli, ragged, example, compiled, command):
+    models = {"SOURCE": ragged, "EXAMPLE": example, "COMPILED": compiled}
+    words = [models.get(word, word) for word in shlex.split(command)]
     trials = json.loads(cli("time", *words, "--advice", "--json", "-").out)["trials"]
     assert any(not trial["needs_hardware"] for trial in trials)
     for trial in trials:
         again = cli("time", *words, *shlex.split(" ".join(trial["options"])), "--json", "-")
-        assert json.loads(again.out)["cycles"] == trial["cycles"], trial
+        result = json.loads(again.out)
+        assert result["cycles"] == trial["cycles"], trial
+        assert trial["needs_hardware"] or all(
+            m["needed"] <= (m["size"] or inf) for m in result["memory"].values()
+        )
+
+
+def test_a_build_that_fits_comes_first_if_the_model_does_not(cli, example):
+    command = "time", example, "--npu", "u55-128", "--set", "sram.size=96KB"
+    assert "These tensors make the peak in SRAM" in cli(*command).out
+    rows = cli(*command, "--advice").out.partition("on this board")[2]
+    assert "--arena-cache-size" in rows.partition("upper bound")[0]
+
+
+@pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u65-256"])
+def test_options_for_the_same_binary_do_not_recompile_a_source_model(cli, example, example_for, npu):
+    """A sweep advises so."""
+    (trial,) = (t for t in advise(Simulator(example_for(npu)).time()).trials if not t.needs_hardware)
+    again = cli("time", example, "--npu", npu, *" ".join(trial.options).split(), "--json", "-")
+    assert json.loads(again.out)["cycles"] == trial.cycles

@@ -56,4 +56,7 @@ def test_a_change_that_the_system_has_no_room_for_is_no_advice(example, example_
 def test_advice_follows_the_flags_that_count(example, example_for):
     flags = ("--optimise", "Size", "--optimise", "Performance", "--accelerator-config", "ethos-u55-128")
     advice = advise(npusim.Simulator(example_for(vela_flags=flags)).time(), example, flags)
-    assert [trial.change for trial in advice.trials if trial.recompiled] == ["the weights in SRAM too"]
+    assert [trial.change for trial in advice.trials if trial.recompiled] == [
+        "the weights in SRAM too",
+        "compiling for size, not speed",
+    ]

@@ -186,3 +186,19 @@ def test_following_the_first_advice(shared, given, changed, change):
     assert change in first.change
     assert first.saving == pytest.approx(1 - after.latency_ms / before.latency_ms, abs=tie_margin(before.npu))
     assert first.change not in [loss.change for loss in losses(after)]
+
+
+@pytest.mark.since("5.2", "5.2")
+def test_operators_on_the_cpu_are_ranked_with_the_rest(timed, monkeypatch):
+    def refused(model):
+        return model.pool(convolutions(model, 17), "MAX", kernel=2, stride=(2, 2))
+
+    flags = {"vela_flags": ("--ignore-ops", "MAX_POOL_2D")}
+    for cycles, kinds in (None, ["depth", "CPU operator"]), (10**7, ["CPU operator"]), (1, ["depth"]):
+        monkeypatch.setattr("npusim.timing.latency.cpu_cycles", lambda *_, cycles=cycles: cycles)
+        timing = timed(refused, **flags)
+        found = losses(timing, peak=False)
+        assert [loss.kind for loss in found] == kinds
+        if kinds == ["CPU operator"]:
+            assert found[0].what == "The CPU runs MAX_POOL_2D"
+            assert found[0].saving == pytest.approx(timing.latency.cpu_ms / timing.latency_ms)

@@ -17,12 +17,19 @@ _REFUSED = "runs {}", "Use operators that Vela supports; `vela --supported-ops-r
 
 
 def cpu_losses(timing: Timing) -> Iterator[Loss]:
-    groups = defaultdict(list)
-    for node in timing.untimed:
-        if node.kernel is not pass_on and node.outputs:
-            groups[_diagnosis(timing.program, node)].append(node)
-    for (what, change), nodes in groups.items():
-        yield Loss(LossKind.CPU, f"The CPU {what.format(_kinds(nodes))}", change)
+    """Operators with one remedy make one loss, or two if only some have a cost."""
+    program = timing.program
+    groups = defaultdict[tuple[str, str, bool], dict[CpuOperator, float]](dict)
+    for each in sorted(timing.cpu_operators, key=lambda each: -each.ms):
+        node = program.nodes[each.node]
+        if isinstance(node, CpuOperator) and node.kernel is not pass_on and node.outputs:
+            groups[*_diagnosis(program, node), each.cycles is not None][node] = each.ms
+    for (what, change, is_timed), times in groups.items():
+        nodes, ms = list(times), sum(times.values())
+        if change == _REFUSED[1] and (reason := program.known_reason(nodes[0])):
+            change = f"Change or replace {nodes[0].operator}. {reason.rstrip('.')}"
+        figures = (ms / (timing.latency_ms or 1), ms) if is_timed else (None, None)
+        yield Loss(LossKind.CPU, f"The CPU {what.format(_kinds(nodes))}", change, *figures)
 
 
 def _diagnosis(program: Program, node: CpuOperator) -> tuple[str, str]:
@@ -49,7 +56,7 @@ def _converts(node: CpuOperator) -> bool:
 
 
 def _kinds(nodes: list[CpuOperator]) -> str:
-    """Conversions are only there for the others."""
+    """In the order of the nodes. Conversions are only there for the others."""
     counts = Counter(node.operator for node in [node for node in nodes if not _converts(node)] or nodes)
-    named = [f"{count} {name}" if count > 1 else name for name, count in counts.most_common(MOST_NAMED)]
+    named = [f"{count} {name}" if count > 1 else name for name, count in list(counts.items())[:MOST_NAMED]]
     return ", ".join(named) + " and more" * (len(counts) > MOST_NAMED)

@@ -35,7 +35,7 @@ def waiting_losses(timing: Timing, kernels: LayerKernels) -> Iterator[Loss]:
         yield Loss.in_layers(
             LossKind.SPILLING,
             f"The NPU waits for feature maps in {memory_title(arena.name)}",
-            "Compile with the arena in SRAM, if it fits, or shrink these layers' feature maps"
+            "Put the arena in SRAM, if it fits, or shrink these layers' feature maps"
             if _may_fit_sram(timing)
             else "Shrink these layers' feature maps",
             timing,
@@ -44,7 +44,9 @@ def waiting_losses(timing: Timing, kernels: LayerKernels) -> Iterator[Loss]:
 
 
 def _may_fit_sram(timing: Timing) -> bool:
-    """Inputs and outputs are whole, whatever the schedule."""
+    """Inputs and outputs are whole, whatever the schedule. On a board, it would be there if it fitted."""
+    if timing.system.is_board:
+        return False
     program = timing.program
     least = max(sum(tensor.nbytes for tensor in side) for side in (program.inputs, program.outputs))
     return any(m.is_sram and (m.size is None or m.size > least) for m in timing.system.memories)

@@ -18,7 +18,9 @@ def losses(timing: Timing, *, peak: bool = True) -> tuple[Loss, ...]:
     tie, found = tie_margin(timing.npu), list(cpu_losses(timing))
     if timing.cycles:
         kernels = layer_kernels(timing)
-        found += transposition_losses(timing, kernels, tie * timing.cycles)
+        found += transposition_losses(
+            timing, kernels, tie * timing.latency_ms * timing.system.clock_mhz * 1e3
+        )
         found += depth_losses(timing, kernels)
         found += waiting_losses(timing, kernels)
         found += peak_losses(timing, only_if_needed=not peak)

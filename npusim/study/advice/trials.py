@@ -1,32 +1,28 @@
 """Other builds and other hardware, each tried by changing one thing and simulating again."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from npusim.checks.capacity import memory_use
 from npusim.errors import HostError, UsageError
-from npusim.hardware.npu import NPUS, Npu
-from npusim.hardware.system import MemoryMode, System
-from npusim.loading import load
+from npusim.hardware.system import System
+from npusim.loading import load, recompiled
+from npusim.program import Program
 from npusim.simulator import straightened
 from npusim.storage import StrPath
+from npusim.study.advice.changes import Change, builds, faster_memories, moves, squeezed
 from npusim.study.advice.loss import Loss
 from npusim.study.advice.model import losses
-from npusim.study.conditions import memory_title
 from npusim.timing import simulate
 from npusim.timing.accuracy import tie_margin
 from npusim.timing.result import Timing
 
 LEAST_FREED = 0.1  # of the SRAM, for a slower build to be worth naming
 
-_WEIGHTS_IN_SRAM = "the weights in SRAM too"
-_MORE_SRAM = {
-    MemoryMode.DEDICATED_SRAM: ("all activations in SRAM", MemoryMode.SHARED_SRAM),
-    MemoryMode.SHARED_SRAM: (_WEIGHTS_IN_SRAM, MemoryMode.SRAM_ONLY),
-}
+Reopen = Callable[[Change], tuple[Program, System]]  # the model and its system, with one choice changed
 
 
 class Trial(NamedTuple):
@@ -58,132 +54,97 @@ class Advice:
         return self.trials[len(self.worthwhile) :]
 
 
-def advise(timing: Timing, source: StrPath | None = None, vela_flags: Sequence[str] = ()) -> Advice:
-    """Try better memories on the same binary and, given the source model and its flags, other builds."""
-    tie, sram, overflow = tie_margin(timing.npu), _sram(timing), _overflow(timing)
+def advise(
+    timing: Timing,
+    source: StrPath | None = None,
+    vela_flags: Sequence[str] = (),
+    *,
+    reopen: Reopen | None = None,
+) -> Advice:
+    """Try other memories on the same binary and, given the source model and its flags, other builds.
 
-    def trial(change: str, after: Timing, *options: str, hardware: bool = False) -> list[Trial]:
-        """Empty for a change that the system has no room for, or that only moves work to the CPU."""
-        over = _overflow(after)
-        if any(over[name] > overflow.get(name, 0) for name in over) or len(after.untimed) > len(
-            timing.untimed
-        ):
-            return []
-        saving = 1 - after.latency_ms / timing.latency_ms if timing.latency_ms else 0.0
-        recompiled, fits = after.program is not timing.program, bool(overflow) and not (over or hardware)
-        return [Trial(change, options, after.cycles, saving, _sram(after) - sram, recompiled, hardware, fits)]
-
-    def retimed(change: str, settings: dict[str, Any]) -> list[Trial]:
-        options = (f"--set {key}={value}".removesuffix(".0") for key, value in settings.items())
-        return trial(
-            change, simulate(timing.program, timing.system.replace(settings)), *options, hardware=True
-        )
-
-    trials = [each for change in _faster_memories(timing) for each in retimed(*change)]
+    Whoever knows all the choices that led to the `timing` can give `reopen`, and builds then follow those.
+    """
+    tie, sram = tie_margin(timing.npu), _sram(timing)
+    trials = [_retimed(timing, change) for change in faster_memories(timing)]
     trials = [whole for whole in trials if not any(_does_as_well(part, whole, tie) for part in trials)]
     if source:
-        vela = timing.program.compilation.executable
-        for change, options, npu, system, flags in _rebuilds(timing, vela_flags, sram):
-            with suppress(HostError, UsageError):  # a build that Vela or the user's flags rule out
-                program = load(
-                    source, npu, memory_mode=system.memory_mode, vela_flags=flags, vela_executable=vela
-                )
-                after = simulate(straightened(program), system)
-                trials += trial(change, after, options, hardware=npu != timing.npu)
-    elif (arena := timing.system.home("arena")).is_sram and not timing.system.home("constants").is_sram:
-        # The driver alone can move the constants. A source model's mode is held, or it would be rebuilt.
-        held = [f"--memory-mode {timing.system.memory_mode}"] * bool(timing.program.compilation.source)
-        after = simulate(timing.program, timing.system.replace({"place.constants": arena.name}))
-        trials += trial(_WEIGHTS_IN_SRAM, after, *held, f"--place constants={arena.name}")
-    lean = [t for t in trials if t.saving < tie and (t.is_needed or t.extra_sram < -LEAST_FREED * sram)]
+        reopen = reopen or partial(_rebuilt, timing, source, vela_flags)
+        trials += filter(None, (_reopened(timing, change, reopen) for change in builds(timing)))
+    else:
+        movable = (
+            change
+            for change in moves(timing)
+            if _fits(timing, timing.program, change.applied_to(timing.system))
+        )
+        trials += (_retimed(timing, change) for change in movable)
+
+    on_board = (trial for trial in trials if trial.saving < tie and not trial.needs_hardware)
+    lean = (trial for trial in on_board if trial.is_needed or trial.extra_sram < -LEAST_FREED * sram)
+    ideal = simulate(timing.program, timing.system.ideal())
     return Advice(
         trials=tuple(sorted(trials, key=lambda trial: -trial.saving)),
-        ideal=trial("memories with no latency or limits", simulate(timing.program, timing.system.ideal()))[0],
+        ideal=_trial(timing, Change("memories with no latency or limits"), ideal),
         tie=tie,
         losses=losses(timing),
-        leanest=max(
-            (t for t in lean if not t.needs_hardware), key=lambda t: (t.is_needed, t.saving), default=None
-        ),
+        leanest=max(lean, key=lambda trial: (trial.is_needed, trial.saving), default=None),
         timing=timing,
     )
+
+
+def _trial(before: Timing, change: Change, after: Timing) -> Trial:
+    overflows = [bool(timing.program.overflow(timing.system)) for timing in (before, after)]
+    return Trial(
+        change.text,
+        change.options,
+        after.cycles,
+        saving=1 - after.latency_ms / before.latency_ms if before.latency_ms else 0.0,
+        extra_sram=_sram(after) - _sram(before),
+        recompiled=after.program is not before.program,
+        needs_hardware=change.needs_hardware,
+        is_needed=overflows == [True, False] and not change.needs_hardware,
+    )
+
+
+def _retimed(timing: Timing, change: Change) -> Trial:
+    return _trial(timing, change, simulate(timing.program, change.applied_to(timing.system)))
+
+
+def _reopened(timing: Timing, change: Change, reopen: Reopen) -> Trial | None:
+    """None for a build that does not fit, changes nothing, or moves work to where it is not timed."""
+    with suppress(HostError, UsageError):  # a build that Vela, the board or the user's flags rule out
+        program, system = reopen(change)
+        if program.overflow(system) and (smaller := squeezed(change, program, system)):
+            change, (program, system) = smaller, reopen(smaller)
+        if _fits(timing, program, system):
+            after = simulate(straightened(program), system)
+            trial = _trial(timing, change, after)
+            if (trial.saving or trial.extra_sram) and len(after.untimed) <= len(timing.untimed):
+                return trial
+    return None
+
+
+def _rebuilt(timing: Timing, source: StrPath, flags: Sequence[str], change: Change) -> tuple[Program, System]:
+    program, system = timing.program, change.applied_to(timing.system)
+    if not system.is_board:
+        flags, vela = (*flags, *change.flags.split()), program.compilation.executable
+        npu, mode = change.npu or timing.npu, system.memory_mode
+        return load(source, npu, memory_mode=mode, vela_flags=flags, vela_executable=vela), system
+    if change.npu:
+        raise UsageError("a board's NPU is fixed")
+    return recompiled(program, change.flags.split()) if change.flags else program, system
+
+
+def _fits(before: Timing, program: Program, system: System) -> bool:
+    """Or at least, whether no memory overflows further than it did."""
+    lacking = before.program.overflow(before.system)
+    return all(size <= lacking.get(name, 0) for name, size in program.overflow(system).items())
 
 
 def _sram(timing: Timing) -> int:
     return sum(use.needed for use in memory_use(timing.program, timing.system).values() if use.is_sram)
 
 
-def _overflow(timing: Timing) -> dict[str, int]:
-    """The bytes that each memory lacks, if any."""
-    uses = memory_use(timing.program, timing.system).items()
-    return {
-        name: use.needed - use.size for name, use in uses if use.size is not None and use.needed > use.size
-    }
-
-
 def _does_as_well(part: Trial, whole: Trial, tie: float) -> bool:
     """Whether some of a trial's changes save about as much as all of them."""
     return set(part.options) < set(whole.options) and whole.saving < part.saving + tie
-
-
-def _faster_memories(timing: Timing) -> Iterator[tuple[str, dict[str, Any]]]:
-    used = {timing.system.home(buffer.purpose.area) for buffer in timing.program.buffers if buffer.size}
-    for memory in (memory for memory in timing.system.memories if memory in used):
-        name = memory_title(memory.name)
-        options: dict[str, dict[str, Any]] = {
-            f"twice the {name} bandwidth": {"bandwidth": memory.bandwidth * 2},
-            f"half the {name} latency": {
-                "read_latency": memory.read_latency // 2,
-                "write_latency": memory.write_latency // 2,
-            },
-            f"twice the outstanding requests to {name}": {
-                "max_reads": min(memory.max_reads * 2, 1024),
-                "max_writes": min(memory.max_writes * 2, 1024),
-            },
-        }
-        # Lifting one limit often does no more than uncover the next.
-        bandwidth, latency, _ = options.values()
-        options[f"{name} twice as fast, in bandwidth and latency"] = bandwidth | latency
-        tried: list[dict[str, Any]] = [{}]
-        for change, values in options.items():
-            settings = {
-                f"{memory.name}.{key}": value
-                for key, value in values.items()
-                if value != getattr(memory, key)
-            }
-            if settings not in tried:
-                tried.append(settings)
-                yield change, settings
-
-
-class _OtherBuild(NamedTuple):
-    change: str
-    options: str
-    npu: Npu
-    system: System
-    flags: Sequence[str]
-
-
-def _rebuilds(timing: Timing, flags: Sequence[str], sram: int) -> Iterator[_OtherBuild]:
-    npu, system = timing.npu, timing.system
-    for larger in NPUS.values():
-        if (larger.family, larger.macs) == (npu.family, npu.macs * 2):
-            options = f"--npu {larger}{_same_system(timing, larger)}"
-            yield _OtherBuild(f"the next larger NPU, {larger}", options, larger, system, flags)
-    if system.memory_mode in _MORE_SRAM:
-        change, mode = _MORE_SRAM[system.memory_mode]
-        yield _OtherBuild(change, f"--memory-mode {mode}", npu, system.replace({"memory_mode": mode}), flags)
-    for change, more in _other_flags(timing, flags, sram):
-        yield _OtherBuild(change, f"--vela='{more}'", npu, system, (*flags, *more.split()))
-
-
-def _other_flags(timing: Timing, flags: Sequence[str], sram: int) -> Iterator[tuple[str, str]]:
-    if timing.system.memory_mode is MemoryMode.DEDICATED_SRAM and sram:
-        yield "twice the SRAM cache", f"--arena-cache-size {2 * sram}"
-    if re.findall(r"--optimise[= ](\w+)", " ".join(flags))[-1:] == ["Size"]:  # the last one counts
-        yield "compiling for speed, not size", "--optimise Performance"
-
-
-def _same_system(timing: Timing, npu: Npu) -> str:
-    """The option that stops another NPU from bringing its own default system."""
-    name = timing.system.name
-    return f" --system {name}" if timing.npu.kit_system == name != npu.kit_system else ""
