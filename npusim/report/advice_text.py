@@ -37,6 +37,8 @@ def hardware_rows(advice: Advice) -> list[Row]:
 
 def footnote(advice: Advice) -> str:
     sentences = [] if board_rows(advice) else ["Nothing was found that would help on this board."]
+    if not advice.timing.cycles:
+        return " ".join([*sentences, "Nothing runs on the NPU, so its memories do not matter."])
     if ties := [
         trial.change for trial in advice.pointless if trial.saving >= 0 and trial is not advice.leanest
     ]:

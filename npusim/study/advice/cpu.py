@@ -27,7 +27,8 @@ def cpu_losses(timing: Timing) -> Iterator[Loss]:
     for (what, change, is_timed), times in groups.items():
         nodes, ms = list(times), sum(times.values())
         if change == _REFUSED[1] and (reason := program.known_reason(nodes[0])):
-            change = f"Change or replace {nodes[0].operator}. {reason.rstrip('.')}"
+            which = nodes[0].operator if len({node.operator for node in nodes}) > 1 else "it"
+            change = f"Change or replace {which}. {reason[0].upper()}{reason[1:].rstrip('.')}"
         figures = (ms / (timing.latency_ms or 1), ms) if is_timed else (None, None)
         yield Loss(LossKind.CPU, f"The CPU {what.format(_kinds(nodes))}", change, *figures)
 

@@ -80,10 +80,13 @@ def peak_losses(timing: Timing, *, only_if_needed: bool) -> Iterator[Loss]:
             left[number] -= each.size
     freed = live[peak] - max(left)
     if freed and (overflows or freed >= LEAST_PEAK * use.needed):
+        how = timing.program.compilation
+        may_shrink = how.source and not timing.system.is_board and "Size" not in " ".join(how.flags)
+        first = "Have Vela schedule for less memory, or lower" if overflows and may_shrink else "Lower"
         yield Loss(
             LossKind.PEAK,
             f"These tensors make the peak in {memory_title(arena.name)}",
-            "Lower their resolution or depth, as with an earlier stride",
+            f"{first} their resolution or depth, as with an earlier stride",
             memory_bytes=freed,
             is_needed=overflows,
             tensors=tuple((each.name, each.size) for each in largest),
