@@ -1,5 +1,6 @@
 """Where a model goes on a board: the fastest placement that fits, and for a source model the build for it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
@@ -124,7 +125,8 @@ class _BuildSearch:
     def __init__(self, board: Board, npu: Npu, source_bytes: int, compile_with: Compile) -> None:
         self._board, self._npu, self._source_bytes, self._compile = board, npu, source_bytes, compile_with
         self._system = board.system(npu)
-        self._constant_bytes = 0  # which the first build shows
+        # What earlier builds have shown, which spares later ones that could not fit.
+        self._constant_bytes = self._least_arena = 0
         self._misfits: dict[Program, int] = {}  # by how many bytes
 
     def best(self) -> Program:
@@ -153,25 +155,26 @@ class _BuildSearch:
             home = system.home("constants")
             return home == system.home("arena") or _room(home) < (self._constant_bytes or self._source_bytes)
 
-        for system in sorted(placements, key=is_doubtful):
-            if self._constant_bytes <= _room(system.home("constants")):
-                if program := self._squeezed_into(system):
-                    return program
-                if self._constant_bytes <= _room(system.home("constants")):
-                    break  # it was the arena that did not fit
-        return None
+        possible = (system for system in sorted(placements, key=is_doubtful) if self._may_fit(system))
+        return next(filter(None, map(self._squeezed_into, possible)), None)
+
+    def _may_fit(self, system: System) -> bool:
+        needs = Counter({system.home("constants"): self._constant_bytes})
+        needs[system.home("arena")] += self._least_arena
+        return all(need <= _room(memory) for memory, need in needs.items())
 
     def _squeezed_into(self, system: System) -> Program | None:
         """Vela limits only its own tensors. If the runtime's share takes it over, it gets that much less."""
         limited = system.home("cache")  # or the arena's, if there is no cache
         limit = _room(limited) - self._constant_bytes * (system.home("constants") == limited)
         program, overflow = self._build(system, _limit_flags(limit))
-        if overflow.keys() == {limited.name}:
+        if overflow.keys() == {limited.name} and self._may_fit(system):
             taken = sum(b.size for b in program.buffers if b.purpose is self._scratch(system))
             if 0 < (lower := taken - overflow[limited.name]) < limit and taken <= limit:
                 program, overflow = self._build(system, _limit_flags(lower))
-        if overflow.keys() == {limited.name} and not system.has_cache:
-            program, overflow = self._build(system, ("--optimise", "Size"))
+            if overflow and not system.has_cache:
+                program, overflow = self._build(system, ("--optimise", "Size"))
+                self._least_arena = _bytes_for(program, Purpose.ARENA)
         return None if overflow else program
 
     @staticmethod
@@ -180,10 +183,15 @@ class _BuildSearch:
 
     def _build(self, system: System, flags: Sequence[str]) -> tuple[Program, Mapping[str, int]]:
         program = self._compile(vela_settings(self._board, system, self._npu, flags))
-        self._constant_bytes = sum(r.size for r in program.reservations if r.purpose is Purpose.CONSTANTS)
+        self._constant_bytes = _bytes_for(program, Purpose.CONSTANTS)
+        self._least_arena = max(self._least_arena, *program.whole_tensors.values())
         if overflow := program.overflow(program.system(system)):
             self._misfits[program] = sum(overflow.values())
         return program, overflow
+
+
+def _bytes_for(program: Program, purpose: Purpose) -> int:
+    return sum(share.size for share in program.reservations if share.purpose is purpose)
 
 
 def _room(memory: Memory) -> float:

@@ -10,7 +10,7 @@ from npusim.checks.finding import Finding, Kind
 from npusim.errors import HostError, UsageError
 from npusim.hardware.npu import Npu
 from npusim.hardware.system import Memory, MemoryMode, System
-from npusim.program import COPY, FAST_SCRATCH, Buffer, CpuOperator, Framework, Program, Purpose, Reservation
+from npusim.program import FAST_SCRATCH, Buffer, Framework, Program, Purpose, Reservation
 from npusim.units import KIB
 
 Rebuild = Callable[[Sequence[str]], Program]  # the same model, compiled with more flags
@@ -98,7 +98,8 @@ def _rebuilds(program: Program, system: System, npu: Npu, rebuild: Rebuild) -> I
     found, usual = 0, (MemoryMode.SHARED_SRAM, MemoryMode.DEDICATED_SRAM, MemoryMode.SRAM_ONLY)
     for mode in dict.fromkeys([system.memory_mode, *usual]):
         other = system.replace({"memory_mode": mode})
-        if found == _MOST_BUILDS or any(other.write_faults(npu)):
+        is_hopeless = max(program.whole_tensors.values()) > (other.home("arena").size or inf)
+        if found == _MOST_BUILDS or is_hopeless or any(other.write_faults(npu)):
             continue
         for flags in _flags_to_try(program, other):
             with suppress(HostError, UsageError):  # which Vela or its configuration rules out
@@ -137,12 +138,8 @@ def _lower_bound(program: Program, shares: list[Reservation], size: int) -> str 
     """Why no schedule can fit, if that is plain."""
     if sum(share.size for share in shares if share.purpose is Purpose.CONSTANTS) > size:
         return "the weights alone do not fit: prune or shrink the model"
-    cpu_nodes = (node for node in program.nodes if isinstance(node, CpuOperator) and node.operator != COPY)
-    whole = {"input": program.inputs, "output": program.outputs} | {
-        f"tensors of the CPU's {node.operator}": (*node.inputs, *node.outputs) for node in cpu_nodes
-    }
-    for what, tensors in whole.items():
-        if (least := sum(tensor.nbytes for tensor in {*tensors})) > size:
+    for what, least in program.whole_tensors.items():
+        if least > size:
             return f"the {what} alone would take {least:,} bytes, which no schedule can cut: shrink the model"
     return None
 

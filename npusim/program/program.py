@@ -160,6 +160,17 @@ class Program(Memoised):
             shares.append(Reservation("fast scratch", Purpose.FAST_SCRATCH, size))
         return [share for share in shares if share.size and system.home(share.purpose.area) == memory]
 
+    @property
+    def whole_tensors(self) -> dict[str, int]:
+        """The bytes of those that the arena must hold at once, however the NPU's work is scheduled."""
+        cpu_nodes = (node for node in self.nodes if isinstance(node, CpuOperator) and node.operator != COPY)
+        groups = [("input", self.inputs), ("output", self.outputs)]
+        groups += [(f"tensors of the CPU's {n.operator}", (*n.inputs, *n.outputs)) for n in cpu_nodes]
+        sizes: dict[str, int] = {}
+        for what, tensors in groups:
+            sizes[what] = max(sizes.get(what, 0), sum(tensor.nbytes for tensor in {*tensors}))
+        return sizes
+
     def overflow(self, system: System) -> dict[str, int]:
         """By how many bytes each memory that is too small falls short."""
         sized = ((memory, memory.size) for memory in system.memories if memory.size is not None)
