@@ -34,7 +34,16 @@ def main() -> None:
     """The process's entry point. Start-up and shut-down are most of a short command, so it trims both."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that nothing here uses
     gc.set_threshold(500_000)  # imports make many objects and no garbage
-    atexit.register(gc.freeze)  # and the last collection would visit them all
+    status: str | int | None = None
+
+    @atexit.register
+    def leave() -> None:
+        """After all other clean-up, in place of taking every module apart."""
+        if isinstance(status, int):
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(status)
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a tensor's name may not fit the locale
     for name in ("SIGTERM", "SIGHUP"):  # unwind, which ends child processes and removes their folders
@@ -43,7 +52,10 @@ def main() -> None:
     try:
         invoke(sys.argv[1:])
     except KeyboardInterrupt:  # during the imports, before typer can catch it
-        sys.exit(INTERRUPTED)
+        status = INTERRUPTED
+    except SystemExit as end:
+        status = end.code
+    sys.exit(status)
 
 
 def invoke(args: Sequence[str]) -> None:

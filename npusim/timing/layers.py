@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from npusim.analysis.layers import layering
 from npusim.geometry import Box, ceil_div
 from npusim.hardware.npu import PORTS
-from npusim.operations import Dma, Kernel, Wait
+from npusim.operations import CommandStream, Dma, Kernel, Wait
 from npusim.performance import collector_paused
 from npusim.program import Program
 from npusim.timing.engine import state
@@ -34,6 +34,7 @@ from npusim.timing.templates import peak_macs, work_table
 Ints = NDArray[np.int64]
 
 # By the engine's numbers.
+_CAUSES = tuple(Cause)
 _CHANNELS = (
     *(Channel.COMMANDS, Channel.WEIGHTS, Channel.SCALES, Channel.IFM, Channel.IFM),
     *(Channel.DMA, Channel.DMA, Channel.OFM),
@@ -62,6 +63,13 @@ class Layers:
     ) -> None:
         self._program, self._runs, self._rerun = program, runs, rerun
 
+    def macs(self) -> int:
+        return sum(run.stream.memo(_useful_macs) for run in self._runs)
+
+    def causes(self) -> dict[Cause, int]:
+        spent = sum((run.tallies["causes"].sum(axis=0) for run in self._runs), np.zeros(len(Cause), np.int64))
+        return _costliest_first(spent.tolist())
+
     @collector_paused()
     def layers(self) -> tuple[LayerTiming, ...]:
         (names, owners), npu = layering(self._program), self._program.npu
@@ -88,15 +96,13 @@ class Layers:
         def traffic(moved: tuple[int, ...]) -> Traffic:  # thousands of layers can be alike
             return Traffic(npu.timing.bus_bytes, *by_channel(moved))
 
-        found, kinds = [], list(Cause)
+        found = []
         rows = zip(names, causes.tolist(), macs.tolist(), beats.tolist(), starts.tolist(), strict=True)
         for named, spent, (useful, padding), (sram, ext, _), start in rows:
             cycles = sum(spent)
-            costliest = sorted([(-each, kind) for each, kind in zip(spent, kinds, strict=True) if each])
             ports = Ports(traffic(tuple(sram)), traffic(tuple(ext)))
             share, own = utilisation(useful, cycles, npu), tuple(operations[named.index])
-            by_cause = {kind: -each for each, kind in costliest}
-            figures = start, cycles, by_cause, useful, padding, share, ports, own
+            figures = start, cycles, _costliest_first(spent), useful, padding, share, ports, own
             found.append(LayerTiming(named.name, named.operator, *figures, named.source))
         return tuple(found)
 
@@ -132,6 +138,16 @@ class Layers:
         for events in trace:
             events.sort(key=lambda event: event.start)
         return trace
+
+
+def _costliest_first(spent: list[int]) -> dict[Cause, int]:
+    costliest = sorted([(-cycles, cause) for cycles, cause in zip(spent, _CAUSES, strict=True) if cycles])
+    return {cause: -cycles for cycles, cause in costliest}
+
+
+def _useful_macs(stream: CommandStream) -> int:
+    each = [template.macs if isinstance(template, Kernel) else 0 for template in stream.templates]
+    return sum(map(each.__getitem__, stream.template_of))
 
 
 def _macs(run: StreamTiming) -> Ints:

@@ -1,6 +1,5 @@
 """What the cycle model found: the one object behind the terminal, JSON, plots and traces."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -164,6 +163,8 @@ STRETCH = np.dtype([(name, np.int64) for name in ("start", "end", "layer", "caus
 
 class Details(Protocol):
     def layers(self) -> tuple[LayerTiming, ...]: ...
+    def macs(self) -> int: ...
+    def causes(self) -> dict[Cause, int]: ...
     def trace(self) -> Trace: ...
     def stretches(self) -> NDArray[np.void]: ...
     def operation_ends(self) -> list[NDArray[np.int64]]: ...
@@ -240,7 +241,7 @@ class Timing(Displayable):
 
     @property
     def macs(self) -> int:
-        return sum(layer.macs for layer in self.layers)
+        return self.details.macs()
 
     @property
     def padding_macs(self) -> int:
@@ -253,10 +254,7 @@ class Timing(Displayable):
     @property
     def causes(self) -> dict[Cause, int]:
         """The layers' causes added up, costliest first."""
-        total: Counter[Cause] = Counter()
-        for layer in self.layers:
-            total.update(layer.causes)
-        return dict(total.most_common())
+        return self.details.causes()
 
 
 def utilisation(macs: int, cycles: int, npu: Npu) -> float:

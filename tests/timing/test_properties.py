@@ -36,6 +36,8 @@ def assert_consistent(timing):
     for layer in timing.layers:
         assert sum(layer.causes.values()) == layer.cycles
         assert all(cycles > 0 for cycles in layer.causes.values())
+    assert timing.macs == sum(layer.macs for layer in timing.layers)
+    assert timing.causes == sum((Counter(layer.causes) for layer in timing.layers), Counter())
     for unit in "MAC_ACTIVE", "AO_ACTIVE", "WD_ACTIVE":
         assert timing.counters[unit] <= timing.cycles
     for name, port in timing.ports.items():
