@@ -25,10 +25,10 @@ def of_kind(timing, kind):
     return [loss for loss in losses(timing) if loss.kind is kind]
 
 
-def assert_saves(loss, before, after, slack=1):
-    """What was said, to within the cycle model's error. A bound may be `slack` times that too high."""
+def assert_saves(loss, before, after):
+    """What was said, to within the cycle model's error."""
     error, saved = tie_margin(before.npu), 1 - after.cycles / before.cycles
-    assert -slack * error <= saved - loss.cycles / before.cycles <= error
+    assert saved == pytest.approx(loss.cycles / before.cycles, abs=error)
 
 
 def convolutions(model, depth, outputs=8):
@@ -116,11 +116,16 @@ def test_weights_that_stream(timed, compile_model):
     (loss,) = losses(before)
     assert (loss.kind, loss.layers[0]) == (LossKind.WEIGHTS, 0)
     assert loss.change.startswith("Prune")
-    assert_saves(loss, before, in_sram, slack=2)
-    assert losses(in_sram) == ()
+    assert 0.7 < 1 - in_sram.cycles / before.cycles < loss.saving
+    assert [each.what.partition(",")[0] for each in losses(in_sram)] == [
+        "The NPU waits for weights to be decoded"
+    ]
 
     model = Pruned()
-    pruned = npusim.Simulator(compile_model(model, dense(model))).time()
+    program = compile_model(model, dense(model))
+    pruned = npusim.Simulator(program).time()
+    pruned_in_sram = npusim.Simulator(program, in_sram.system).time()
+    assert 0.1 < 1 - pruned_in_sram.cycles / in_sram.cycles < losses(in_sram)[0].saving
     assert 0.3 < 1 - pruned.cycles / before.cycles < loss.saving
     assert not any("Prune" in each.change for each in losses(pruned))
 

@@ -1,12 +1,13 @@
 """What a model loses to its memories: waits for weights and feature maps, and the peak of its arena."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from npusim.analysis.lifetimes import Content
 from npusim.operations import Kernel
 from npusim.study.advice.loss import LayerKernels, Loss, LossKind, external_waits, streams_weights
 from npusim.study.conditions import Occupancy, memory_title
-from npusim.timing.result import Timing
+from npusim.timing.result import Cause, Timing
 from npusim.units import KIB
 
 COMPRESSED_BITS = 4.5  # a weight that takes fewer has been pruned or clustered already
@@ -17,21 +18,27 @@ MOST_TENSORS = 3
 
 
 def waiting_losses(timing: Timing, kernels: LayerKernels) -> Iterator[Loss]:
-    waits = {index: cycles for index, layer in enumerate(timing.layers) if (cycles := external_waits(layer))}
-    for_weights = {index: cycles for index, cycles in waits.items() if streams_weights(timing.layers[index])}
     constants, arena = timing.system.home("constants"), timing.system.home("arena")
+    fetching, decoding, for_maps = Counter[int](), Counter[int](), Counter[int]()
+    for index, layer in enumerate(timing.layers):
+        is_for_weights = streams_weights(layer) and not constants.is_sram
+        (fetching if is_for_weights else for_maps)[index] = external_waits(layer)
+        decoding[index] = layer.causes.get(Cause.WEIGHT_DECODE, 0)
+    for_weights = fetching + decoding
     bits = _bits([kernel for index in for_weights for kernel, _ in kernels[index]])
-    if 0 < bits < PADDED_BITS and not constants.is_sram:
+    if 0 < bits < PADDED_BITS:
+        source = (
+            f"from {memory_title(constants.name)}" if fetching.total() > decoding.total() else "to be decoded"
+        )
         change = "Prune or cluster them, which Vela compresses, or narrow these layers"
         yield Loss.in_layers(
             LossKind.WEIGHTS,
-            f"The NPU waits for weights from {memory_title(constants.name)}, at {bits:.1f} bits each",
+            f"The NPU waits for weights {source}, at {bits:.1f} bits each",
             change if bits > COMPRESSED_BITS else "They compress well already, so narrow these layers",
             timing,
             for_weights,
         )
-    for_maps = {index: cycles for index, cycles in waits.items() if index not in for_weights}
-    if for_maps and not arena.is_sram:
+    if for_maps.total() and not arena.is_sram:
         yield Loss.in_layers(
             LossKind.SPILLING,
             f"The NPU waits for feature maps in {memory_title(arena.name)}",
