@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -27,6 +27,8 @@ MARKED: dict[Callable[..., Any], object] = {}  # and the decorator that marked e
 
 SYMBOL = "npusim_entry"
 
+_DECLARED: list["Native"] = []
+_LOCK = threading.Lock()  # for loading
 _PACKAGE = Path(__file__).parent.parent
 # All that a kernel may import, besides its own package.
 _IMPORTED = "jit/*.py", "operations/*.py", "hardware/npu.py", "weights/scales.py"
@@ -73,7 +75,8 @@ class Native:
         self._parameters = tuple(None if kind is int else np.dtype(kind) for kind in parameters)
         self._words = ctypes.c_int64 * (2 * len(parameters))
         self._function: Callable[..., int] | None = None
-        self._lock = threading.Lock()
+        self._code: bytes | None = None
+        _DECLARED.append(self)
 
     def __call__(self, *arguments: NDArray[Any] | int) -> int:
         return self.bound(*arguments)()
@@ -97,40 +100,23 @@ class Native:
 
         from npusim.jit.target import target
 
-        with self._lock:
+        with _LOCK:
             if self._function is None:
+                _find_or_compile(self, repr(target()))
                 self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target().machine())
-                self._engine.add_object_file(llvm.ObjectFileRef.from_data(self._object_code(repr(target()))))
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(self._code))
                 self._engine.finalize_object()
                 self._function = _NUMBA_CALL(self._engine.get_function_address(SYMBOL))
             return self._function
 
-    def _object_code(self, target: str) -> bytes:
+    def _cache_entry(self, target: str) -> "_Entry":
         key = hashlib.sha256(repr((self._module, self._name, target)).encode())
         for pattern in (*_IMPORTED, self._module.split(".")[1] + "/**/*.py"):
             for source in sorted(_PACKAGE.glob(pattern)):
                 key.update(source.read_bytes())
-        path = cache_dir() / "kernels" / f"{self._name}-{key.hexdigest()[:32]}.o"
-
-        def seal(code: bytes) -> bytes:
-            return hashlib.sha256(key.digest() + code).digest()
-
-        with suppress(OSError):
-            sealed = path.read_bytes()
-            code = sealed[key.digest_size :]
-            if seal(code) + code == sealed:
-                return code
-        code = self._compile()
-        with suppress(OSError, UsageError):  # a cache that cannot be written costs only time
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as draft:
-                draft.write_bytes(seal(code) + code)
-        return code
+        return _Entry(cache_dir() / "kernels" / f"{self._name}-{key.hexdigest()[:32]}.o", key.digest())
 
     def _compile(self) -> bytes:
-        logging.getLogger("npusim").warning(
-            "Compiling %s for this CPU, which is needed only once...", self._module
-        )
         settings = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
         with scratch_folder() as folder:
             path = folder / "kernel.o"  # not standard output, where anything that the child imports may print
@@ -145,3 +131,44 @@ class Native:
                 return path.read_bytes()
         reason = child.stderr.decode(errors="replace").strip()[-2000:]
         raise HostError(f"numba could not compile {self._module}; try NPUSIM_PORTABLE=1. It said: {reason}")
+
+
+class _Entry(NamedTuple):
+    """A file of the cache: object code, after a digest of that and of its key."""
+
+    path: Path
+    key: bytes
+
+    def read(self) -> bytes | None:
+        with suppress(OSError):
+            sealed = self.path.read_bytes()
+            if self._sealed(code := sealed[len(self.key) :]) == sealed:
+                return code
+        return None
+
+    def write(self, code: bytes) -> None:
+        with suppress(OSError, UsageError):  # a cache that cannot be written costs only time
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self.path) as draft:
+                draft.write_bytes(self._sealed(code))
+
+    def _sealed(self, code: bytes) -> bytes:
+        return hashlib.sha256(self.key + code).digest() + code
+
+
+def _find_or_compile(wanted: Native, target: str) -> None:
+    """Give it its code. Other kernels that were imported will be wanted soon, so they compile beside it."""
+    wanted._code = wanted._code or wanted._cache_entry(target).read()
+    if wanted._code:
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    entries = {native: native._cache_entry(target) for native in _DECLARED if not native._code}
+    missing = [native for native, entry in entries.items() if not entry.read() or native is wanted]
+    logging.getLogger("npusim").warning(
+        "Compiling npusim's kernels for this CPU, which is needed only once..."
+    )
+    with ThreadPoolExecutor() as pool:
+        for native, code in zip(missing, pool.map(Native._compile, missing), strict=True):
+            native._code = code
+            entries[native].write(code)
