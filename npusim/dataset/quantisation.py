@@ -15,12 +15,14 @@ def quantised(values: ArrayLike, tensor: Tensor) -> NDArray[Any]:
         return np.asarray(values, tensor.dtype)
     if not tensor.scale:
         raise UsageError(f"the file gives input {tensor.name!r} no scale; give it {tensor.dtype} values")
-    steps = (np.asarray(values, np.float32) / np.float32(tensor.scale)).astype(np.float64)
+    limits, zero_point = np.iinfo(tensor.dtype), tensor.zero_point
+    steps = np.asarray(values, np.float32) / np.float32(tensor.scale)
     if np.isnan(steps).any():
         raise UsageError(f"the values for input {tensor.name!r} hold NaN, which {tensor.dtype} cannot")
-    limits = np.iinfo(tensor.dtype)
-    rounded = np.trunc(steps + np.copysign(0.5, steps)) + tensor.zero_point
-    return np.asarray(rounded.clip(limits.min, limits.max), tensor.dtype)
+    exact: NDArray[Any] = np.asarray(steps, np.float32 if limits.bits <= 16 else np.float64)
+    exact = exact.clip(limits.min - zero_point, limits.max - zero_point)
+    rounded = np.trunc(2 * exact) - np.trunc(exact)  # ties away from zero
+    return np.asarray(rounded + zero_point, tensor.dtype)
 
 
 def dequantised(array: NDArray[Any], tensor: Tensor) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from npusim.errors import HostError
@@ -12,6 +12,7 @@ from npusim.formats.tflite import unpack
 from npusim.geometry import round_up
 from npusim.host.child import Child, installed_interpreters
 from npusim.host.excerpts import one_operator
+from npusim.host.plain import plain_kernel
 from npusim.host.worker import LITERT, views
 from npusim.program import Arrays, CpuOperator, ExecutorchOperator, Program, TfliteOperator
 from npusim.storage import scratch_folder
@@ -42,14 +43,18 @@ class CpuRuntime:
 
     Each runs on the first of `interpreters` that can run it, in a child process that starts when it is
     first needed. An operator's state is among its inputs and outputs, so a child that dies takes none along.
+    With `in_process`, numpy runs those that it can.
     """
 
-    def __init__(self, program: Program, interpreters: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, program: Program, interpreters: Sequence[str] | None = None, *, in_process: bool = False
+    ) -> None:
         self.interpreters = tuple(interpreters or installed_interpreters())
         self.ran_on: dict[CpuOperator, str] = {}
         nodes = (node for node in program.all_nodes if isinstance(node, CpuOperator))
         self._shared_bytes = max((_offsets(node)[-1] for node in nodes), default=0) + _ALIGNMENT
         self._unpack = cache(unpack)
+        self._plain_kernel = cache(partial(plain_kernel, unpack=self._unpack)) if in_process else None
         self._executorch_kernel = cache(_executorch_kernel)
         self._session: _Session | None = None
 
@@ -62,6 +67,9 @@ class CpuRuntime:
         if not isinstance(node.kernel, TfliteOperator):
             assert callable(node.kernel)
             return node.kernel(inputs)
+        plain = self._plain_kernel and self._plain_kernel(node, node.kernel)
+        if plain and (results := plain(inputs)):
+            return results
         refusals = []
         chosen = self.ran_on.get(node)
         for interpreter in self.interpreters[self.interpreters.index(chosen) if chosen else 0 :]:

@@ -88,7 +88,7 @@ class Runtime:
 
     def _attach(self, device: Device) -> None:
         self.device = device
-        self._cpu = CpuRuntime(self._program)
+        self._cpu = CpuRuntime(self._program, in_process=True)
         self._views: dict[Tensor, NDArray[Any]] = {}  # that of a dynamic tensor changes as it is written
         self.route: Route | None = None  # of the latest run, if the program has branches
         self._starts = 0  # runs and resets so far, by which paused steps know that their memory is intact

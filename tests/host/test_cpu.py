@@ -62,6 +62,45 @@ def test_float_edges_run_on_the_cpu(compile_model, tmp_path, child, flags):
     assert_follows_reference(program, tmp_path / "model.tflite", child)
 
 
+def assert_numpy_equals_the_interpreters(path, inputs, in_numpy=True):
+    program = read_vela_tflite(path.read_bytes(), "plain", find_npu("u55-128"))
+    quick, interpreted = CpuRuntime(program, in_process=True), CpuRuntime(program)
+    for node in program.nodes:
+        (expected,) = interpreted.run(node, inputs)
+        np.testing.assert_array_equal(quick.run(node, inputs)[0], expected, strict=True)
+        inputs = [expected.copy()]
+    assert bool(quick.ran_on) != in_numpy
+
+
+@pytest.mark.parametrize(
+    ("to", "extreme"),
+    [
+        (Quantisation("int8", 0.25, -7), 1e6),
+        (Quantisation("uint8", 0.0123, 200), -1e6),
+        (Quantisation("int16", 1e-3), 0),
+        (Quantisation("int8", 0.25, -7), 1e30),
+        (Quantisation("int8", 0.25, -7), np.nan),
+    ],
+)
+def test_numpy_converts_floats_as_the_interpreters_do(tmp_path, to, extreme):
+    ties = ((np.arange(-40_000, 40_000) + 0.5) * to.scale).astype(np.float32)
+    values = np.float32([*ties, *np.nextafter(ties, 0), *np.nextafter(ties, 2 * ties), extreme])
+    model, sample = Operators(), np.zeros(values.shape)
+    x = model.operator("QUANTIZE", [model.input(values.shape, to=FLOAT, sample=sample)], sample, to=to)
+    path = model.save(tmp_path / "edges.tflite", model.operator("DEQUANTIZE", [x], sample, to=FLOAT))
+    assert_numpy_equals_the_interpreters(path, [values], in_numpy=abs(extreme) < 1e9)
+
+
+@pytest.mark.parametrize(("axis", "indices"), [(0, 1), (1, [2, 0, 0]), (-1, [[4, 0], [1, 3]])])
+def test_numpy_gathers_as_the_interpreters_do(tmp_path, axis, indices):
+    model = Operators()
+    x, constant = model.input((2, 3, 5)), model.constant(indices, Quantisation("int32"))
+    sample, options = x.sample.take(indices, axis), schema.GatherOptionsT(axis)
+    y = model.operator("GATHER", [x, constant], sample, options, to=x.quantisation)
+    values = np.arange(30, dtype=np.int8).reshape(x.shape)
+    assert_numpy_equals_the_interpreters(model.save(tmp_path / "gather.tflite", y), [values])
+
+
 def test_a_program_with_cpu_operators_cannot_be_saved(compile_model, tmp_path):
     with pytest.raises(npusim.UsageError, match="no CPU operators"):
         compile_model(*with_float_edges()).save(tmp_path / "saved.npz")
