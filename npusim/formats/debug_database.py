@@ -2,9 +2,10 @@
 
 import csv
 import io
+import math
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -82,6 +83,17 @@ def _rows(tables: dict[str | None, str], table: str) -> "csv.DictReader[str]":
     return csv.DictReader(io.StringIO(tables.get(table, "").strip()))
 
 
+def _operator_of(steps: Iterable[Mapping[str, str]], sources: Iterable[Mapping[str, str]]) -> str | None:
+    """That of the sources whose OFM has as many elements as any step's, if they agree."""
+
+    def size(row: Mapping[str, str]) -> int:
+        return math.prod(int(row[f"ofm_{axis}"]) for axis in "hwd")
+
+    sizes = set(map(size, steps))
+    kinds = {source["operator"] for source in sources if size(source) in sizes}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
 def _read_layers(database: bytes, source: bytes | None) -> list[LayerMap]:
     """For each stream, the layer at each offset."""
     rows = partial(_rows, _tables(database))
@@ -93,17 +105,22 @@ def _read_layers(database: bytes, source: bytes | None) -> list[LayerMap]:
         is_complete = {row["optimised_id"] for row in queue} <= {row["optimised_id"] for row in steps}
         by_key = _output_names(source) if source and not is_complete else {}
         sources = {}
-        for row in rows("source"):
+        for row in (source_rows := list(rows("source"))):
             key, operator = row["ext_key"], row["operator"]
             name = names.get(row["id"]) or by_key.get(key) or f"{operator}_{key}"
             sources[row["id"]] = Layer(int(row["id"]), name, operator)
-        origins = {row["id"]: sources.get(row["source_id"]) for row in rows("optimised")}
+        optimised = {row["id"]: row for row in rows("optimised")}
+        origins = {key: sources.get(row["source_id"]) for key, row in optimised.items()}
         # Vela loses the source of some steps, such as ARG_MAX's on U55. Each run of them is one layer.
+        lost = [row for row in source_rows if row["id"] not in names and row["operator"] != "Reshape"]
         for is_known, run in groupby(steps, lambda row: row["source_id"] in sources):
             if not is_known:
                 *others, last = run
-                orphan = Layer(-int(last["id"]), last["name"], last["operator"])
-                origins |= {row["optimised_id"]: orphan for row in (*others, last)}
+                keys = {row["optimised_id"] for row in (*others, last)}
+                operator = _operator_of([optimised[key] for key in keys & optimised.keys()], lost)
+                origins |= dict.fromkeys(
+                    keys, Layer(-int(last["id"]), last["name"], operator or last["operator"])
+                )
         streams: dict[str, LayerMap] = defaultdict(dict)
         for row in queue:
             if layer := origins.get(row["optimised_id"]):

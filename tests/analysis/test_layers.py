@@ -48,6 +48,12 @@ def test_repeats_belong_to_their_layer(compile_model):
     assert rows(without_database(program)) == rows(program)
 
 
+def test_steps_whose_source_vela_loses_keep_its_operator(compile_model):
+    model = Operators()
+    program = compile_model(model, model.arg_max(model.conv(model.input((1, 8, 8, 8)), 5), 3))
+    assert [layer.operator for layer in simulate(program).layers] == ["Conv2D", "ArgMax"]
+
+
 def test_compare_pairs_a_build_with_itself_without_names(example_for):
     program = example_for(vela_flags=("--optimise", "Size"))
     pairs = compare(*map(npusim.Simulator, (program, without_database(program))), outputs=False).layers
