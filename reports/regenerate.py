@@ -8,12 +8,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 HERE = Path(__file__).parent.resolve()
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --hide-scrollbars --window-size=1120,980"
+    "--disable-component-update --disable-sync --hide-scrollbars --window-size=1120,1180"
 )
 
 
@@ -35,8 +36,8 @@ def python(*arguments: str | Path) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder) / "example.tflite"
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        model = "example.tflite"  # as the sweep's commands then name it
         python(HERE.parent / "examples/network.py", model)
         python("-m", "npusim", "time", model, "--npu=ethos-u55-128", "--report", HERE / "example.html")
         python(
