@@ -12,13 +12,15 @@ import npusim
 from npusim.hardware.board import BOARDS
 
 SOURCES = Path(__file__).parent / "firmware"
+COMPILER = "arm-none-eabi-gcc", "-mcpu=cortex-m55", "-mfloat-abi=soft", "-ffreestanding", "-nostdlib"
 SECURE = 0x1000_0000  # the alias of an address that secure code uses
 
 
 def model_header(program):
     """C for a model that is one command stream, compiled for Shared_Sram."""
-    (stream,), (x,), (y,) = program.streams, program.inputs, program.outputs
-    arrays = {"payload": stream.payload, "constants": stream.regions[0].buffer.content}
+    (stream,), x, y = program.streams, program.inputs[0], program.outputs[0]
+    constants = stream.regions[0].buffer.content if 0 in stream.regions else b""
+    arrays = {"payload": stream.payload, "constants": constants}
     numbers = {
         "HEADER_SIZE": len(stream.payload) - len(stream.commands),
         "ARENA_SIZE": stream.regions[1].size,
@@ -45,14 +47,8 @@ def build(source, image, board="corstone-300", program=None, flags=("-O2",)):
         if program:
             Path(folder, "model.h").write_text(model_header(program))
         command = [
-            *(
-                "arm-none-eabi-gcc",
-                "-mcpu=cortex-m55",
-                "-mfloat-abi=soft",
-                "-ffreestanding",
-                "-nostdlib",
-                *flags,
-            ),
+            *COMPILER,
+            *flags,
             *(f"-D{name}={value:#x}" for name, value in (defined | {"IS_U85": is_u85}).items()),
             *(f"-I{SOURCES}", f"-I{folder}", f"-Wl,--defsym=VECTORS={devices.vector_table:#x}"),
             *("-T", SOURCES / "link.ld", SOURCES / "start.c", source, "-o", image),

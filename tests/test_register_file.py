@@ -9,6 +9,7 @@ from npusim.device.pmu import PmuRegister as Pmu
 from npusim.device.pmu import event_names
 from npusim.device.registers import Cmd, Register, Status
 from npusim.hardware.npu import NPUS
+from tests.test_branches import LOOP, TOTAL, linked
 
 FLASH, SRAM = 0x2800_0000, 0x2100_0000
 COMMANDS, SIZE = FLASH + 0x8000, 4096
@@ -239,3 +240,23 @@ def test_weights_are_decoded_again_when_they_change(example_for):
 def test_there_are_only_words_in_the_window(offset):
     with pytest.raises(UsageError, match="has no register"):
         Driver().read(offset)
+
+
+def test_a_job_with_branches_takes_the_cycles_of_its_path():
+    driver = Driver("ethos-u85-256")
+    commands, spent = linked(*LOOP[:7], driver.command("IRQ", 1), *LOOP[7:-1], driver.command("STOP", 2)), []
+    for count, history in (0, 2), (5, 3), (2, 3):
+        driver.memory.write(SRAM, bytes([count]).ljust(TOTAL + 1, b"\0"))
+        expected = driver.memory.twin().time(Job(commands, (FLASH, SRAM), COMMANDS), SYSTEM).cycles
+        driver.start(commands)
+        cycles, status = driver.wait()
+        assert (cycles, status) == (expected, history << 16 | Status.END_REACHED | Status.IRQ_RAISED)
+        assert driver.memory.read(SRAM + TOTAL, 1) == bytes([3 * count])
+        spent.append(cycles)
+    assert spent[0] < spent[2] < spent[1]
+
+
+def test_a_branch_out_of_the_stream_is_a_branch_fault():
+    driver = Driver("ethos-u85-256")
+    driver.start(linked(("goto", "end"), driver.command("STOP", 1), "end"))
+    assert driver.wait()[1] == Status.BRANCH_FAULT | Status.IRQ_RAISED

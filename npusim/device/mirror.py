@@ -75,10 +75,11 @@ class Mirror:
         )
         self._device = Device(stream.npu, AddressMap(copies))
 
-    def start(self) -> Iterator[int | None]:
-        """Read memory now. Each step of the result runs the job to its next signal, and writes memory.
+    def start(self) -> tuple[tuple[int, ...], Iterator[int | None]]:
+        """Read memory now. Gives the job's path, if it has branches, and its steps.
 
-        A step gives the address of any byte that the job uses and that something else changed meanwhile.
+        Each step runs the job to its next signal and writes memory; one with branches has a single step. A
+        step gives the address of any byte that the job uses and that something else changed meanwhile.
         """
         device = self._device
         for group in self._groups:
@@ -87,7 +88,10 @@ class Mirror:
             ):
                 device.write(group.address, content)
         device.reset()
-        return self._whole() if len(self._stream.signals) == 1 else self._in_stages()
+        if self._stream.basic_blocks:  # its cycles are needed now, and depend on its data
+            (trial := device.twin()).run(self._job)
+            return trial.path(self._job), self._whole()
+        return (), self._whole() if len(self._stream.signals) == 1 else self._in_stages()
 
     def _whole(self) -> Iterator[int | None]:
         before = self._snapshot()

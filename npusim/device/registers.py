@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, IntFlag
 from functools import lru_cache
 
@@ -13,7 +13,7 @@ from npusim import isa
 from npusim.device.address_map import Job
 from npusim.device.mirror import Bus, Mirror
 from npusim.device.pmu import Events, Pmu, PmuRegister
-from npusim.errors import ParameterError, StreamError, UsageError
+from npusim.errors import BranchError, ParameterError, StreamError, UsageError
 from npusim.hardware.npu import ALIGNMENT, PORTS, Family, Npu, PortName, find_npu
 from npusim.hardware.system import Memory
 from npusim.isa.encoding import WORD
@@ -57,6 +57,7 @@ class Status(IntFlag):
     END_REACHED = 1 << 5
     PMU_IRQ_RAISED = 1 << 6
     WEIGHT_FAULT = 1 << 7  # U55 and U65
+    BRANCH_FAULT = 1 << 9  # U85
 
 
 class Cmd(IntFlag):
@@ -68,7 +69,7 @@ class Cmd(IntFlag):
     POWER_GATING = 1 << 3
 
 
-_FAULTS = Status.BUS_FAULT | Status.PARSE_ERROR | Status.WEIGHT_FAULT
+_FAULTS = Status.BUS_FAULT | Status.PARSE_ERROR | Status.WEIGHT_FAULT | Status.BRANCH_FAULT
 _INTERRUPTS = Status.IRQ_RAISED | Status.PMU_IRQ_RAISED
 _HISTORY = 16  # its first bit
 _NON_SECURE = 2  # in RESET and PROT
@@ -82,6 +83,7 @@ class Wiring:
     job: Job
     regions: tuple[tuple[int, Memory], ...]
     commands: Memory
+    path: tuple[int, ...] = ()  # through its basic blocks, if it has branches
 
 
 @dataclass(eq=False)
@@ -251,15 +253,19 @@ class RegisterFile:
         """Gives each stage, and carries on once that has passed."""
         try:
             stream, run.wiring = self._wire(run.address)
-            steps = self._mirror(run.wiring.job).start()
+            path, steps = self._mirror(run.wiring.job).start()
+            run.wiring = replace(run.wiring, path=path)
             first, size = self._position, len(stream.commands)
-            for signal in stream.signals:
+            # The signals of a stream with branches all come at its stop.
+            for signals in [stream.along(path).signals] if path else zip(stream.signals):
+                signal = signals[-1]
                 counters = self._timed(run.wiring, signal.offset)
                 events = {name: max(n - run.counters.get(name, 0), 0) for name, n in counters.items()}
                 yield _Stage(max(events["NPU_ACTIVE"], signal.control is Control.STOP), events)
                 run.contested, run.counters = next(steps), counters
                 self._position = first + signal.offset + WORD
-                self._signal(signal)
+                for signal in signals:
+                    self._signal(signal)
             run.is_finished = True
             self._status |= Status.END_REACHED if self._position == first + size else 0
         except (_BusError, StreamError) as error:
@@ -279,6 +285,8 @@ class RegisterFile:
     def _fault(self, error: Exception) -> Status:
         if isinstance(error, _BusError):
             return Status.BUS_FAULT
+        if isinstance(error, BranchError):
+            return Status.BRANCH_FAULT
         has_bit = isinstance(error, ParameterError) and not self.npu.is_u85
         return Status.WEIGHT_FAULT if has_bit else Status.PARSE_ERROR
 
@@ -351,7 +359,9 @@ class RegisterFile:
     def _time(self, wiring: Wiring, offset: int) -> Mapping[str, int]:
         """The job's counters up to a signal, as if it stopped there."""
         stream = isa.command_stream(wiring.job.commands, self.npu)
-        if offset != stream.signals[-1].offset:
+        if wiring.path:
+            stream = isa.along(stream, wiring.path).whole()
+        elif offset != stream.signals[-1].offset:
             stop = isa.command_set(self.npu)["OP_STOP"].encode()
             stream = isa.command_stream(stream.commands[:offset] + stop, self.npu)
         return time_stream(stream, dict(wiring.regions), wiring.commands).counters

@@ -13,7 +13,7 @@ from npusim.firmware.memory import BoardBus
 from npusim.firmware.thumb import LR, SP
 from npusim.formats.limits import MAX_STREAM_BYTES
 from npusim.formats.payload import read_payload
-from npusim.hardware.npu import ALIGNMENT
+from npusim.hardware.npu import ALIGNMENT, Family
 from npusim.hardware.system import System
 from npusim.operations import REGIONS
 from npusim.program import FAST_SCRATCH, Program, Stream
@@ -39,9 +39,7 @@ class DriverWatch:
     def __init__(self, image: Image, cpu: Cpu, bus: BoardBus, npu: RegisterFile) -> None:
         self._image, self._cpu, self._bus, self._npu = image, cpu, bus, npu
         self._entries = {s.address: s.linker_name for s in image.named(_INIT, _INVOKE, _INVOKE_ASYNC)}
-        self._fast_memory: int | None = (
-            None  # its size; 0 if there is none, and None before the driver starts
-        )
+        self._fast_memory: int | None = None  # its size, which may be 0, once the driver has started
         self._pending: _Invocation | None = None
         self._findings: dict[Finding, None] = {}
         for address in self._entries:
@@ -68,12 +66,11 @@ class DriverWatch:
         """Once the firmware has run to its end."""
         self._settle()
         if self._fast_memory is not None and not self._npu.resets:
-            message = (
-                f"{_INIT} gave up without resetting the NPU, so it expects another than {self._npu.npu} here"
-            )
-            self._findings[Finding(Kind.DRIVER, message, "check --npu, --board and the NPU of the model")] = (
-                None
-            )
+            npu = self._npu.npu
+            message = f"{_INIT} gave up without resetting the NPU, so it is not built for {npu}"
+            other = "ethos-u65-256" if npu.family is Family.U55 else "ethos-u55-128"
+            fix = f"name the NPU that it is built for, as in --npu {other}, and compile the model for that"
+            self._findings[Finding(Kind.DRIVER, message, fix)] = None
         return list(self._findings)
 
     @property

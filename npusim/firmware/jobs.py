@@ -39,7 +39,10 @@ _FAULTS = {
         Kind.OUT_OF_BOUNDS,
         "check where the linker put the model and its arena, and their sizes",
     ),
-    Status.PARSE_ERROR: (Kind.NPU_FAULT, "check that the model is whole, and that nothing overwrites it"),
+    **dict.fromkeys(
+        (Status.PARSE_ERROR, Status.BRANCH_FAULT),
+        (Kind.NPU_FAULT, "check that the model is whole, and that nothing overwrites it"),
+    ),
     Status.WEIGHT_FAULT: (Kind.NPU_FAULT, "check that the model is whole, and the address of region 0"),
 }
 
@@ -73,7 +76,7 @@ def workloads(runs: Sequence[JobRun], npu: Npu, name: str, bus: Bus | None) -> l
         if run.is_finished and (wiring := run.wiring) and wiring not in by_wiring:
             groups = region_groups(isa.command_stream(wiring.job.commands, npu), wiring.job)
             layout = tuple(tuple(_offsets(wiring, group).items()) for group in groups)
-            key = wiring.job.commands, layout, wiring.regions, wiring.commands
+            key = wiring.job.commands, layout, wiring.regions, wiring.commands, wiring.path
             if key not in known:
                 title = f"stream {len(known)} of {name}"
                 known[key] = Workload(
@@ -148,7 +151,9 @@ def _program(
         regions |= {n: Extent(buffer, at, group.size - at) for n, at in _offsets(wiring, group).items()}
         if buffer.purpose is not Purpose.CONSTANTS:
             tensors.append(Tensor(f"region {group.regions[0]}", (group.size,), np.dtype(np.uint8), buffer))
-    stream = Stream(npu, wiring.job.commands, regions, tuple(tensors), tuple(tensors), header=header)
+    stream = Stream(
+        npu, wiring.job.commands, regions, tuple(tensors), tuple(tensors), header=header, path=wiring.path
+    )
     return Program(
         name, npu, (stream,), stream.inputs, stream.outputs, container="firmware", compilation=Compilation()
     )

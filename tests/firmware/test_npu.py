@@ -8,6 +8,7 @@ from npusim.checks.finding import Kind
 from npusim.firmware.result import Ending
 from npusim.operations import Dma, Queue, Ranges, Wait
 from npusim.program import DriverHeader, Stream
+from tests.test_branches import COUNT, LOOP, TOTAL, program_of, run
 
 BOARDS = pytest.mark.parametrize(
     ("board", "npu"),
@@ -302,3 +303,26 @@ def test_non_secure_firmware_runs_a_job_with_its_own_systick(boot, network):
         flags=("-O2", "-mcmse", "-w", "-Wa,-W", "-Wl,--no-warn-rwx-segments"),
     )
     assert (said.reload, said.secure_reload, said.output) == (999, 0, net.output)
+
+
+def test_a_job_with_branches_is_timed_and_reported_along_each_path(boot):
+    program = program_of(*LOOP)
+    result, said = boot(
+        f"""int main(void) {{
+            volatile uint8_t *bytes = arena;
+            npu_reset();
+            for (int count = 2; count < 9; count += 6) {{
+                bytes[{COUNT}] = count; start();
+                while (NPU(STATUS) & RUNNING) {{}}
+            }}
+            print("total", bytes[{TOTAL}]);
+            return 0;
+        }}""",
+        "corstone-320",
+        program,
+    )
+    assert (result.status, said.total) == (0, 3 * (2 + 8))
+    simulator = npusim.Simulator(program, "ideal")
+    for job, count in zip(result.jobs, (2, 8), strict=True):
+        run(simulator, count)
+        assert job.run.cycles == job.workload.timing.cycles == simulator.time().cycles
