@@ -100,6 +100,13 @@ class Window(NamedTuple):
         return options
 
 
+def operator_code(name: str) -> Any:
+    """A name that is not built in is that of a custom operator."""
+    code = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
+    custom = name if code == schema.BuiltinOperator.CUSTOM else None
+    return schema.OperatorCodeT(min(code, 127), custom, builtinCode=code)
+
+
 def pair(value: Pair) -> Array:
     return np.broadcast_to(value, 2)
 
@@ -168,7 +175,7 @@ class Graph:
     def connect(
         self, code: str, inputs: list[Tensor | None], outputs: list[Tensor], options: Any = None
     ) -> None:
-        """Append the builtin operator `code`. None stands for an optional input that is left out."""
+        """Append the operator `code`. None stands for an optional input that is left out."""
         self.subgraph.operators.append(
             schema.OperatorT(
                 opcodeIndex=self.codes.setdefault(code, len(self.codes)),
@@ -203,8 +210,7 @@ class Graph:
     def save(self, path: str | Path, *outputs: Tensor) -> Path:
         self.subgraph.inputs = [tensor.index for tensor in self.inputs]
         self.subgraph.outputs = [tensor.index for tensor in outputs]
-        builtins = [getattr(schema.BuiltinOperator, code) for code in self.codes]
-        codes = [schema.OperatorCodeT(builtinCode=c, deprecatedBuiltinCode=min(c, 127)) for c in builtins]
+        codes = [operator_code(name) for name in self.codes]
         model = schema.ModelT(
             version=3, operatorCodes=codes, subgraphs=[self.subgraph], buffers=self._buffers
         )

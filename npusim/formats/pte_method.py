@@ -243,7 +243,14 @@ class Method:
         inputs, outputs = self._held(instruction.reads), self._held(instruction.writes)
         inputs += outputs if name == COPY_INDEX else ()
         kernel = kernel_for(name, call, inputs, outputs)
-        yield CpuOperator(name, outputs[0].name if outputs else name, inputs, outputs, kernel)
+        yield CpuOperator(
+            name,
+            outputs[0].name if outputs else name,
+            inputs,
+            outputs,
+            kernel,
+            signature=call.signature(outputs),
+        )
         if name.endswith("_"):  # what it returns may be another value than what it changed
             yield from copies(zip(outputs, self._held(self._values.members(indices[-1])), strict=False))
 

@@ -1,6 +1,7 @@
 """The .tflite flatbuffer, through LiteRT's schema."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from flatbuffers import flexbuffers
 from npusim.errors import FormatError
 from npusim.formats.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_RANK, parsing, require_within
 from npusim.operations import DType
+from npusim.program import Operand, Signature
 
 NPU_OPERATOR = "ethos-u"
+DETECTION = "TFLite_Detection_PostProcess"
 OFFLINE_PLAN = "OfflineMemoryAllocation"  # the metadata in which Vela places tensors
 
 Key = tuple[int, int]  # a subgraph, and a tensor in it
@@ -35,6 +38,13 @@ class TensorInfo:
     content: bytes  # empty unless it is a constant
     is_variable: bool
     position: int  # of its content, in the file
+    is_per_channel: bool = False  # it has a scale for each channel
+
+    @property
+    def operand(self) -> Operand:
+        is_small = self.type in ("INT32", "INT64") and len(self.content) <= 8 * MAX_RANK
+        values = _ints(np.frombuffer(self.content, self.dtype)) if is_small else ()
+        return Operand(self.shape, self.type.lower(), len(self.content), values, self.is_per_channel)
 
     @property
     def dtype(self) -> DType:
@@ -69,6 +79,14 @@ class Model:
             raise IndexError(f"tensor number {index}")
         return self.subgraphs[subgraph].tensors[index]
 
+    def signature(self, subgraph: int, operator: OperatorInfo) -> Signature:
+        inputs, outputs = (
+            tuple(self.tensor(subgraph, i).operand for i in side if i != -1)
+            for side in (operator.inputs, operator.outputs)
+        )
+        options = vars(operator.options) if operator.options else {}
+        return Signature(inputs, outputs, {key: n for key, n in options.items() if isinstance(n, int)})
+
 
 def is_compiled(data: bytes) -> bool:
     """Whether Vela wrote this file, even if it left every operator on the CPU."""
@@ -93,7 +111,7 @@ def unpack(data: bytes) -> Any:
             buffer.offset = buffer.size = 0
     for graph in model.subgraphs:
         for operator in graph.operators or ():
-            if model.operatorCodes[operator.opcodeIndex].customCode == b"TFLite_Detection_PostProcess":
+            if model.operatorCodes[operator.opcodeIndex].customCode == DETECTION.encode():
                 _shape_detections(operator, graph.tensors)
     return model
 
@@ -116,7 +134,10 @@ def read_model(data: bytes) -> Model:
                 ),
                 tuple(
                     OperatorInfo(
-                        names[op.opcodeIndex], _ints(op.inputs), _ints(op.outputs), op.builtinOptions
+                        names[op.opcodeIndex],
+                        _ints(op.inputs),
+                        _ints(op.outputs),
+                        _options(op, names[op.opcodeIndex]),
                     )
                     for op in graph.operators or ()
                 ),
@@ -146,6 +167,7 @@ def _tensor(index: int, tensor: Any, contents: list[bytes], positions: list[int]
         contents[tensor.buffer],
         bool(tensor.isVariable),
         positions[tensor.buffer],
+        scales is not None and len(scales) > 1,
     )
 
 
@@ -154,6 +176,12 @@ def _operator_name(code: Any) -> str:
     if builtin == schema.BuiltinOperator.CUSTOM:
         return _text(code.customCode)
     return _OPERATORS.get(builtin, f"BUILTIN_{builtin}")
+
+
+def _options(operator: Any, name: str) -> Any:
+    if name == DETECTION:
+        return SimpleNamespace(**flexbuffers.Loads(operator.customOptions.tobytes()))
+    return operator.builtinOptions
 
 
 def _shape_detections(operator: Any, tensors: list[Any]) -> None:

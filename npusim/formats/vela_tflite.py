@@ -124,9 +124,9 @@ class _Graph:
         writes = (*operator.outputs, *(i for i in reads if operands[i].is_variable))
         inputs, outputs = (tuple(self.memory.tensor((subgraph, i)) for i in side) for side in (reads, writes))
         name = outputs[0].name if outputs else operator.name
-        return CpuOperator(
-            operator.name, name, inputs, outputs, TfliteOperator(self.data, subgraph, index, reads, writes)
-        )
+        kernel = TfliteOperator(self.data, subgraph, index, reads, writes)
+        signature = self.model.signature(subgraph, operator)
+        return CpuOperator(operator.name, name, inputs, outputs, kernel, signature=signature)
 
     def _call_once(self, subgraph: int, operator: OperatorInfo) -> CpuOperator:
         if subgraph != 0 or self.setup or operator.options.initSubgraphIndex <= 0:

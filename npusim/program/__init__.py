@@ -30,6 +30,7 @@ from npusim.program.program import (
     Reservation,
     Route,
 )
+from npusim.program.signature import Operand, Signature
 from npusim.program.tensors import Arrays, Buffer, Extent, Purpose, Tensor
 
 __all__ = [
@@ -58,11 +59,13 @@ __all__ = [
     "Jump",
     "Layer",
     "Node",
+    "Operand",
     "Program",
     "Purpose",
     "Refusal",
     "Reservation",
     "Route",
+    "Signature",
     "Stream",
     "Tensor",
     "TfliteOperator",

@@ -1,10 +1,11 @@
 """What a CPU operator does: call another project's kernel or a function of npusim's, or jump."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from npusim.program.signature import Operand, Signature
 from npusim.program.tensors import Arrays, Tensor
 
 
@@ -59,6 +60,13 @@ class ExecutorchOperator:
         for argument in self.arguments:
             items = argument.content if argument.kind.holds_values else [argument]
             yield from (item for item in items if isinstance(item.content, Tensor))
+
+    def signature(self, outputs: Sequence[Tensor]) -> Signature:
+        """Its options are its integer arguments, which are named by their positions."""
+        operands = (item.content for item in self.held() if item.kind is ValueKind.TENSOR)
+        inputs = (Operand.of(tensor) for tensor in operands if tensor not in outputs)
+        options = {str(n): value for n, (_, value) in enumerate(self.arguments) if isinstance(value, int)}
+        return Signature(tuple(inputs), tuple(map(Operand.of, outputs)), options)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from npusim.hardware.npu import ALIGNMENT, Npu, architecture_in
 from npusim.operations import INTERNAL, CommandStream, Operation, Origins, origins, region_name
 from npusim.performance import Memoised
 from npusim.program.kernels import CpuKernel, Jump
+from npusim.program.signature import Signature
 from npusim.program.tensors import Extent, Purpose, Tensor
 
 CONSTANTS, ARENA, FAST_SCRATCH, INPUTS, OUTPUTS = range(5)  # the regions, as Vela numbers them
@@ -151,6 +152,7 @@ class CpuOperator:
     outputs: tuple[Tensor, ...]
     kernel: CpuKernel | None = None  # None if npusim cannot run it
     reason: str | None = None  # why it is not on the NPU, if its compiler has said
+    signature: Signature | None = field(default=None, repr=False)  # None if its tensors say it all
 
 
 Node = Stream | CpuOperator

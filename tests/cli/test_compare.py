@@ -126,7 +126,9 @@ def test_work_that_moves_to_the_cpu_is_no_saving(cli, compared, tmp_path, ignore
     model = convolutions(tmp_path / "model.tflite", 8)
     cli("run", model, "--npu", "U55-128", "--json", "baseline.json")
     command = "baseline.json", model, "--npu", "U55-128", f"--vela=--ignore-ops {ignored}"
-    result, saved = compared(*command, "--threshold", "1000")
+    result, saved = compared(*command, "--threshold", "5")
+    assert result.status == 1 and "latency" in [each["metric"] for each in saved["regressions"]]
+    result, saved = compared(*command, "--threshold", "1000", "--set", "cpu.core=other")
     assert (result.status, [each["metric"] for each in saved["regressions"]]) == (1, ["cpu_operators"])
     assert saved["b"]["cpu_operators"]["MAX_POOL_2D"] == 1
     result, _ = compared(*command)

@@ -167,4 +167,5 @@ def test_a_run_says_when_litert_stands_in_for_tflite_micro(cli, tmp_path):
     model = Model()
     path = model.save(tmp_path / "old.tflite", model.conv(model.input((1, 4, 4, 8), "uint8"), 8))
     cli("run", path, "--npu", "u55-128", "--vela=--ignore-ops CONV_2D", "--json", "out.json")
-    assert "LiteRT's reference kernels for CONV_2D" in json.loads(Path("out.json").read_text())["assumed"][-1]
+    assumed = json.loads(Path("out.json").read_text())["assumed"]
+    assert "LiteRT's reference kernels for CONV_2D" in " ".join(assumed)

@@ -149,7 +149,7 @@ def test_streams_add_up_and_cpu_operators_are_listed(compile_model):
     timing = simulate(program)
     parts = [simulate(replace(program, nodes=(stream,))).cycles for stream in program.streams]
     assert (len(parts), sum(parts)) == (2, timing.cycles)
-    assert [node.operator for node in timing.untimed] == ["CAST", "CAST"]
+    assert [node.operator for node in timing.cpu_operators] == ["CAST", "CAST"] and not timing.untimed
     assert timing.trace.activities[-1].start > parts[0]
 
 
