@@ -17,6 +17,7 @@ from npusim.program import Stream
 from npusim.report.boot import boot_json, show_boot
 from npusim.report.boot_trace import boot_trace
 from tests.fuzz import mutations
+from tests.test_branches import LOOP, linked
 
 BOOTED = (
     0.03  # the share of images that also go to QEMU, if there is one, which costs a hundred times as much
@@ -77,6 +78,9 @@ def registers(trial):
         at = random.randrange(len(sequence) + 1)
         sequence = [*sequence[:at], signal, *sequence[at:]]
     commands = b"".join(mutations.encoded(*each) for each in sequence) + command_set["OP_STOP"].encode(1)
+    if npu.is_u85 and random.random() < 0.3:
+        commands = mutations.binary(random, linked(*LOOP)) if random.random() < 0.5 else linked(*LOOP)
+        commands = commands[: len(commands) // 4 * 4]
     payload = Stream(npu, commands, {}, (), ()).payload
     flash, sram = (board.address_map[name].address for name in ("qspi", "sram"))
     memory = Device(npu, AddressMap([Segment("qspi", flash, 1 << 19, False), Segment("sram", sram, 1 << 19)]))

@@ -11,6 +11,8 @@ import numpy as np
 import npusim
 from npusim import isa
 from npusim.cli.files import is_data_set, read_inputs
+from npusim.formats.vela_tflite import read_vela_tflite
+from npusim.hardware.board import find_board
 from npusim.hardware.npu import Family
 from npusim.hardware.system import resolve_system
 from npusim.isa.limits import LIMITS
@@ -22,6 +24,7 @@ from npusim.study.result import Result, read_result
 from npusim.study.sweep import read_study
 from npusim.study.sweep.plan import plan
 from npusim.study.verify import verify
+from npusim.timing.cpu import cpu_cycles
 from npusim.weights.codec import decode_weights
 from npusim.weights.scales import decode_scales
 from tests.fuzz import firmware, mutations
@@ -110,6 +113,26 @@ def system(trial, kind, name, suffix=""):
     trial.model(trial.write("model", trial.seed("tflite")), system=f"{path}{suffix}")
 
 
+def board(trial):
+    """The model is for a U55-128, so only a board that can have one goes further than being read."""
+    path = trial.write("board.toml", mutations.text(trial.random, trial.seed("board")))
+    find_board(path)
+    trial.model(trial.write("model", trial.seeds.files["tflite"][0]), board=str(path))
+
+
+def named_data(trial):
+    weights = trial.write("weights", mutations.binary(trial.random, trial.seed("ptd")))
+    trial.model(trial.write("model", trial.seed("named pte")), ptd=[weights])
+
+
+def cpu_costs(trial):
+    program = read_vela_tflite(mutations.binary(trial.random, trial.seed("source")), "", None)
+    trial.reached.append("read")
+    costs = [cpu_cycles(node, "cortex-m55") for node in program.nodes if not isinstance(node, Stream)]
+    assert all(cost is None or cost > 0 for cost in costs)
+    trial.reached.append("timed")
+
+
 def study(trial):
     """As far as its points, which would each take a run of Vela."""
     content = b'models = ["../plain.tflite"]\n' + trial.seed("study")
@@ -153,11 +176,15 @@ KINDS = {  # each with its share of the cases
     ".tflite to verify": (0.3, verified),
     ".npz": (5, lambda trial: container(trial, "npz", mutations.binary, *[mutations.archive] * 3)),
     ".pte": (5, lambda trial: container(trial, "pte", mutations.binary)),
+    "bundled .pte": (1.5, lambda trial: container(trial, "bundle", mutations.binary)),
+    ".ptd": (1, named_data),
+    "CPU costs": (3, cpu_costs),
     "payload": (3, payload),
     "C array": (2, lambda trial: container(trial, "array", mutations.text)),
     "debug database": (2, database),
     "system TOML": (4, lambda trial: system(trial, "system", "system.toml")),
     "vela.ini": (2, lambda trial: system(trial, "ini", "vela.ini", ":npusim")),
+    "board TOML": (3, board),
     "study": (4, study),
     "result JSON": (4, result),
     "ELF image": (3, firmware.image),

@@ -2,13 +2,16 @@
 
 import io
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 import npusim
+from benchmarks.cpu.tflite_cases import Cases, types_of
 from examples.tflite_builder import Quantisation
 from npusim import isa
+from npusim.formats.flatbuffer import flatbuffer
 from npusim.hardware.npu import Family, Npu, find_npu
 from npusim.hardware.system import resolve_system
 from npusim.hardware.vela_ini import to_vela_ini
@@ -16,8 +19,9 @@ from npusim.host.vela import compile_model
 from npusim.isa.encoding import Command
 from npusim.operations import Dma, Kernel
 from npusim.study.result import Result, Run
+from npusim.timing.cpu.operators import TFLITE_MICRO
 from tests.differential import graphs
-from tests.formats.containers import BOOL, FLOAT, Pte, c_source, delegate_blob
+from tests.formats.containers import BOOL, FLOAT, Pte, c_source, delegate_blob, ptd
 from tests.support.operators import Operators
 from tests.support.paths import ROOT
 from tests.weights.streams import weighted_kernels
@@ -176,9 +180,13 @@ def _containers(folder):
     return {
         "tflite": [*(build.model for build in builds), separate],
         "cpu": [compile_model(hosted, U55).model],
+        "source": list(_cpu_operators()),
         "database": [build.database for build in builds],
         "npz": [raw, (folder / "saved.npz").read_bytes()],
         "pte": [*(_pte(raw, in_segments) for in_segments in (False, True)), _pte_with_state(raw)],
+        "bundle": [_bundle(raw)],
+        "named pte": [_pte(raw, True, external=["weight_data"])],
+        "ptd": [ptd({"other": bytes(5), "weight_data": np.load(io.BytesIO(raw))["weight_data"].tobytes()})],
         "payload": [payload, separate[separate.index(b"COP2") :]],
         "constants": [program.streams[0].regions[0].buffer.content],
         "array": [c_source(builds[0].model).encode(), c_source(payload, spell=str).encode()],
@@ -188,12 +196,32 @@ def _containers(folder):
     }
 
 
-def _pte(raw, in_segments):
+def _pte(raw, in_segments, external=()):
     pte = Pte()
     source, result = pte.tensor((1, 4, 4, 3), FLOAT), pte.tensor((1, 4, 4, 4))
-    pte.delegate(delegate_blob(raw), [pte.edge("quantize", source, pte.tensor((1, 4, 4, 3)), 0.1, 3), result])
+    quantised = pte.edge("quantize", source, pte.tensor((1, 4, 4, 3)), 0.1, 3)
+    pte.delegate(delegate_blob(raw, external=external), [quantised, result])
     output = pte.edge("dequantize", result, pte.tensor((1, 4, 4, 4), FLOAT), 0.01, 0)
     return pte.pack([source], [output], "--accelerator-config=ethos-u55-128", in_segments)
+
+
+def _bundle(raw):
+    def values(shape):
+        tensor = {0: np.int8(FLOAT), 1: np.int32(shape), 2: np.ones(shape, np.float32).tobytes()}
+        return [{0: np.uint8(1), 1: tensor}]
+
+    case = {0: values((1, 4, 4, 3)), 1: values((1, 4, 4, 4))}
+    return flatbuffer({1: [{0: "forward", 1: [case]}], 2: _pte(raw, False)}, b"BP08")
+
+
+def _cpu_operators():
+    """A small source model for each operator that has a cost."""
+    for operator in TFLITE_MICRO:
+        for seed in count():
+            (cases := Cases(operator, types_of(operator)[0], seed)).add_case()
+            if len(cases.file) < 1 << 14:
+                yield cases.file
+                break
 
 
 def _pte_with_state(raw):
@@ -229,5 +257,6 @@ def _settings():
         "ini": [
             (inherits + ini.replace("]\n", "]\ninherit=System_Config.base\n", 1)).encode() for ini in inis
         ],
+        "board": [path.read_bytes() for path in sorted(ROOT.glob("configs/boards/*.toml"))],
         "study": [path.read_bytes() for path in sorted(ROOT.glob("configs/studies/*.toml"))],
     }
