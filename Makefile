@@ -1,9 +1,10 @@
 # Each target sets up what it needs in .venv. Nothing is installed anywhere else.
 PYTHON ?= python3
 BIN := .venv/bin
+TORCH := .venv/executorch
 VELAS := 3.12.0 4.2.0 4.5.0 5.0.0 5.1.0 5.2.0
 
-.PHONY: reports demo test lint fuzz corpus matrix releases some-release benchmarks clean
+.PHONY: reports demo test lint fuzz executorch executorch-suite corpus matrix releases some-release benchmarks clean
 
 demo: .venv/.npusim
 	mkdir -p out
@@ -21,6 +22,18 @@ lint: .venv/.lint
 
 fuzz: .venv/.test
 	PYTHONPATH=examples $(BIN)/python -m tests.fuzz $(FUZZ)
+
+# PyTorch is compiled to bytecode as it is imported: pip would take a minute over all of it.
+executorch executorch-suite: export PYTHONDONTWRITEBYTECODE =
+executorch executorch-suite: export OMP_NUM_THREADS = 1
+
+# Real exports, and a part of ExecuTorch's own tests, which the commit decides.
+executorch: $(TORCH)/.npusim
+	$(TORCH)/bin/pytest -q -n auto -m "" -W ignore tests/executorch/test_*.py tests/corpus/test_cases_pte.py
+	$(TORCH)/bin/python -m tests.executorch.arm_suite -q --sample 8
+
+executorch-suite: $(TORCH)/.npusim
+	$(TORCH)/bin/python -m tests.executorch.arm_suite -q -n auto $(SUITE)
 
 # The next targets read third-party models and measurements from ../shared.
 corpus: .venv/.test
@@ -55,6 +68,18 @@ $(BIN)/python:
 .venv/vela/%/bin/vela: | $(BIN)/python
 	$(PYTHON) -m venv --without-pip .venv/vela/$*
 	$(BIN)/pip --python .venv/vela/$*/bin/python install -q ethos-u-vela==$* $(if $(filter 3.% 4.0.% 4.1.%,$*),"numpy<2")
+
+$(TORCH)/.executorch:
+	$(PYTHON) -m venv $(TORCH)
+	$(TORCH)/bin/pip install -q --no-compile torch==2.13.0 "executorch[ethos-u]==1.4.1" pytest pytest-xdist
+	$(TORCH)/bin/pip freeze > $(TORCH)/packages.txt
+	touch $@
+
+# grep lists any package that npusim changed, which fails the target.
+$(TORCH)/.npusim: pyproject.toml $(TORCH)/.executorch
+	$(TORCH)/bin/pip install -q --no-compile -e ".[executorch]"
+	! $(TORCH)/bin/pip freeze | grep -vxFf - $(TORCH)/packages.txt
+	touch $@
 
 .venv/.npusim: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e .

@@ -39,6 +39,8 @@ class BulkData:
     """What the file lacks is looked for in `data_files`, which are read only then."""
 
     def __init__(self, root: FlatTable, data_files: Sequence[Path]) -> None:
+        if absent := next((path for path in data_files if not path.exists()), None):
+            raise FormatError(f"there is no file {absent}; {_PTD_FIX}")
         self.root, self.data_files = root, data_files
         self.used: dict[Path, int] = {}  # the data files that something came from, and their sizes
 

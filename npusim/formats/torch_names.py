@@ -9,8 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import count
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from npusim.formats.tosa import TosaGraph, TosaOperator
 from npusim.program import Layer
@@ -22,29 +22,26 @@ _NODE = re.compile(
 _NAMED_BY_A_CONSTANT = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "TABLE")
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _EXPORTER = re.compile(r"(^|[/\\])(executorch[/\\](backends|exir)|torchao|torch[/\\](_|fx|export))|^<")
-_PYTORCH = re.compile(r"(^|[/\\])torch[/\\]")
+_PYTORCH = re.compile(r"(^|[/\\])torch[/\\](nn|ao|utils|functional)\b")
 _REORDERING = ("permute", "transpose", "t", "movedim", "swapaxes", "numpy_T", "mT")
 _SIGNS_OF_OTHER_TEXT = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-class _Call(NamedTuple):
+@dataclass(frozen=True)
+class _Call:
     """One call of a PyTorch function, which may have become many operators."""
 
     module: str  # its path, which is empty for the root
     node: str
-    operator: str
-    source: str | None = None
+    operator: str = field(compare=False)
+    source: str | None = field(default=None, compare=False)
     is_layout: bool = False  # it stands for the transpositions that the export put around that call
 
 
-def torch_layers(
-    graph: TosaGraph, debug_json: bytes, numbers: Iterator[int] | None = None
-) -> dict[str, Layer]:
+def torch_layers(graph: TosaGraph, debug_json: bytes, numbers: Iterator[int]) -> dict[str, Layer]:
     """The layer of each computed tensor. Layers take their indices from `numbers`."""
-    recorded = dict(_recorded_calls(graph, debug_json))
-    calls = _with_rescales(graph, recorded)
+    calls = _completed(graph, dict(_recorded_calls(graph, debug_json)))
     counts = Counter(call.module for call in {*calls.values()} if not call.is_layout)
-    numbers = numbers or count()
     layers = {
         call: Layer(next(numbers), _name(call, counts[call.module] <= 1), call.operator, call.source)
         for call in dict.fromkeys(calls.values())
@@ -57,17 +54,24 @@ def _name(call: _Call, is_alone: bool) -> str:
     return f"{name} (layout)" if call.is_layout else name
 
 
-def _with_rescales(graph: TosaGraph, recorded: Mapping[TosaOperator, _Call]) -> dict[TosaOperator, _Call]:
-    """With no record of its own, a RESCALE belongs to the operator that it narrows for or widens for."""
+def _completed(graph: TosaGraph, recorded: Mapping[TosaOperator, _Call]) -> dict[TosaOperator, _Call]:
+    """An operator with no record is part of the call that lies on both sides of it, as a table often is.
+
+    Failing that, a RESCALE belongs to the operator that it narrows for or widens for.
+    """
     operators = [each for each in graph.needed if not each.operator.startswith("CONST")]
     calls = {operator: recorded.get(operator) or _guessed(graph, operator) for operator in operators}
     readers = {name: operator for operator in reversed(operators) for name in operator.inputs}
-    for operator in (each for each in operators if each.operator == "RESCALE" and each not in recorded):
+    for operator in (each for each in operators if each.inputs and each not in recorded):
         source, result = (graph.tensors.get(side[0]) for side in (operator.inputs, operator.outputs))
-        if source and result and source.dtype.itemsize != result.dtype.itemsize:
-            narrows = source.dtype.itemsize > result.dtype.itemsize
-            owner = graph.writers.get(source.name) if narrows else readers.get(result.name)
-            calls[operator] = calls.get(owner or operator, calls[operator])
+        if not (source and result):
+            continue
+        before, after = graph.writers.get(source.name, operator), readers.get(result.name, operator)
+        growth = result.dtype.itemsize - source.dtype.itemsize
+        if before in recorded and recorded[before] == recorded.get(after):
+            calls[operator] = recorded[before]
+        elif operator.operator == "RESCALE" and growth:
+            calls[operator] = calls.get(after if growth > 0 else before, calls[operator])
     return calls
 
 
@@ -85,28 +89,29 @@ def _recorded_calls(graph: TosaGraph, debug_json: bytes) -> Iterator[tuple[TosaO
     events: dict[str, Any] = {}
     with suppress(*_SIGNS_OF_OTHER_TEXT):
         events = {event["tosa_info"]["node_name"]: event for event in json.loads(debug_json)}
-    computed = {name for name in graph.varying if name in graph.writers}
-    if {name for name in events if "_submodule_" not in name} - graph.writers.keys() or not (
-        {graph.writers[name].outputs[0] for name in computed} <= events.keys()
-    ):
+    computed = {graph.writers[name].outputs[0] for name in graph.varying if name in graph.writers}
+    outer = {name for name in events if "_submodule_" not in str(name)}  # not in a loop or a condition
+    if not computed <= outer <= graph.writers.keys():
         events = {}
     for operator in graph.needed:
         with suppress(*_SIGNS_OF_OTHER_TEXT):
             event = json.loads(operator.location) if operator.location else events[operator.outputs[0]]
-            yield operator, _call(event["torch_info"], operator)
+            if call := _call(event["torch_info"], operator):
+                yield operator, call
 
 
-def _call(record: Mapping[str, Any], operator: TosaOperator) -> _Call:
+def _call(record: Mapping[str, Any], operator: TosaOperator) -> _Call | None:
     """A field that the export could not fill holds a sentence. The oldest node of a trace is its last."""
-    modules, function = record["nn_module_stack"], record["torch_fn"]
+    modules, function, trace = record["nn_module_stack"], record["torch_fn"], record["node_trace"]
+    origin = next((node for node in reversed(trace) if "aten." in node["target"]), None)
+    if not (origin and (target := re.search(r"\baten\.(\w+)", origin["target"]))):
+        return None
     module = str([*modules.values()][-1][0]) if isinstance(modules, dict) and modules else ""
-    origin = record["node_trace"][-1]
-    target = re.sub(r"^.*\b(aten\.\w+).*$", r"\1", str(origin["target"]))
-    name = f"aten.{function[1].rpartition('.')[2]}" if isinstance(function, list) else target
-    node = str(function[0] if isinstance(function, list) else origin["name"])
-    call = _Call(module, node, target if target.startswith("aten.") else name, _line(record["stack_trace"]))
-    if operator.operator == "TRANSPOSE" and call.operator.removeprefix("aten.") not in _REORDERING:
-        return call._replace(operator=operator.operator, is_layout=True)
+    is_called = isinstance(function, list) and not function[1].startswith("OpOverload")  # and not by a pass
+    node = str(function[0] if is_called else origin["name"])
+    call = _Call(module, node, target[0], _line(record["stack_trace"]))
+    if operator.operator == "TRANSPOSE" and target[1] not in _REORDERING:
+        return replace(call, operator=operator.operator, is_layout=True)
     return call
 
 

@@ -19,7 +19,8 @@ from npusim.host import worker
 from npusim.host.worker import LITERT, MICRO
 
 _AWAKE_SECONDS = 100e-6
-_NOISE = re.compile(r"with type id \d|KernelCall failed")  # what ExecuTorch logs after the cause
+# What ExecuTorch and TOSA's reference model log after the cause.
+_NOISE = re.compile(r"with type id \d|KernelCall failed|^WARNING AT |^An error occurred when running")
 
 
 def installed_interpreters() -> tuple[str, ...]:

@@ -40,6 +40,7 @@ _TUNING = re.compile(
 )
 _SYSTEM = re.compile(r"--(system-config|memory-mode)=\w+")
 _ENOUGH_WORDS = 4  # of one constant, for their absence to be no chance
+_FULLY_ALIGNED = 500  # runs of kernels; the work grows faster than their square
 
 Words = NDArray[np.uint32]
 
@@ -91,8 +92,8 @@ class _Candidate:
         if self.build is None:
             return 0, 0
         ours, theirs = _words(self.build.stream), _words(stream)
-        copied = [words[np.isin(words, ours)] for words in self._parameters()]
-        found = [int(np.isin(words, theirs).sum()) for words in copied]
+        copied = [words[_among(words, ours)] for words in self._parameters()]
+        found = [int(_among(words, theirs).sum()) for words in copied]
         total = sum(map(len, copied))
         is_lost = (
             not hits and len(words) >= _ENOUGH_WORDS for words, hits in zip(copied, found, strict=True)
@@ -203,7 +204,8 @@ def _placed(layers: dict[str, Layer], source: _Candidate, stream: Stream) -> dic
 def _counterparts(stream: Stream, other: Stream) -> dict[int, int]:
     """For the offset of each kernel, that of the other stream's kernel which does the same, if any."""
     ours, theirs = _runs(stream), _runs(other)
-    matcher = SequenceMatcher(None, [work for work, _ in ours], [work for work, _ in theirs], autojunk=False)
+    is_long = len(theirs) > _FULLY_ALIGNED  # then only the rarer kinds of work anchor the alignment
+    matcher = SequenceMatcher(None, [work for work, _ in ours], [work for work, _ in theirs], is_long)
     pairs: dict[int, int] = {}
     for verdict, start, end, other_start, other_end in matcher.get_opcodes():
         offsets = [offset for _, run in ours[start:end] for offset in run]
@@ -240,6 +242,10 @@ def _content(stream: Stream) -> tuple[bytes, bytes]:
 
 
 def _words(stream: Stream) -> Words:
-    """Every four bytes in a row of its commands and constants."""
+    """Every four bytes in a row of its commands and constants, sorted."""
     data = b"".join(_content(stream))
-    return np.ndarray(max(len(data) - 3, 0), np.uint32, data, strides=(1,))
+    return np.sort(np.ndarray(max(len(data) - 3, 0), np.uint32, data, strides=(1,)))
+
+
+def _among(words: Words, ordered: Words) -> NDArray[np.bool_]:
+    return np.asarray(ordered.searchsorted(words, "left") < ordered.searchsorted(words, "right"))

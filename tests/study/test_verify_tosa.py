@@ -12,6 +12,7 @@ from npusim.hardware.npu import find_npu
 from npusim.host.vela import compile_model
 from tests.cli.conftest import cli  # noqa: F401
 from tests.formats.containers import Pte, delegate_blob
+from tests.study.test_verify import without_database
 from tests.support.releases import since
 from tests.tosa import operators as op
 from tests.tosa.graph import Graph
@@ -113,6 +114,17 @@ def test_an_output_that_is_constant_or_an_input_is_compared_too(tmp_path):
     (tmp_path / "net.tosa").write_bytes(graph.serialize())
     result = npusim.verify(tmp_path / "net.tosa", npusim.load(tmp_path / "net.tosa", U85), samples=1)
     assert (result.passed, result.compared) == (True, 2)
+
+
+def test_a_masked_operand_of_a_select_is_not_taken_for_a_wrong_tensor(tmp_path):
+    graph = Graph()
+    operands = [graph.input((2, 3), "int8"), graph.constant((2, 3, 1), "shape")]
+    tiled = op.tile(graph, graph.operator("RESHAPE", operands, (2, 3, 1)), (1, 1, 3))
+    mask, other = graph.constant([[[1, 1, 0]]], "bool"), graph.input((2, 3, 3), "int8")
+    graph.output(graph.operator("SELECT", [mask, tiled, other], other.shape, "int8"))
+    (tmp_path / "net.tosa").write_bytes(graph.serialize())
+    program = without_database(npusim.load(tmp_path / "net.tosa", U85))
+    assert npusim.verify(tmp_path / "net.tosa", program).passed
 
 
 def test_values_for_which_tosa_defines_nothing_leave_a_layer_unchecked(tmp_path):

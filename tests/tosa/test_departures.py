@@ -41,6 +41,16 @@ def test_a_reduction_after_a_slice_reads_the_whole_input(graph, run):
 
 
 @on("u55-128", "u85-256")
+@since("5.1")
+def test_a_matmul_after_a_slice_takes_the_first_matrix_each_time(graph, run):
+    part = op.cut(graph, graph.input((3, 1, 2, 6, 16), "int8"), (0, 0, 0, 0, 0), (1, 1, 2, 6, 16))
+    heads = graph.operator("RESHAPE", [part, graph.constant((2, 6, 16), "shape")], (2, 6, 16))
+    output = run(op.matmul(graph, heads, graph.input((2, 16, 6), "int8")))
+    a, b = (sample.astype(np.int32) for sample in graph.samples)
+    np.testing.assert_array_equal(output, a[0, 0, 0] @ b)
+
+
+@on("u55-128", "u85-256")
 @since("5.2")
 def test_a_rescale_after_padding_in_depth_starts_again_at_its_first_channel(graph, run):
     factors = np.arange(1, 7)

@@ -93,6 +93,8 @@ class LayerComparison:
             as_expected = dict(self._explained(value, expected, match))
             if as_expected.keys() - as_seen:
                 continue  # the simulation went on from the right values
+            if as_expected and as_seen.keys() == as_expected.keys() and self.oracle.has_lookalikes:
+                continue  # nothing that follows tells the two apart
             if all(_same(values, match.values) for values in as_seen.values()) and self._is_fused(suspect):
                 continue
             plausible = match.is_likely and not _same(np.sort(match.values, None), np.sort(expected, None))

@@ -25,6 +25,8 @@ class RoundingLimit(NamedTuple):
 class Oracle(Protocol):
     """Runs a source model one operator at a time. An `alternative` is a second interpreter's result."""
 
+    has_lookalikes: bool  # Vela's scratch results can pass for its tensors, as a SELECT's masked operands do
+
     @property
     def source(self) -> Program: ...
 

@@ -40,6 +40,8 @@ _NO_ORACLE_IN_LITERT = {
 class TfliteOracle:
     """TFLite Micro, which devices run, with LiteRT for what it refuses and as the alternative."""
 
+    has_lookalikes = False
+
     def __init__(self, model: bytes, name: str, npu: Npu) -> None:
         self.source = require_sound(read_vela_tflite(model, name, npu))
         self._model = model

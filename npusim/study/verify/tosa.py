@@ -26,6 +26,8 @@ class _Excerpt(NamedTuple):
 class TosaOracle:
     """TOSA defines every integer operator to the bit, so there is no rounding and no second opinion."""
 
+    has_lookalikes = True
+
     def __init__(self, sources: Sequence[DelegateSource], name: str, npu: Npu) -> None:
         if not tosa_reference_model():
             raise HostError(
