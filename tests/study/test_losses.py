@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import npusim
+from examples.tflite_builder import Quantisation
 from npusim.study.advice import LossKind, losses
 from npusim.timing.accuracy import tie_margin
 from tests.support.operators import Operators
@@ -175,22 +176,47 @@ def test_no_advice_depends_on_a_name(compile_model, tmp_path):
     assert named and [(a.what, a.cycles) for a in named] == [(b.what, b.cycles) for b in bare]
 
 
-@pytest.mark.corpus
-@pytest.mark.parametrize(
-    ("given", "changed", "change"),
-    [
-        ("studies/17_channels_vela.tflite", "studies/16_channels_vela.tflite", "16 in place of 17"),
-        ("pte/cnn_debug_u55-128_et141/model.pte", "pte/cnn_chlast_u55-128_et141/model.pte", "channels_last"),
-    ],
-)
-def test_following_the_first_advice(shared, given, changed, change):
-    before, after = (
-        npusim.Simulator(npusim.load(shared / "cases" / name)).time() for name in (given, changed)
-    )
+def assert_follows(loss, before, after):
+    assert loss.saving == pytest.approx(1 - after.latency_ms / before.latency_ms, abs=tie_margin(before.npu))
+    assert loss.change not in [each.change for each in losses(after)]
+
+
+def test_floats_at_the_edges(timed):
+    def edges(model, are_floats):
+        whole, real = Quantisation("int8", 1 / 32), Quantisation("float32")
+        x = model.input(
+            (1, 32, 32, 8), to=real if are_floats else whole, sample=model.noise((1, 32, 32, 8), whole)
+        )
+        x = model.conv(model.operator("QUANTIZE", [x], x.sample, to=whole) if are_floats else x, 16, 3)
+        return model.operator("DEQUANTIZE", [x], x.sample, to=real) if are_floats else x
+
+    before = timed(edges, True)
     first = losses(before)[0]
-    assert change in first.change
-    assert first.saving == pytest.approx(1 - after.latency_ms / before.latency_ms, abs=tie_margin(before.npu))
-    assert first.change not in [loss.change for loss in losses(after)]
+    assert first.change == "Export the model with integer inputs and outputs"
+    assert_follows(first, before, timed(edges, False))
+
+
+def time_of(path):
+    return npusim.Simulator(npusim.load(path)).time()
+
+
+@pytest.mark.corpus
+def test_following_the_advice_on_17_channels(shared):
+    before, after = (time_of(shared / f"cases/studies/{n}_channels_vela.tflite") for n in (17, 16))
+    first = losses(before)[0]
+    assert first.change == "Train with 16 in place of 17"
+    assert_follows(first, before, after)
+
+
+@pytest.mark.corpus
+def test_following_the_advice_on_a_channels_first_export(shared):
+    before, after = (
+        time_of(shared / f"cases/pte/cnn_{n}_u55-128_et141/model.pte") for n in ("debug", "chlast")
+    )
+    on_the_cpu, on_the_npu, *_ = losses(before)
+    assert "integer inputs" in on_the_cpu.change and "channels_last" in on_the_npu.change
+    assert_follows(on_the_npu, before, after)
+    assert on_the_npu.cycles == pytest.approx(before.cycles - after.cycles, rel=tie_margin(before.npu))
 
 
 @pytest.mark.since("5.2", "5.2")

@@ -12,6 +12,7 @@ MOST_NAMED = 3  # kinds of operator
 
 _CONVERSION = "converts the float inputs or outputs", "Export the model with integer inputs and outputs"
 _FLOATS = "runs {} on floats", "Quantise that part of the model"
+_POST_PROCESSING = "runs {}", "Its results are floats, which no NPU gives, so make its inputs smaller"
 _NOT_DELEGATED = "runs {}", "Use operators that the Arm backend delegates, and quantise them"
 _REFUSED = "runs {}", "Use operators that Vela supports; `vela --supported-ops-report` lists their limits"
 
@@ -36,11 +37,15 @@ def cpu_losses(timing: Timing) -> Iterator[Loss]:
 def _diagnosis(program: Program, node: CpuOperator) -> tuple[str, str]:
     tensors = (*node.inputs, *node.outputs)
     floats = [tensor for tensor in tensors if tensor.dtype.kind == "f"]
+    is_executorch = program.deployment.framework is Framework.EXECUTORCH
     if _converts(node) and floats[0] in (*program.inputs, *program.outputs):
-        return _CONVERSION
-    if program.deployment.framework is Framework.EXECUTORCH:
+        what, change = _CONVERSION
+        return what, change + ", by the passes QuantizeInputs and QuantizeOutputs" * is_executorch
+    if is_executorch:
         return _NOT_DELEGATED
-    return _FLOATS if _converts(node) or any(tensor in floats for tensor in node.inputs) else _REFUSED
+    if _converts(node) or any(tensor in floats for tensor in node.inputs):
+        return _FLOATS
+    return _POST_PROCESSING if floats else _REFUSED
 
 
 def only_passes_on(node: CpuOperator) -> bool:
