@@ -114,12 +114,12 @@ def main(path=ROOT / "docs" / "accuracy.png"):
         for title, records in groups().items()
     ]
     rows.append(row("U85 per-layer windows", window_errors()))
-    print_table("Error in cycles, left out", ["Runs", *header, "Vela's median", "Vela's worst"], rows)
+    print_table("Cycles, left out", ["Runs", *header, "Vela's median", "Vela's worst"], rows)
     rows = [row(counter, counter_errors(counter))[:-2] for counter in UNIT_COUNTERS]
-    print_table("Error in the units' counters", ["Counter", *header], rows)
+    print_table("The units' counters", ["Counter", *header], rows)
 
     misses = [miss for record in all_records() if not record.is_stand_in for miss in beat_errors(record)]
-    print(f"\n{misses.count(0)} of {len(misses)} beat counters are exact, leaving out those of stand-ins.")
+    print_table("Beat counters", ["Beat counters", "Exact"], [[str(len(misses)), str(misses.count(0))]])
     plot(path)
 
 

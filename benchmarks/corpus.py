@@ -1,10 +1,12 @@
-"""Every corpus model on three NPUs in both optimise modes, through the API and the CLI, beside the peers."""
+"""Public and generated models on three NPUs in both optimise modes, through the API and the CLI."""
 
 import argparse
 import csv
 import gc
+import platform
 import tempfile
 from dataclasses import replace
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -13,121 +15,141 @@ from rich.console import Console
 from rich.progress import track
 
 import npusim
-from benchmarks.measure import ROOT, SCRIPTS, SOURCES, busy_seconds, in_child, print_table, process, seconds
+from benchmarks.measure import (
+    MOBILENET,
+    ROOT,
+    SCRIPTS,
+    SOURCES,
+    busy_seconds,
+    in_child,
+    print_table,
+    process,
+    seconds,
+)
+from benchmarks.networks import NETWORKS
 from benchmarks.peers import PEERS, peer_seconds
-from npusim.operations import Kernel
 
 NPUS = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
-MODES = ("Performance", "Size")
+BUILDS = [(npu, mode) for npu in NPUS for mode in ("Performance", "Size")]
 LARGE = 1_000_000  # MACs; below this, calling Python costs as much as the arithmetic
+TINY = SOURCES / "hello_world_int8.tflite"
 RESULTS = ROOT / "out" / "speed.csv"
 
-# A title, and the two times whose ratio it is.
+# The environments that give npusim's kernels less than this CPU has.
+LESSER_CPUS = {"portable run": {"NPUSIM_PORTABLE": "1"}}
+if platform.machine() == "x86_64":
+    LESSER_CPUS["AVX2 run"] = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
+
+# The title of a row, and the two times whose ratio it is.
 INFERENCE = {
-    "faster than TFLite Micro": ("TFLite Micro", "run"),
-    "portable form, faster than TFLite Micro": ("TFLite Micro", "portable run"),
-    "faster than LiteRT reference": ("LiteRT reference", "run"),
-    "XNNPACK's time, over ours": ("XNNPACK", "run"),
+    "XNNPACK": ("XNNPACK", "run"),
+    "LiteRT's reference kernels": ("LiteRT reference", "run"),
+    "TFLite Micro": ("TFLite Micro", "run"),
+    "TFLite Micro, with AVX2 alone": ("TFLite Micro", "AVX2 run"),
+    "TFLite Micro, in portable form": ("TFLite Micro", "portable run"),
 }
+FIRST_RUN = {"a first `run()`": ("first run", "run")}
 TIMING = {
-    "first time(), faster than Vela": ("Vela", "first time"),
-    "the same, as the first of its process": ("Vela", "very first time"),
-    "`npusim time`, faster than Vela": ("Vela", "CLI time"),
-    "`npusim run`, faster than Vela": ("Vela", "CLI run"),
+    "a first `time()`": ("Vela", "first time"),
+    "`npusim time`": ("Vela", "CLI time"),
+    "`npusim run`": ("Vela", "CLI run"),
 }
 
 
-def time_seconds(path, npu, after_another):
+def first_time_seconds(path, npu):
     """A loaded model's first `time`, decoding included. Imports belong to the CLI's figure."""
-    if after_another:
-        npusim.Simulator(npusim.load(SOURCES / "hello_world_int8.tflite", npu)).time()
-    program = npusim.load(path, npu)
+    npusim.Simulator(npusim.load(TINY, npu)).time()
+    program = npusim.load(path)
     program = replace(program, nodes=tuple(map(replace, program.nodes)))  # without what loading decoded
     gc.collect()
-    name = "first time" if after_another else "very first time"
-    return {name: busy_seconds(npusim.Simulator(program).time)} if program.streams else {}
+    return busy_seconds(npusim.Simulator(program).time)
 
 
-def run_seconds(builds):
-    """For each (file, NPU): the first `run`, and a warm one."""
-    rows = []
-    for path, npu in builds:
-        program = npusim.load(path, npu)
+def run_seconds(paths):
+    """For each compiled model: the first `run`, and a warm one. A tiny model has loaded the kernels."""
+
+    def first_and_warm(program):
+        gc.collect()  # so that nothing is left of an equal stream
         run = partial(npusim.Simulator(program).run, npusim.random_inputs(program))
-        row = {"first run": seconds(run), "run": seconds(run, times=3, at_least=0.1)}
-        kernels = (op for stream in program.streams for op in stream.operations if isinstance(op, Kernel))
-        rows.append(row | {"MACs": sum(kernel.macs for kernel in kernels)})
-    return rows
+        return seconds(run), seconds(run, times=3, at_least=0.04)
+
+    first_and_warm(npusim.load(TINY, NPUS[0]))
+    return [first_and_warm(npusim.load(path)) for path in paths]
 
 
 def measure(source, folder):
-    rows, builds, peers = [], [], peer_seconds(source)
-    for npu in NPUS:
-        for mode in MODES:
-            output = Path(folder, npu, mode)
-            flags = "--accelerator-config", npu, "--optimise", mode, "--output-dir", output
-            row = {"model": source.stem, "npu": npu, "mode": mode} | peers
-            row["Vela"] = busy_seconds(process(SCRIPTS / "vela", source, *flags))
-            builds.append((build := output / f"{source.stem}_vela.tflite", npu))
+    """A row for each build above a million MACs, and for the first whatever its size."""
+    rows, peers = {}, peer_seconds(source)
+    for npu, mode in BUILDS:
+        build = Path(folder, npu, mode, f"{source.stem}_vela.tflite")
+        flags = "--accelerator-config", npu, "--optimise", mode, "--output-dir", build.parent
+        vela = busy_seconds(process(SCRIPTS / "vela", source, *flags))
+        macs = npusim.Simulator(npusim.load(build)).time().macs
+        if macs > LARGE or not rows:
+            row = rows[build] = {"model": source.stem, "npu": npu, "mode": mode, "MACs": macs, "Vela": vela}
+            row["generated"] = source.stem in NETWORKS
             for command in "time", "run":
                 row[f"CLI {command}"] = busy_seconds(
                     process(SCRIPTS / "npusim", command, build, "--npu", npu)
                 )
-            for after_another in True, False:
-                row |= in_child(time_seconds, build, npu, after_another)
-            rows.append(row)
-    native, portable = in_child(run_seconds, builds), in_child(run_seconds, builds, NPUSIM_PORTABLE="1")
-    return [row | a | {"portable run": b["run"]} for row, a, b in zip(rows, native, portable, strict=True)]
+            row |= peers | ({"first time": in_child(first_time_seconds, build, npu)} if macs else {})
+    for row, (first, warm) in zip(rows.values(), in_child(run_seconds, [*rows]), strict=True):
+        row |= {"first run": first, "run": warm}
+    large = [build for build, row in rows.items() if row["MACs"] > LARGE]
+    for name, environment in LESSER_CPUS.items() if large else ():
+        for build, (_, warm) in zip(large, in_child(run_seconds, large, **environment), strict=True):
+            rows[build][name] = warm
+    return rows.values()
 
 
-def ratios(rows, over, under):
-    return [(row[over] / row[under], row) for row in rows if over in row and under in row]
+def summarise(title, corner, rows, measures, worst=min):
+    """Geometric means over all builds and by the models' origin; then MobileNetV2's first build, and the worst."""
 
+    def mean(found, **wanted):
+        ratios = [ratio for ratio, row in found if wanted.items() <= row.items()]
+        return f"{geometric_mean(ratios):.3g}" if ratios else ""
 
-def summary(title, rows, measures):
-    builds = [(npu, mode) for npu in NPUS for mode in MODES]
     lines = []
-    for name, pair in measures.items():
-        if found := ratios(rows, *pair):
-            overall = geometric_mean(ratio for ratio, _ in found)
-            means = (
-                geometric_mean(r for r, row in found if (row["npu"], row["mode"]) == build)
-                for build in builds
-            )
-            worst, row = min(found, key=lambda item: item[0])
-            lines.append(
-                [name, *(f"{mean:.3g}" for mean in (overall, *means)), f"{worst:.3g} ({row['model']})"]
-            )
-    names = (npu.removeprefix("ethos-").upper() + ", Size" * (mode == "Size") for npu, mode in builds)
-    print_table(title, ["Geometric mean", "All", *names, "Worst"], lines)
+    for name, (over, under) in measures.items():
+        if found := [(row[over] / row[under], row) for row in rows if over in row and under in row]:
+            means = mean(found), mean(found, generated=False), mean(found, generated=True)
+            example = mean(found, model=MOBILENET.stem, npu=BUILDS[0][0], mode=BUILDS[0][1])
+            ratio, row = worst(found, key=lambda item: item[0])
+            build = f"{row['model']}, {row['npu']}" + ", Size" * (row["mode"] == "Size")
+            lines.append([name, str(len(found)), *means, example, f"{ratio:.3g} ({build})"])
+    print_table(title, [corner, "Builds", "All", "Public", "Generated", "MobileNetV2", "Worst"], lines)
 
 
 def main(pattern="*"):
     rows = []
-    # The first run ever compiles the kernels, which `startup` measures.
-    process(SCRIPTS / "npusim", "run", SOURCES / "hello_world_int8.tflite", "--npu", NPUS[0])()
+    process(SCRIPTS / "npusim", "run", TINY, "--npu", NPUS[0])()  # the first run ever is `startup`'s
     with tempfile.TemporaryDirectory() as folder:
-        for source in track(
-            sorted(SOURCES.glob(f"{pattern}.tflite")), "Timing", console=Console(stderr=True)
-        ):
+        sources = sorted(SOURCES.glob(f"{pattern}.tflite"))
+        sources += (
+            write(Path(folder, f"{name}.tflite"))
+            for name, write in NETWORKS.items()
+            if fnmatch(name, pattern)
+        )
+        for source in track(sources, "Timing", console=Console(stderr=True)):
             rows += measure(source, folder)
     RESULTS.parent.mkdir(exist_ok=True)
     with RESULTS.open("w", newline="") as file:
-        writer = csv.DictWriter(file, dict.fromkeys([*rows[0], *PEERS]))
+        writer = csv.DictWriter(file, dict.fromkeys(key for row in rows for key in row))
         writer.writeheader()
         writer.writerows(rows)
 
     large = [row for row in rows if row["MACs"] > LARGE]
-    summary("Warm Simulator.run, one thread, models above a million MACs", large, INFERENCE)
-    summary("Beside a Vela run, models above a million MACs", large, TIMING)
-    columns = "run", *PEERS, "first time", "Vela"
+    summarise("Timing", "Times as fast as Vela", large, TIMING)
+    summarise("Warm inference", "Times as fast as", large, INFERENCE)
+    summarise("First inference", "In warm runs", large, FIRST_RUN, worst=max)
+    columns = "run", *PEERS, "first time", "CLI time", "Vela"
     lines = [
         [row["model"], *(f"{float(f'{1e3 * row[name]:.3g}'):g}" if name in row else "" for name in columns)]
         for row in rows
-        if (row["npu"], row["mode"]) == (NPUS[0], MODES[0])
+        if (row["npu"], row["mode"]) == BUILDS[0]
     ]
     print_table(
-        f"Milliseconds on {NPUS[0]}; every build is in out/{RESULTS.name}", ["Model", *columns], lines
+        "Each model", ["Model", "Warm `run()`", *PEERS, "First `time()`", "`npusim time`", "Vela"], lines
     )
 
 

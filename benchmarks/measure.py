@@ -11,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SOURCES = ROOT.parent / "shared" / "corpus" / "source"
+MOBILENET = SOURCES / "mobilenet_v2_1.0_224_int8.tflite"
 SCRIPTS = Path(sys.executable).parent
 
 # Users' installs have compiled bytecode.

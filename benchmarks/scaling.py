@@ -1,16 +1,26 @@
-"""How time and memory grow: with cores, with the size of a data set, and with the size of a network."""
+"""How time and memory grow: with cores, with the size of a data set or of a network, and with cycles."""
 
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 
 import npusim
-from benchmarks.measure import ROOT, SOURCES, in_child, peak_megabytes, print_table, seconds
+from benchmarks.measure import (
+    MOBILENET,
+    ROOT,
+    SOURCES,
+    in_child,
+    peak_megabytes,
+    print_table,
+    seconds,
+)
+from npusim.timing.pipeline import load_engine
 
 NPU = "ethos-u55-128"
-DATA_SETS = {"mlperf_kws": 20_000, "mlperf_vww": 6000, "mobilenet_v2_1.0_224_int8": 200}
+DATA_SETS = {"mlperf_kws": 20_000, "mlperf_vww": 6000, MOBILENET.stem: 200}
 # MobileNetV2's stages: expansion factor, output depth, blocks and stride.
 STAGES = [
     (1, 16, 1, 1),
@@ -49,11 +59,33 @@ def write_mobilenet(path, factor):
 def network(path):
     program = npusim.load(path, NPU)
     sim, inputs = npusim.Simulator(program), npusim.random_inputs(program)
-    timing, first = seconds(sim.time), seconds(lambda: sim.run(inputs))
-    return sim.time().macs, timing, first, seconds(lambda: sim.run(inputs), times=5), peak_megabytes()
+    sim.time()
+    first, warm = seconds(lambda: sim.run(inputs)), seconds(lambda: sim.run(inputs), times=5)
+    return sim.time().macs, first, warm, peak_megabytes()
 
 
-def main():
+def timing(path, changes):
+    program = npusim.load(path, NPU)
+    start = time.process_time()
+    cycles = npusim.Simulator(program, program.system().replace(changes)).time().cycles
+    return cycles, time.process_time() - start, peak_megabytes()
+
+
+def long_runs():
+    load_engine()
+    cases = {
+        "MobileNetV2": (MOBILENET, {}),
+        "the same, from a very slow flash": (MOBILENET, {"ext.bandwidth": 0.001}),
+        "DnCNN on a 1080p image": (ROOT.parent / "shared/cases/containers/dncnn_1080p.tflite", {}),
+    }
+    rows = []
+    for name, case in cases.items():
+        cycles, spent, memory = in_child(timing, *case)
+        rows.append([name, f"{cycles / 1e6:,.0f}", f"{spent:.2f}", f"{memory:.0f}"])
+    print_table("Long runs", ["Model", "Million cycles", "Seconds", "Peak MB"], rows)
+
+
+def data_sets():
     rows = []
     for name, samples in DATA_SETS.items():
         (one, two, memory), (*_, more_memory) = (in_child(data_set, name, n) for n in (samples, 4 * samples))
@@ -70,20 +102,24 @@ def main():
     header = ["Model", "Samples", "Per second, one core", "Gain on two", "Other MB", "With 4x the samples"]
     print_table("Data sets", header, rows)
 
+
+def networks():
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        paths = {"MobileNetV2": SOURCES / "mobilenet_v2_1.0_224_int8.tflite"}
+        paths = {"MobileNetV2": MOBILENET}
         paths |= {f"its blocks x{n}": write_mobilenet(Path(folder, f"{n}.tflite"), n) for n in (3, 10)}
         for name, path in paths.items():
-            macs, *times, memory = in_child(network, path)
-            rows.append(
-                [name, f"{macs / 1e6:,.0f}", *(f"{1e3 * time:.1f}" for time in times), f"{memory:.0f}"]
-            )
-    print_table(
-        "Networks",
-        ["Network", "M MACs", "First time(), ms", "First run, ms", "Warm run, ms", "Peak MB"],
-        rows,
-    )
+            macs, first, warm, memory = in_child(network, path)
+            times = f"{1e3 * first:.1f}", f"{1e3 * warm:.2f}", f"{first / warm:.0f}"
+            rows.append([name, f"{macs / 1e6:,.0f}", *times, f"{memory:.0f}"])
+    header = ["Network", "Million MACs", "First run, ms", "Warm run, ms", "Ratio", "Peak MB"]
+    print_table("Large networks", header, rows)
+
+
+def main():
+    data_sets()
+    networks()
+    long_runs()
 
 
 if __name__ == "__main__":

@@ -1,17 +1,31 @@
 """Whole processes on mlperf_vww, beside a bare one that imports numba and calls one cached function."""
 
+import os
+import platform
+import re
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.measure import SCRIPTS, SOURCES, print_table, process_seconds
+from npusim.jit.target import target
 
 BARE = "import numba\n\n@numba.njit(cache=True)\ndef f(x):\n    return x + 1\n\nf(1)\n"
 NPU = "ethos-u55-128"
 ROUNDS = 7
 
 
+def describe_machine():
+    name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    cpu = f"{name[1] if name else platform.machine()} ({target().cpu})", str(len(os.sched_getaffinity(0)))
+    versions = platform.python_version(), *map(version, ("ethos-u-vela", "ai-edge-litert", "numba"))
+    header = ["CPU", "Cores", "Load at the start", "Python", "Vela", "LiteRT", "numba"]
+    print_table("Machine", header, [[*cpu, f"{os.getloadavg()[0]:.1f}", *versions]])
+
+
 def main():
+    describe_machine()
     source = SOURCES / "mlperf_vww.tflite"
     with tempfile.TemporaryDirectory() as folder:
         bare, compiled = Path(folder, "bare.py"), Path(folder, "mlperf_vww_vela.tflite")
@@ -37,7 +51,7 @@ def main():
         ]
     times = dict(zip(commands, map(min, *rounds), strict=True)) | {"the same, the first time ever": first}
     rows = [[name, f"{time:.2f}", f"{time / times['bare process']:.2f}"] for name, time in times.items()]
-    print_table("Whole processes on mlperf_vww", ["Process", "Seconds", "Ratio"], rows)
+    print_table("Whole processes", ["Process", "Seconds", "Ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -1,45 +1,49 @@
-"""A 100-point re-timing sweep beside ten Vela runs, and the size of MobileNetV2's report."""
+"""A 1,000-point re-timing sweep of MobileNetV2 beside Vela runs, and that model's report."""
 
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.measure import SCRIPTS, SOURCES, print_table, process_seconds
+from benchmarks.measure import MOBILENET, SCRIPTS, print_table, process_seconds
+from npusim.storage import cache_dir
+from npusim.timing.pipeline import load_engine
 
 NPU = "ethos-u55-128"
-POINTS = "--vary", "ext.read_latency=25:250:25", "--vary", "ext.bandwidth=0.25:2.5:0.25"
-SWEEPS = {"the sweep, on one core": ["--jobs=1"], "the sweep, on all cores": []}
-ROUNDS = 3
+POINTS = "--vary", "ext.read_latency=10:400:10", "--vary", "ext.bandwidth=0.25:6.25:0.25"
 
 
-def sweeps():
-    """Each sweep starts with an empty cache, so it includes its one Vela run."""
-    source, rounds = SOURCES / "mlperf_vww.tflite", []
-    for _ in range(ROUNDS):
-        with tempfile.TemporaryDirectory() as folder:
-            vela = SCRIPTS / "vela", source, "--accelerator-config", NPU, "--output-dir", folder
-            sweep = SCRIPTS / "npusim", "sweep", source, "--npu", NPU, *POINTS
-            times = {"ten Vela runs": sum(process_seconds(*vela) for _ in range(10))}
-            for name, options in SWEEPS.items():
-                times[name] = process_seconds(*sweep, *options, NPUSIM_CACHE=str(Path(folder, name)))
-            rounds.append(times)
-    best = {name: min(times[name] for times in rounds) for name in rounds[0]}
-    rows = [[name, f"{time:.2f}", f"{time / best['ten Vela runs']:.2f}"] for name, time in best.items()]
-    print_table("A 100-point re-timing sweep of mlperf_vww", ["Process", "Seconds", "Ratio"], rows)
+@contextmanager
+def fresh_cache():
+    """One that has the compiled engine, but no build and no point of a sweep."""
+    load_engine()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernels").symlink_to(cache_dir() / "kernels")
+        yield folder
+
+
+def sweep():
+    with fresh_cache() as folder:
+        flags = "--accelerator-config", NPU, "--output-dir", folder
+        vela = process_seconds(SCRIPTS / "vela", MOBILENET, *flags, times=3)
+        command = SCRIPTS / "npusim", "sweep", MOBILENET, "--npu", NPU, *POINTS, "--jobs=2"
+        times = {"a Vela run": vela, "the sweep": process_seconds(*command, NPUSIM_CACHE=folder)}
+    rows = [[name, f"{time:.2f}", f"{time / vela:.1f}"] for name, time in times.items()]
+    print_table("A sweep", ["Process", "Seconds", "In Vela runs"], rows)
 
 
 def reports():
     rows = []
     for mode in "Performance", "Size":
-        with tempfile.TemporaryDirectory() as folder:
-            page, source = Path(folder, "report.html"), SOURCES / "mobilenet_v2_1.0_224_int8.tflite"
+        with fresh_cache() as folder:
+            page = Path(folder, "report.html")
             options = "--npu", NPU, f"--vela=--optimise {mode}", "--report", page
-            time = process_seconds(SCRIPTS / "npusim", "time", source, *options, NPUSIM_CACHE=folder)
+            time = process_seconds(SCRIPTS / "npusim", "time", MOBILENET, *options, NPUSIM_CACHE=folder)
             rows.append([mode, f"{page.stat().st_size / 1e6:.2f}", f"{time:.1f}"])
-    print_table("MobileNetV2's report", ["Build", "MB", "Seconds, with its Vela runs"], rows)
+    print_table("A report", ["Build", "MB", "Seconds"], rows)
 
 
 def main():
-    sweeps()
+    sweep()
     reports()
 
 
