@@ -103,7 +103,7 @@ def measure(source, folder):
 
 
 def summarise(title, corner, rows, measures, worst=min):
-    """Geometric means over all builds and by the models' origin; then MobileNetV2's first build, and the worst."""
+    """Geometric means, of all builds and by their origin; then MobileNetV2's first build, and the worst."""
 
     def mean(found, **wanted):
         ratios = [ratio for ratio, row in found if wanted.items() <= row.items()]

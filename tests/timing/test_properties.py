@@ -195,12 +195,16 @@ def test_memory_does_not_grow_with_the_cycles(compile_model, npu):
 
 @pytest.mark.parametrize("npu", NPUS)
 @pytest.mark.parametrize("key", ["sram.read_latency", "sram.write_latency", "ext.read_latency"])
-def test_one_more_cycle_of_latency_saves_no_time(example_for, npu, key):
-    """Bursts can reach a port in another order. An adapter's pauses can magnify that, so there are none."""
-    real = {f"{port}.{pulse}": 0 for port in PORTS for pulse in ("pulse_on", "pulse_off")}
-    systems = (resolve_system(npu, overrides=real | {key: latency}) for latency in range(128))
-    cycles = [simulate(example_for(npu), system).cycles for system in systems]
-    assert all(after >= 0.995 * before for before, after in pairwise(cycles))
+@pytest.mark.parametrize("pulses", [(), ("pulse_on", "pulse_off")], ids=["preset", "no pauses"])
+def test_one_more_cycle_of_latency_saves_no_time(example_for, npu, key, pulses):
+    """Bursts can reach a port in another order. With a timing adapter, that can miss one of its pauses."""
+    changes = {f"{port}.{pulse}": 0 for port in PORTS for pulse in pulses}
+    systems = [resolve_system(npu, overrides=changes | {key: latency}) for latency in range(128)]
+    cycles, pause = (
+        [simulate(example_for(npu), s).cycles for s in systems],
+        systems[0].memory("ext").pulse_off,
+    )
+    assert all(before - after <= 0.005 * before + pause for before, after in pairwise(cycles))
     assert cycles[-1] > cycles[0]
 
 
