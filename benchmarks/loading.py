@@ -16,7 +16,7 @@ from npusim.program import CpuOperator
 
 NPU = "ethos-u55-128"
 MODELS = ["mlperf_vww", "mobilenet_v2_1.0_224_int8", "fastestdet_shufflenetv2_220"]
-WITH_CPU_OPERATORS = ["kws_svdf_scrambled", "fastestdet_shufflenetv2_220", "face_landmark_192"]
+WITH_CPU_OPERATORS = ["kws_svdf_scrambled", "nanodet_m_0.5x_320"]
 
 
 def loading_row(name):

@@ -1,7 +1,6 @@
 """`npusim run`."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,7 +26,6 @@ from npusim.report.timing_text import title
 from npusim.runtime.inputs import random_inputs, without_fixed
 from npusim.simulator import Simulator
 from npusim.study.bundle import TOLERANCE, CaseResult, run_cases
-from npusim.timing.pipeline import load_engine
 
 _NO_OUTPUTS = "The file does not say where its outputs are. Give --output-at REGION:OFFSET:SHAPE for each."
 _STATE_CARRIES_OVER = " They ran in order, and the model's state carried over from each to the next."
@@ -71,9 +69,7 @@ def run(
         inputs, outputs = without_fixed(program, shown.inputs), shown.outputs
         origin = f"the bundle's own; these outputs are of case {shown.number}"
     else:
-        with ThreadPoolExecutor(1) as meanwhile:  # the first run ever compiles the engine beside the kernels
-            meanwhile.submit(load_engine)
-            inputs, outputs, origin = run_on(simulator, samples, seed)
+        inputs, outputs, origin = run_on(simulator, samples, seed)
     timing = simulator.time()
     timing = replace(timing, system=timing.system.assuming(*simulator.assumed))
 
