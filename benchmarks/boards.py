@@ -4,6 +4,7 @@
 checks in configs/boards/, and the tables of docs/boards.md. The NPU's own constants are never touched.
 """
 
+import json
 import re
 import sys
 from dataclasses import dataclass, field
@@ -125,7 +126,11 @@ class Calibration:
         how = "each left out of the fit in turn" if self.keys else "with nothing fitted to it"
         against = f"{len(sizes)} {self.what}, {how}"
         return BoardCheck(
-            self.memories, against, round(float(np.median(sizes)), 3), round(float(sizes.max()), 3)
+            self.memories,
+            against,
+            round(float(np.median(sizes)), 3),
+            round(float(sizes.max()), 3),
+            tuple(sorted({_place(record)[1] for record in self.records})),
         )
 
 
@@ -201,8 +206,10 @@ def _fitted_tables(calibrations):
     if fitted := {key: value for each in calibrations for key, value in each.fit().items()}:
         lines += ["[fitted]", *(f"{key} = {value}" for key, value in fitted.items()), ""]
     for check in (each.check() for each in calibrations):
-        memories = ", ".join(f'"{name}"' for name in check.memories)
-        lines += ["[[checked]]", f"memories = [{memories}]", f'against = "{check.against}"']
+        lines += [
+            "[[checked]]",
+            *(f"{key} = {json.dumps(getattr(check, key))}" for key in ("memories", "arenas", "against")),
+        ]
         lines += [f"median = {check.median}", f"worst = {check.worst}", ""]
     return "\n".join(lines)
 

@@ -122,6 +122,8 @@ def recompiled(program: Program, flags: Sequence[str]) -> Program:
 
 
 def _board(name: Board | StrPath | None, place: Mapping[str, str], mode: str | None) -> Board | None:
+    if not isinstance(place, Mapping):
+        raise UsageError(f'`place` is a mapping, such as {{"constants": "flash"}}, not {place!r}')
     if name is None and place:
         raise UsageError("`place` chooses among a board's memories; name the board, or change a System")
     changes = {f"place.{area}": memory for area, memory in place.items()}
@@ -163,8 +165,13 @@ def _compile_for(
         ours = [*(("--config", BOARD_CONFIG, "--system-config", settings.system_config) if config else ())]
         ours += settings.flags
         program = _compile(source, path, npu, settings.memory_mode, [*ours, *flags], executable, config)
-        shown = " ".join(("--memory-mode", settings.memory_mode, *settings.flags))
-        said = f"Vela {program.compilation.version} with {shown}{', told of this board' if config else ''}"
+        ours = ["--memory-mode", settings.memory_mode, *settings.flags]
+        named = {flag.partition("=")[0] for flag in flags}
+        shown = " ".join(
+            f"{flag} {value}" for flag, value in zip(ours[::2], ours[1::2], strict=True) if flag not in named
+        )
+        said = f"Vela {program.compilation.version}" + f" with {shown}" * bool(shown)
+        said += ", told of this board" * bool(config)
         others = (text for text in program.assumed if not text.startswith("Vela "))
         return replace(with_target(program, settings.memory_mode), assumed=(said, *others))
 

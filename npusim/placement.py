@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from npusim.errors import NpusimError
-from npusim.hardware.board import Board
-from npusim.hardware.memory_system import AREAS, Area, Memory, MemoryMode, Placement, System
+from npusim.errors import NpusimError, UsageError
+from npusim.hardware.board import Board, find_board
+from npusim.hardware.memory_system import Area, Memory, MemoryMode, Placement, System
 from npusim.hardware.npu import Npu
 from npusim.hardware.system import choose_system
 from npusim.hardware.vela_ini import system_config_name, to_vela_ini
@@ -39,13 +39,28 @@ def system_for(
     memory_mode: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     npu: Npu | None = None,
+    board: Board | StrPath | None = None,
 ) -> System:
     """As `Program.system`, but on a board, whatever the user has not placed goes where it is fastest."""
     npu = npu or program.npu
+    if board is not None:
+        if chosen is not None:
+            raise UsageError(
+                "a board has its own system; give either --board or --system, and --set to change it"
+            )
+        chosen = _board_system(program, find_board(board), npu)
     system = choose_system(npu, program.built_for if chosen is None else chosen, memory_mode, overrides)
     if system.is_board and not (system.place.constants and system.place.arena):
         system = program.memo(_fastest, system, npu)
     return program.system(system, npu=npu)
+
+
+def _board_system(program: Program, board: Board, npu: Npu) -> System:
+    """A program that was loaded for this board keeps the places that it was given."""
+    system, loaded = board.system(board.npu(npu)), program.built_for
+    if loaded and loaded.name == system.name and not board.changes:
+        return structs.replace(system, place=loaded.place, memory_mode=loaded.memory_mode)
+    return system
 
 
 def _fastest(program: Program, board: System, npu: Npu) -> System:
@@ -54,19 +69,12 @@ def _fastest(program: Program, board: System, npu: Npu) -> System:
     if not (fitting := [system for system in systems if not program.overflow(system)]):
         nearest = min(systems, key=lambda system: sum(program.overflow(system).values()))
         return nearest.assuming(f"{nearest.arrangement}, the nearest to fitting, as no placement fits")
-    # What is on the same ports as a better one, in slower memories, need not be timed.
-    rivals = list({_ports(system): system for system in reversed(fitting)}.values())[::-1]
-    in_sram = [system for system in rivals if system.home("arena").is_sram]
-    best, *others = rivals = in_sram or rivals
+    best, *others = rivals = [system for system in fitting if system.home("arena").is_sram] or fitting
     with suppress(NpusimError):  # a program that cannot be timed can still be checked
         best = min(rivals, key=lambda system: simulate(program, system).cycles) if others else best
     return best.assuming(
         f"{best.arrangement}, the fastest placement that fits if firmware takes no room; choose with --place"
     )
-
-
-def _ports(system: System) -> tuple[tuple[str, bool], ...]:
-    return tuple((home.port, home.is_sram) for home in map(system.home, AREAS))
 
 
 def _placements(board: System, npu: Npu, with_cache: bool | None) -> Iterator[System]:
@@ -131,6 +139,11 @@ class _BuildSearch:
 
     def best(self) -> Program:
         placements = list(_placements(self._system, self._npu, None))
+        placements[0].require_writable(self._npu)
+        if self._system.place.cache and not self._npu.writes_ext:
+            raise UsageError(
+                f"npusim does not compile for a cache on {self._npu}; place only the constants and arena"
+            )
         for arena in dict.fromkeys(system.home("arena") for system in placements):
             builds = []
             for in_sram in (False, True):

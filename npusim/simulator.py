@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.errors import NpusimError, UsageError
-from npusim.hardware.board import Board, board_or
+from npusim.hardware.board import Board
 from npusim.hardware.system import System
 from npusim.placement import system_for
 from npusim.program import Arrays, Program, Route, jump_of
@@ -49,7 +49,7 @@ class Simulator:
                 f"a Simulator takes a Program, not a {type(program).__name__}; call npusim.load first"
             )
         self.program = program
-        self.system = system_for(program, board_or(system, board, program.npu))
+        self.system = system_for(program, system, board=board)
         self.warnings: list[Finding] = []  # races that are excused as Vela's, once it has run
         self._check = check
 

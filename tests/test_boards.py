@@ -95,6 +95,26 @@ def test_a_u55_writes_external_ram_through_its_sram_port(example, own):
     result = Result.of(_time(example, board=own(), place={"arena": "psram", "constants": "flash"}))
     assert result.counters["AXI0_WR_DATA_BEAT_WRITTEN"] and not result.counters["AXI1_WR_DATA_BEAT_WRITTEN"]
     assert result.memory["psram"].needed and not result.memory["psram"].is_sram
+    assert next(iter(result.causes)) == "external bandwidth" and "SRAM bandwidth" not in result.causes
+
+
+def test_a_board_has_only_the_memories_that_it_names(example_for, tmp_path):
+    (tmp_path / "small.toml").write_text('npus = ["u55-128"]\n[sram]\nsize = "150KB"')
+    result = npusim.check(example_for(), board=tmp_path / "small.toml")
+    assert list(result.memory) == ["sram"] and "the model needs" in result.findings[0].message
+    assert any("gives no clock_mhz" in text for text in result.system.assumed)
+
+
+def test_a_program_keeps_the_places_that_it_was_loaded_with(example):
+    program = npusim.load(example, board="himax-we2", place={"constants": "flash"})
+    assert _homes(npusim.Simulator(program, board="himax-we2").time()) == ("flash", "sram")
+
+
+def test_an_unpriced_memory_meets_no_goal_on_energy(example_for):
+    prices = {"mram.read_pj": 1, "energy.mac_pj": 0.1}
+    options = {"board": "alif-e7-he", "goals": "energy<1J", "jobs": 1}
+    for more, met in ({}, False), ({"sram.read_pj": 1}, True):
+        assert npusim.sweep(example_for(), overrides=prices | more, **options).met is met
 
 
 def test_a_model_that_fits_nowhere_is_a_finding(example, own):
@@ -124,6 +144,9 @@ def test_a_check_counts_only_for_the_memories_that_it_used(example):
     on_mram, on_ospi = (_time(example, board="alif-e7-he", place={"constants": m}) for m in ("mram", "ospi"))
     assert Result.of(on_mram).board_check.startswith("checked against")
     assert Result.of(on_ospi).board_check.startswith("not checked against silicon with this placement")
+    in_hyperram = _time(example, board="nuvoton-m55m1", place={"arena": "hyperram"})
+    changed = npusim.Simulator(on_mram.program, on_mram.system.replace({"mram.bandwidth": 1})).time()
+    assert all(Result.of(timing).board_check.startswith("not checked") for timing in (in_hyperram, changed))
 
 
 def test_a_board_refuses_what_it_cannot_have(example, example_for, tmp_path):
@@ -138,6 +161,8 @@ def test_a_board_refuses_what_it_cannot_have(example, example_for, tmp_path):
             example, board="himax-we2", place={"arena": "flash"}
         ),
         "either --board or --system": lambda: npusim.Simulator(example_for(), "ideal", board="alif-e7-he"),
+        "the areas are": lambda: npusim.load(example, board="himax-we2", place={"weights": "flash"}),
+        "a cache on": lambda: npusim.load(example, board="himax-we2", place={"cache": "sram"}),
         "unknown board": lambda: npusim.load(example, board="himax"),
     }.items():
         with pytest.raises(UsageError, match=message):
@@ -150,9 +175,10 @@ def test_a_board_refuses_what_it_cannot_have(example, example_for, tmp_path):
     ("text", "message"),
     [
         ("clock_mhz = 1", "needs its NPU"),
+        ('npus = ["u55-32"]\nclock_mhz = 1', "needs its memories"),
         ('npus = ["u99"]\nclock_mhz = 1', "unknown NPU"),
         ('npus = ["u55-32"]\nclock = 1', "did you mean 'clock_mhz'"),
-        ('npus = ["u55-32"]\nclock_mhz = 1\n[fitted]\nrom.bandwidth = 1', "of no memory"),
+        ('npus = ["u55-32"]\n[sram]\nsize = 9\n[fitted]\nrom.bandwidth = 1', "of no memory"),
         ('npus = ["u55-32"]\nversion = 2', "upgrade npusim"),
     ],
 )

@@ -11,7 +11,7 @@ from npusim.checks.finding import Finding
 from npusim.checks.hazards import hazards
 from npusim.checks.preflight import cpu_operators, preflight, unused_npu
 from npusim.errors import StreamError
-from npusim.hardware.board import Board, board_or, find_board
+from npusim.hardware.board import Board, find_board
 from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.system import System
 from npusim.loading import recompiled
@@ -41,7 +41,7 @@ def check(
 ) -> CheckResult:
     """Look for hazards, and test the program against a board. By default that has the program's own NPU."""
     npu = find_npu(npu or (program.npu if board is None else find_board(board).npu_for(program.npu)))
-    system = system_for(program, board_or(system, board, npu), npu=npu)
+    system = system_for(program, system, npu=npu, board=board)
     rebuild = partial(recompiled, program) if program.compilation.source else None
     found = [*preflight(program, system, npu, rebuild), *unused_npu(program), *hazards(program)]
     try:

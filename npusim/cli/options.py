@@ -10,7 +10,7 @@ from typer import Argument, BadParameter, Option
 from npusim.errors import UsageError
 from npusim.formats.bare import companions
 from npusim.formats.container import is_source, model_bytes
-from npusim.hardware.board import board_or, find_board
+from npusim.hardware.board import find_board
 from npusim.hardware.npu import find_npu
 from npusim.hardware.system import System, choose_system
 from npusim.host.build_target import mode_to_compile
@@ -219,8 +219,8 @@ class Target(Loading):
 
             program, board = self.load(model, any_npu=any_npu), find_board(self.board)
             own = board.npu(self.npu or board.npu_for(program.npu))
-            system, mode = board_or(self.system, board, own), self.memory_mode or named_mode(self.vela_flags)
-            return program, system_for(program, system, mode, self.overrides, own)
+            mode = self.memory_mode or named_mode(self.vela_flags)
+            return program, system_for(program, self.system, mode, self.overrides, own, board)
         choices = self.system, self.memory_mode, self.overrides
         npu = find_npu(self.npu) if self.npu else None
         mode = choose_system(npu, *choices).memory_mode if npu else self.memory_mode

@@ -92,12 +92,23 @@ class Board(Settings, frozen=True):
 
     def stated_system(self, npu: Npu) -> System:
         base = {"base": npu.kit_system} if self.stated.get("base") == KIT else {}
-        return system_from(self.stated | base, self.name)
+        system = system_from(self.stated | base, self.name)
+        if "base" in self.stated:
+            return system
+        named = {name.lower() for name in self.stated}
+        if not (memories := tuple(memory for memory in system.memories if memory.name in named)):
+            raise UsageError('a board needs its memories, such as [sram] with size = "1MB"')
+        system = structs.replace(system, memories=memories)
+        return (
+            system
+            if "clock_mhz" in named
+            else system.assuming(f"{system.clock_mhz:g} MHz, as the board gives no clock_mhz")
+        )
 
     def system(self, npu: Npu) -> System:
         """Its data is not placed yet, unless the board leaves no choice."""
-        system = self.stated_system(npu).replace(self.fitted).replace(self.changes)
-        return structs.replace(system, board_checks=self.checked)
+        system = self.stated_system(npu).replace(self.fitted)
+        return structs.replace(system, board_checks=self.checked).replace(self.changes)
 
     def npu_for(self, compiled_for: Npu) -> Npu:
         """The one that a model would meet on it."""
@@ -149,17 +160,3 @@ def find_board(name: Board | StrPath) -> Board:
     unknown = f"unknown board {str(name)!r}; give a readable text file, or one of {', '.join(BOARDS)}"
     path = Path(name)
     return read_settings(path, lambda text: _from_toml(tomllib.loads(text), path.stem), unknown)
-
-
-def board_or(
-    system: System | StrPath | None, board: Board | StrPath | None, npu: Npu
-) -> System | StrPath | None:
-    """The system that was given, or that of the board."""
-    if board is None:
-        return system
-    if system is not None:
-        raise UsageError(
-            "a board has its own system; give either --board or --system, and change it with --set"
-        )
-    board = find_board(board)
-    return board.system(board.npu(npu))

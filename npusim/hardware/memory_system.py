@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, structs, to_builtins
 
@@ -18,6 +18,7 @@ Outstanding = Annotated[int, Meta(ge=0, le=1024)]
 Megahertz = Annotated[float, Meta(ge=0.001, le=100_000)]
 Coefficient = Annotated[float, Meta(ge=0, le=1e12)] | None  # of energy; None where the user gives none
 
+Core = Literal["cortex-m55", "cortex-m85", "other"]
 Area = Literal["constants", "arena", "cache"]  # Vela's words; commands are among the constants
 AREAS: tuple[Area, ...] = ("constants", "arena", "cache")
 
@@ -76,7 +77,7 @@ class Memory(Settings, frozen=True):
 class Processor(Settings, frozen=True):
     """The CPU, which starts the NPU's jobs and runs the operators that are left over."""
 
-    core: Literal["cortex-m55", "cortex-m85", "other"] | None = None  # None for that of the NPU's Corstone
+    core: Core | None = None  # None for that of the NPU's Corstone
     clock_mhz: Megahertz | None = None  # None for the NPU's
     driver_cycles: Annotated[int, Meta(ge=0, le=10**9)] = 0  # its own, around each of the NPU's jobs
 
@@ -102,6 +103,11 @@ class BoardCheck(Settings, frozen=True):
     against: str
     median: Annotated[float, Meta(ge=0)]
     worst: Annotated[float, Meta(ge=0)]
+    arenas: tuple[str, ...] = ()  # those of the memories that held an arena, if not all
+
+    def covers(self, system: "System") -> bool:
+        used = {system.home(area).name for area in AREAS}
+        return used <= {*self.memories} and system.home("arena").name in (self.arenas or self.memories)
 
 
 class Placement(Settings, frozen=True):
@@ -155,6 +161,7 @@ _OWN_KEYS = ("name", "clock_mhz", "memory_mode")
 _MEMORY_KEYS = Memory.__struct_fields__[1:]
 _TABLES = {"cpu": Processor.__struct_fields__, "energy": Energy.__struct_fields__}
 _LISTED_IF_SET = re.compile(r"energy\..*|.*\.(either_port|read_pj|write_pj)")
+_KEEPS_TIMING = re.compile(r"^(name$|memory_mode$|place\.|energy\.)|(\.size|_pj)$")
 _MEMORY_NAME = re.compile(r"(?!(place|npu|cpu|energy)$)[a-z][a-z0-9_]{0,31}")
 
 
@@ -176,9 +183,8 @@ class System(Settings, frozen=True):
 
     @property
     def board_check(self) -> BoardCheck | None:
-        """The first that was made with every memory that this placement uses."""
-        used = {self.home(area).name for area in AREAS}
-        return next((check for check in self.board_checks or () if used <= {*check.memories}), None)
+        """The first that was made with this placement's memories."""
+        return next((check for check in self.board_checks or () if check.covers(self)), None)
 
     @property
     def cpu_mhz(self) -> float:
@@ -315,6 +321,8 @@ class System(Settings, frozen=True):
                 fields[key] = _own_value(key, value)
             elif table == "place" and name in AREAS:
                 fields["place"][name] = value and str(value).strip().lower()
+            elif table == "place":
+                raise UsageError(f"cannot place {name!r}; the areas are {', '.join(AREAS)}")
             elif name in _TABLES.get(table, ()):
                 fields[table][name] = _value(key, value)
             elif key.startswith("npu."):
@@ -331,6 +339,8 @@ class System(Settings, frozen=True):
                 )
             else:
                 raise unknown_key("system", key, self.known_keys())
+        if self.board_checks and not all(map(_KEEPS_TIMING.search, changes)):
+            fields["board_checks"] = ()  # it is no longer the board that was measured
         checked = tuple(validated(Memory, values, f"{name}.") for name, values in memories.items())
         system = structs.replace(validated(System, fields), memories=checked)
         for area in AREAS:
@@ -351,6 +361,11 @@ def _own_value(key: str, value: object) -> object:
 def _value(key: str, value: object) -> object:
     if not isinstance(value, str):
         return value
+    if key == "cpu.core":
+        cores = {core.removeprefix("cortex-"): core for core in get_args(Core)}
+        if core := cores.get(value.strip().lower().removeprefix("cortex-")):
+            return core
+        raise UsageError(f"cpu.core cannot be {value!r}; choose one of {', '.join(cores.values())}")
     if key.endswith(("size", "bytes")):
         if (size := byte_count(value)) is None:
             raise UsageError(f"{key}: {value!r} is not a size, such as 65536 or 256KB")

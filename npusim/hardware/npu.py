@@ -93,6 +93,7 @@ class DecoderRates(Settings, frozen=True):
     zero_weights: Rate
     fast_bytes: Rate = 1
     fast_weights: Rate = 1
+    speed: Annotated[float, Meta(ge=1 / 16, le=16)] = 1  # times all of these, and the bits that it takes in
 
 
 class NpuTiming(Settings, frozen=True):
@@ -145,6 +146,11 @@ class Npu(Settings, frozen=True, cache_hash=True):
     @property
     def is_u85(self) -> bool:
         return self.family is Family.U85
+
+    @property
+    def peak_macs(self) -> float:
+        """`macs`, unless the array is hypothetically faster or slower."""
+        return self.macs * self.timing.mac_speed
 
     @property
     def table_address(self) -> int:

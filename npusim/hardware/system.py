@@ -24,6 +24,8 @@ VERSION = 3  # of the file format. 2 added memories of any name, and 3 the CPU, 
 def system_from(table: dict[str, Any], name: str) -> System:
     """From the tables of a TOML file."""
     settings, blank = flattened(table), System(name)
+    if "npus" in settings:
+        raise UsageError("it names an NPU, so it is a board; give it with --board")
     if not settings:
         raise UsageError("it has no settings; for memories without limits, use the preset 'ideal'")
     require_version("system", settings.pop("version", VERSION), VERSION)
@@ -96,4 +98,5 @@ def _read(npu: Npu, name: str) -> System:
         return VelaIni(text).system(ini[2], npu) if ini else system_from(tomllib.loads(text), path.stem)
 
     unknown = f"system {str(path)!r} is neither a readable text file nor a preset ({', '.join(PRESETS)})"
+    unknown += "; a board is given with --board"
     return read_settings(path, parse, unknown)

@@ -1,7 +1,6 @@
 """Why Vela left each operator on the CPU, from what it printed."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 
 from npusim.errors import NpusimError
@@ -41,10 +40,14 @@ def with_reasons_asked(program: Program) -> Program:
     )
     model = next((node.kernel.model for node in nodes if isinstance(node.kernel, TfliteOperator)), None)
     if model and not program.compilation.source:
-        with suppress(NpusimError):
+        try:
             build = compile_model(bytes(model), program.npu)
-            newer = f"Vela {build.compilation.version} has no objection to it; compile the source again"
-            return with_reasons(program, build.log, newer)
+        except NpusimError:
+            return with_reasons(
+                program, "", "the installed Vela cannot read this file to say why; give its source"
+            )
+        newer = f"Vela {build.compilation.version} has no objection to it; compile the source again"
+        return with_reasons(program, build.log, newer)
     return program
 
 

@@ -8,14 +8,14 @@ from rich.console import RenderableType
 from npusim.hardware.board import Board
 from npusim.hardware.memory_system import Memory, System
 from npusim.report.terminal import facts, heading, table
-from npusim.report.text import byte_size
+from npusim.report.text import byte_size, percent
 from npusim.study.conditions import check_text
 
 
 def boards_table(boards: Iterable[Board]) -> RenderableType:
     def row(board: Board) -> list[str]:
         system = board.system(board.npu())
-        error = f"{board.checked[0].median:.1%}" if board.checked else "not checked"
+        error = " to ".join(percent(check.median) for check in board.checked) or "not checked"
         cpu = board.cpu.removeprefix("cortex-")
         npu = board.npus[0].removeprefix("ethos-") + "+" * (len(board.npus) > 1)
         return [board.name, npu, f"{system.clock_mhz:g}", cpu, memories_text(system), error]

@@ -42,7 +42,7 @@ _AGREEMENT = {True: ("agree", "green"), False: ("differ", "bold red"), None: ("n
 def show_comparison(comparison: Comparison, names: tuple[str, str], layers: int, written: str | None) -> None:
     a, b = comparison.a, comparison.b
     changed = [
-        f"{key}: {a.settings.get(key)} -> {value}"
+        f"{key}: {a.settings.get(key, 'not set')} -> {value}"
         for key, value in b.settings.items()
         if a.settings.get(key) != value
     ]

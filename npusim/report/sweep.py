@@ -18,7 +18,7 @@ from npusim.report.sweep_text import (
     work_done,
 )
 from npusim.report.terminal import facts, heading, table
-from npusim.report.text import byte_size, duration, percent
+from npusim.report.text import byte_size, duration, energy, percent
 from npusim.report.timing_text import bottleneck
 from npusim.study.sweep import Point, Sweep
 from npusim.timing.accuracy import accuracy_text
@@ -70,6 +70,8 @@ def _diagnosis(sweep: Sweep, model: str) -> dict[str, str | list[str]]:
 def _points(sweep: Sweep, model: str) -> RenderableType:
     points, title = sweep.working(model), model
     with_cpu = len({point.figures.cpu_operators for point in points}) > 1
+    with_energy = any(point.figures.energy_uj is not None for point in points)
+    with_places = any(point.case.system.is_board for point in points)
     if len(points) > ROWS:
         total, points = len(points), _sample(sweep, model)
         title += f": {len(points)} of {total:,} points; --csv has them all"
@@ -81,9 +83,11 @@ def _points(sweep: Sweep, model: str) -> RenderableType:
             ("*" if point in sweep.front else " ") + verdict,
             *(value_text(key, point.values[key]) for key in sweep.varied),
             f"{figures.cycles:,}",
-            duration(figures.latency_ms),
+            ">= " * bool(figures.untimed) + duration(figures.latency_ms),
+            *([energy(figures.energy_uj or 0)] if with_energy else []),
             byte_size(figures.sram_bytes),
             *([str(figures.cpu_operators)] if with_cpu else []),
+            *([_places(point)] if with_places else []),
             next(iter(figures.causes), ""),
         ]
 
@@ -92,8 +96,10 @@ def _points(sweep: Sweep, model: str) -> RenderableType:
         *key_headings(sweep),
         ">cycles",
         ">latency",
+        *([">energy"] if with_energy else []),
         ">SRAM",
         *([">on CPU"] if with_cpu else []),
+        *(["constants, arena"] if with_places else []),
         "main cause",
     ]
     key = "* Pareto front of latency, MACs, SRAM" + (
@@ -102,6 +108,10 @@ def _points(sweep: Sweep, model: str) -> RenderableType:
     return Group(
         table(columns, map(row, points), title, spare=["main cause", ">cycles"]), heading(key, "dim")
     )
+
+
+def _places(point: Point) -> str:
+    return ", ".join(point.figures.settings[f"place.{area}"] for area in ("constants", "arena"))
 
 
 def _sample(sweep: Sweep, model: str) -> list[Point]:

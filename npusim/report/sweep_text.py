@@ -8,6 +8,10 @@ from npusim.study.sweep import Point, Sweep
 from npusim.study.sweep.keys import DEFAULT, SweepValue, is_size
 from npusim.timing.accuracy import OVERALL
 
+_ON_EACH_BOARD = (
+    "on each board, its own settings for Vela and, for what is not placed, the fastest memory where it fits "
+    "if firmware takes no room; --csv has each point's"
+)
 _MOST_IDLE = 3  # settings without effect that are named; the CSV has them all
 
 
@@ -72,8 +76,15 @@ def cautions(sweep: Sweep, model: str) -> list[str]:
             f"At {counted(len(bounded), 'point')}, a CPU operator has no cost. The latency there is "
             "a lower bound, which meets no goal."
         )
-    if point and point.figures.board_check:
-        found.append(f"{point.figures.system} was {point.figures.board_check}.")
+    if missing := dict.fromkeys(key for p in sweep.working(model) for key in p.figures.missing_coefficients):
+        found.append(f"Energy leaves out what has no coefficient: {', '.join(missing)}.")
+    boards = defaultdict[str, dict[str, None]](dict)
+    for each in (
+        filter(sweep.meets_goals, sweep.working(model)) if sweep.met_for(model) else filter(None, [point])
+    ):
+        if each.figures.board_check:
+            boards[each.figures.board_check][each.figures.system] = None
+    found += [f"{', '.join(names)}: {check}." for check, names in boards.items()]
     if any(p.case.system.npu_changes for p in sweep.points):
         found.append("These results are hypothetical: the npu.* keys describe NPUs that do not exist.")
     idle = dict.fromkeys(text for p in sweep.working(model) for text in p.figures.idle_settings)
@@ -115,6 +126,8 @@ def work_done(sweep: Sweep) -> str:
 
 def assumptions(sweep: Sweep) -> list[str]:
     """Each assumption once. Those that differ only in the NPU that they end with are joined."""
+    if "board" in sweep.varied:
+        return [_ON_EACH_BOARD]
     endings: dict[str, dict[str, None]] = defaultdict(dict)
     for point in (point for point in sweep.points if point.measured):
         for assumption in point.figures.assumed:

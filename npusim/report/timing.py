@@ -51,9 +51,11 @@ def _ports(timing: Timing) -> Iterator[list[str]]:
     use, system = Occupancy(timing).use, timing.system
     for port, traffic in timing.ports.items():
         rate = share(traffic.read_bytes + traffic.write_bytes, timing)
-        names = [memory.name for memory in system.memories if memory.port == port]
+        names = [memory.name for memory in system.memories if memory.port == port and use[memory.name].needed]
+        if system.is_board and not names:
+            continue
         yield [
-            " + ".join(PORT_NAMES.get(name, name) for name in names if use[name].needed) or PORT_NAMES[port],
+            " + ".join(PORT_NAMES.get(name, name) for name in names) or PORT_NAMES[port],
             byte_size(sum(use[name].needed for name in names)),
             byte_size(traffic.read_bytes),
             byte_size(traffic.write_bytes),

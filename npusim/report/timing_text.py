@@ -64,10 +64,10 @@ def bottleneck(timing: Timing) -> str:
         else "It"
     )
     (first, cycles), *others = timing.causes.items()
-    text = f"{opening} is held back most by {_subject(first, timing)}"
+    text = f"{opening} is held back most by {_subject(first)}"
     text += f" ({percent(share(cycles, timing))} of cycles)"
     for second, cycles in others[:1]:
-        text += f", then by {_subject(second, timing)} ({percent(share(cycles, timing))})"
+        text += f", then by {_subject(second)} ({percent(share(cycles, timing))})"
     padding = timing.padding_macs / (timing.macs + timing.padding_macs or 1)
     if first is Cause.MAC and padding >= MUCH_PADDING:
         text += f"; {percent(padding)} of the array's work is padding"
@@ -115,7 +115,7 @@ def energy_text(timing: Timing) -> str | None:
     """None if the system has no coefficients."""
     if timing.energy_uj is None:
         return None
-    missing = [term.key for term in timing.energy_terms.values() if term.amount and term.microjoules is None]
+    missing = timing.missing_coefficients
     whole = f"{'at least ' * bool(timing.untimed)}{energy(timing.energy_uj)}, by the system's coefficients"
     return f"{whole}; it gives no {', '.join(missing)}" if missing else whole
 
@@ -150,8 +150,5 @@ def _untimed(timing: Timing) -> str:
     )
 
 
-def _subject(cause: Cause, timing: Timing) -> str:
-    arena = timing.system.home("arena")
-    if cause.startswith("SRAM") and arena.port == "sram" and not arena.is_sram:
-        return cause.replace("SRAM", arena.name)
+def _subject(cause: Cause) -> str:
     return {Cause.MAC: "the MAC array", Cause.OUTPUT: "the output stage"}.get(cause, cause)

@@ -85,10 +85,12 @@ class Comparison:
         """The metrics in which B is worse than A by more than their threshold.
 
         No threshold is met by leaving work to the CPU. That work must have a cost, and the latency must
-        then stay within its own threshold, or else that on cycles, or else not rise.
+        then stay within its own threshold, or else that on cycles, or else not rise. On another board,
+        whose clock may differ, the threshold on cycles holds for the latency too.
         """
         thresholds = dict(self.thresholds)
-        if thresholds and self.moved_to_cpu:
+        is_other_board = self.b.board_check and self.a.system != self.b.system
+        if (thresholds and self.moved_to_cpu) or ("cycles" in thresholds and is_other_board):
             thresholds.setdefault("latency", thresholds.get("cycles", 0))
         gauged = (
             Regression(name, METRICS[name](self.a), METRICS[name](self.b), percent)

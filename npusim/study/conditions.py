@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from math import inf
 
 from npusim.analysis.dataflow import Moment
 from npusim.analysis.lifetimes import MemoryMap, memory_map
 from npusim.checks.capacity import memory_use
-from npusim.hardware.memory_system import AREAS, BoardCheck, System
+from npusim.hardware.board import BOARDS
+from npusim.hardware.memory_system import AREAS, BoardCheck, Memory, System
 from npusim.hardware.npu import PORTS, Npu
+from npusim.hardware.system import PRESETS
 from npusim.hardware.what_if import is_without, original_value
 from npusim.program import MODE_GUESS, Stream
 from npusim.timing import simulate
@@ -99,12 +102,7 @@ def board_check_text(system: System) -> str | None:
         return None
     if check := system.board_check:
         return check_text(check)
-    which = (
-        f" with this placement; only with {', '.join(system.board_checks[0].memories)}"
-        if system.board_checks
-        else ""
-    )
-    return f"not checked against silicon{which}"
+    return f"not checked against silicon{' with this placement' * bool(system.board_checks)}"
 
 
 def check_text(check: BoardCheck) -> str:
@@ -115,34 +113,43 @@ def check_text(check: BoardCheck) -> str:
 
 def idle_settings(system: System, npu: Npu) -> Iterator[str]:
     """A sentence for each setting that something else keeps from having its effect. `npu` is unchanged."""
-    timing, given = system.changed(npu).timing, dict(system.npu_changes)
     used = list(dict.fromkeys(map(system.home, AREAS)))
-    for memory in used:
-        port = timing.port(memory.port)
-        limits = {
-            "bandwidth": ("bus", timing.bus_bytes),
-            "burst_bytes": ("longest burst", timing.burst_bytes),
-        }
-        limits |= {
-            key: (f"{key} of {memory.port}", getattr(port, key))
-            for key in ("max_reads", "max_writes", "ports")
-        }
-        for key, (what, most) in limits.items():
-            if (value := getattr(memory, key) or 0) > most:
-                # Reads and writes each have a bus, and together they can use twice its width.
-                both = key == "bandwidth" and not memory.write_fault(npu) and value <= 2 * most
-                effect = "helps only while reads and writes overlap" if both else "gains nothing"
-                yield f"{memory.name}.{key}={value:g} is above the NPU's {what}, {most}, and so {effect}"
-    for key, value in given.items():
-        port_name, _, name = key.removeprefix("npu.").rpartition(".")
-        original, behind = original_value(npu, key) or 0, [m for m in used if m.port == port_name]
-        own = {"bus_bytes": ("bandwidth", used), "burst_bytes": ("burst_bytes", used)}.get(
-            name, (name, behind)
-        )
+    yield from _idle_memory_settings(system, npu, used)
+    for key, value in system.npu_changes:
+        port, _, name = key.removeprefix("npu.").rpartition(".")
+        behind = [memory for memory in used if memory.port == port] if port in PORTS else used
+        original, their_key = original_value(npu, key) or 0, {"bus_bytes": "bandwidth"}.get(name, name)
+        limits = {memory.name: getattr(memory, their_key, 0) or inf for memory in behind}
         if is_without(npu, key):
             yield f"{key} has no effect, as {npu} has no such part"
-        elif port_name in PORTS and not behind:
+        elif not behind:
             yield f"{key} has no effect, as no data lies behind that port"
-        elif value > original and own[1] and all(0 < (getattr(m, own[0]) or 0) <= original for m in own[1]):
-            held = " and ".join(f"{m.name}.{own[0]} is {getattr(m, own[0]):g}" for m in own[1])
+        elif name == "max_writes" and not {system.home("arena"), system.home("cache")} & {*behind}:
+            yield f"{key} has no effect, as nothing is written through that port"
+        elif value > original >= max(limits.values()):
+            held = " and ".join(f"{memory}.{their_key} is {limit:g}" for memory, limit in limits.items())
             yield f"{key}={value:g} can gain little or nothing while {held}"
+
+
+def _idle_memory_settings(system: System, npu: Npu, used: list[Memory]) -> Iterator[str]:
+    """Of a preset or a board that npusim ships, only the keys that the user has changed."""
+    shipped = BOARDS[system.name].system(npu) if system.name in BOARDS else PRESETS.get(system.name)
+    unchanged = {memory.name: memory for memory in (shipped.memories if shipped else ())}
+    timing = system.changed(npu).timing
+    for memory in system.memories:
+        port = timing.port(memory.port)
+        limits = {"bandwidth": timing.bus_bytes, "burst_bytes": timing.burst_bytes, "ports": port.ports}
+        limits |= {"max_reads": port.max_reads, "max_writes": port.max_writes}
+        for key in (*limits, "read_latency", "write_latency"):
+            value, before = getattr(memory, key), unchanged.get(memory.name)
+            if value is None or (value == getattr(before, key) if before else memory not in used):
+                continue
+            if memory not in used:
+                yield f"{memory.name}.{key} has no effect, as {memory.name} holds nothing"
+            elif value > limits.get(key, inf):
+                # Reads and writes each have a bus, and together they can use twice its width.
+                both = key == "bandwidth" and not memory.write_fault(npu) and value <= 2 * limits[key]
+                effect = "helps only while reads and writes overlap" if both else "gains nothing"
+                what = "bus" if key == "bandwidth" else key
+                setting = f"{memory.name}.{key}={value:g}"
+                yield f"{setting} is above the NPU's {what}, {limits[key]}, and so {effect}"

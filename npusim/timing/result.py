@@ -233,6 +233,12 @@ class Timing(Displayable):
         return {name: term.amount for name, term in self.energy_terms.items()}
 
     @property
+    def missing_coefficients(self) -> tuple[str, ...]:
+        """The keys of the activity that `energy_uj` leaves out."""
+        terms = self.energy_terms.values() if self.system.has_coefficients else ()
+        return tuple(term.key for term in terms if term.amount and term.microjoules is None)
+
+    @property
     def energy_uj(self) -> float | None:
         """Of the activity that the system has coefficients for; None if it has none."""
         if not self.system.has_coefficients:
@@ -259,4 +265,4 @@ class Timing(Displayable):
 
 def utilisation(macs: int, cycles: int, npu: Npu) -> float:
     """Above 1 only where the U85 skips the zeros of 2:4 sparse weights."""
-    return macs / (cycles * npu.macs) if cycles else 0.0
+    return macs / (cycles * npu.peak_macs) if cycles else 0.0

@@ -15,7 +15,7 @@ from npusim.report.points import command
 
 SWEEPS = [
     "--vary board=alif-e7-hp,nuvoton-m55m1 --vary optimise=Size,default",
-    "--board alif-e7-hp --place constants=sram1 --vary npu.mac_speed=1,2",
+    "--board alif-e7-hp --place constants=ospi --vary npu.mac_speed=1,2",
     "--vary npu=u55-128,u85-256 --vary optimise=Size,default"
     " --set ext.read_latency=200 --vela='--max-block-dependency 0'",
     "--npu u55-128 --set optimise=Size --set ext.pulse_on=200"

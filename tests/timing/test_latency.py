@@ -103,6 +103,12 @@ def test_a_wider_bus_moves_fewer_beats_and_is_marked(example_for):
 def test_a_faster_array_halves_its_active_cycles(example_for):
     real, fast = (_time(example_for(), changes).counters for changes in ({}, {"npu.mac_speed": 2}))
     assert fast["MAC_ACTIVE"] == pytest.approx(real["MAC_ACTIVE"] / 2, rel=0.01)
+    assert _time(example_for(), {"npu.mac_speed": 2}).utilisation < _time(example_for(), {}).utilisation
+
+
+def test_a_slower_decoder_takes_longer_in_proportion(example_for):
+    slow, slower = (_time(example_for(), {"npu.decoder.speed": speed}).counters for speed in (0.5, 0.25))
+    assert slower["WD_ACTIVE"] == pytest.approx(2 * slow["WD_ACTIVE"], rel=0.02)
 
 
 @pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u85-256"])
@@ -124,13 +130,15 @@ def test_every_key_of_the_npu_can_be_set_to_its_own_value_or_its_least(example_f
         ({"sram.max_reads": 64}, "above the NPU's max_reads"),
         ({"npu.bus_bytes": 16}, "while ext.bandwidth is 1 and sram.bandwidth is 8"),
         ({"npu.ext.max_reads": 64}, "while ext.max_reads is 2"),
+        ({"npu.ext.max_writes": 4}, "nothing is written through that port"),
+        ({"ext.read_latency": 9, "memory_mode": "Sram_Only"}, "ext holds nothing"),
         ({"npu.decoder.fast_bytes": 64}, "has no such part"),
         ({"npu.ext.max_reads": 1, "memory_mode": "Sram_Only"}, "no data lies behind that port"),
     ],
 )
 def test_a_key_that_can_have_no_effect_says_so(example_for, changes, words):
     assert words in conditions(_time(example_for(), changes))["no effect"]
-    assert "no effect" not in conditions(_time(example_for(), {}))
+    assert "no effect" not in conditions(_time(example_for(), {"npu.sram.max_reads": 1}))
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ def roofline(timing: Timing) -> Plot:
     causes = set().union(*(_roof(plot, axes, timing, port) for port, axes in zip(PORTS, panels, strict=True)))
     rates = [layer.macs / layer.cycles for layer in timing.layers if layer.macs and layer.cycles]
     panels[0].set(
-        ylabel="MACs per cycle", ylim=(min([timing.npu.macs / 16, *rates]) / 2, timing.npu.macs * 3.5)
+        ylabel="MACs per cycle",
+        ylim=(min([timing.npu.peak_macs / 16, *rates]) / 2, timing.npu.peak_macs * 3.5),
     )
     for axes in panels:
         label_dots(axes, {f"#{mark.item}": (mark.left, mark.top) for mark in plot.marks[axes][:LABELLED]})
@@ -30,7 +31,7 @@ def roofline(timing: Timing) -> Plot:
 
 
 def _roof(plot: Plot, axes: Axes, timing: Timing, port: PortName) -> set[Cause]:
-    limit, peak = timing.ports[port].limit, timing.npu.macs
+    limit, peak = timing.ports[port].limit, timing.npu.peak_macs
     dots = []
     for index, layer in costliest(timing, len(timing.layers)).items():  # small dots end up on top
         moved = layer.ports[port].read_bytes + layer.ports[port].write_bytes

@@ -69,8 +69,12 @@ class Goal(NamedTuple):
 
     def is_open(self, figures: Figures) -> bool:
         """Whether the figure leaves out work, so that it cannot show the goal to be met."""
-        if self.attribute == "cycles":
-            return not figures.cycles
+        if self.attribute in ("cycles", "energy_uj") and not getattr(figures, self.attribute):
+            return True
+        if self.attribute == "energy_uj":  # pricing some memories must not make the others free
+            priced = {key.rpartition(".")[2] for key in figures.settings if key.endswith("_pj")}
+            if any(key.rpartition(".")[2] in priced for key in figures.missing_coefficients):
+                return True
         return self.attribute in _UNITS and bool(figures.untimed)
 
     def met_by(self, figures: Figures) -> bool:

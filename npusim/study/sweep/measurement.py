@@ -110,6 +110,7 @@ class Figures(Record, frozen=True):
     cpu_ms: float
     driver_ms: float
     energy_uj: float | None
+    missing_coefficients: tuple[str, ...]
     utilisation: float
     npu_macs: int
     sram_bytes: int  # what firmware must reserve
@@ -160,8 +161,9 @@ def _outcome(program: Program, system: System) -> Figures | str:
         latency_ms=timing.latency_ms,
         **timing.latency._asdict(),
         energy_uj=timing.energy_uj,
+        missing_coefficients=timing.missing_coefficients,
         utilisation=timing.utilisation,
-        npu_macs=program.npu.macs,
+        npu_macs=round(timing.npu.peak_macs),
         sram_bytes=needed(use, "sram"),
         vela_sram_bytes=sum(
             b.size

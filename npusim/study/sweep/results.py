@@ -113,8 +113,13 @@ class Sweep(Displayable):
 
     @cached_property
     def front(self) -> tuple[Point, ...]:
-        """The points that no other beats in one of MACs, SRAM and latency without losing in another."""
-        return self._undominated(self.points, lambda point: (*_size(point), point.figures.latency_ms))
+        """The points that no other beats in one of MACs, SRAM and latency without losing in another.
+
+        A lower bound on latency beats nothing, so it counts only among its like.
+        """
+        timed = {point.model for point in self.points if not (point.problem or point.figures.untimed)}
+        points = (p for p in self.points if not (p.problem or (p.model in timed and p.figures.untimed)))
+        return self._undominated(points, lambda point: (*_size(point), point.figures.latency_ms))
 
     @cached_property
     def cheapest(self) -> tuple[Point, ...]:

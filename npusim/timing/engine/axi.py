@@ -19,7 +19,7 @@ from npusim.timing.engine.state import (
     Lane,
     Slots,
 )
-from npusim.timing.engine.tables import EXT, ONE, SRAM, MemoryTiming
+from npusim.timing.engine.tables import ONE, SRAM, MemoryTiming
 
 STRIPE_BITS = 8  # the ports to one memory take turns of 256 bytes
 
@@ -81,7 +81,7 @@ def transfer(engine: Engine, unit: int, channel: ChannelState) -> tuple[int, int
         post(engine, engine.sram_returned, engine.sram_requested, answered)
 
     is_starved = adapter.exhausted or moved - now >= timing.latency[side]
-    channel.cause = (BY_SRAM_BANDWIDTH if is_starved else BY_SRAM_LATENCY) + 2 * (timing.kind == EXT)
+    channel.cause = (BY_SRAM_BANDWIDTH if is_starved else BY_SRAM_LATENCY) + 2 * timing.is_external
     lane.address_free = channel.ready = now + 1
     lane.first_in_line = channel.next_in_line
     if lane.first_in_line:
@@ -95,7 +95,7 @@ def delay_cause(engine: Engine, unit: int) -> int:
     """Why a channel's data is not there yet: the bandwidth of its memory, or the latency."""
     channel = engine.channels[unit]
     if engine.lanes[channel.burst.lane].refused_until > engine.now:
-        return BY_SRAM_BANDWIDTH + 2 * (engine.config.memories[channel.burst.memory].kind == EXT)
+        return BY_SRAM_BANDWIDTH + 2 * engine.config.memories[channel.burst.memory].is_external
     return channel.cause or BY_SRAM_LATENCY
 
 

@@ -105,6 +105,7 @@ class Work:
 
 class MemoryTiming(NamedTuple):
     kind: int = INSIDE
+    is_external: int = 0  # as a cause names it, which is its port's kind unless a U55 writes to external RAM
     ports: int = 1
     burst_bytes: int = 64
     latency: Pair = (0, 0)
