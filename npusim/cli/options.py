@@ -145,7 +145,9 @@ class Loading:
         """The model, and the options that say how to read it."""
         options = {
             "--array": [self.array] if self.array else None,
+            "--method": [self.method] if self.method else None,
             "--ptd": self.ptd,
+            "--intermediates": self.intermediates,
             "--region": self.regions,
             "--input-at": self.inputs_at,
             "--output-at": self.outputs_at,

@@ -133,6 +133,8 @@ def with_intermediates(
     named, numbers, inexact, taken = {}, count(), [], set[str]()
     for number, stream in enumerate(program.streams):
         what = f"delegate {number} of {program.name}" if len(program.streams) > 1 else program.name
+        if program.method != "forward":
+            what += f" (methods that share a folder overwrite each other's, and this is {program.method})"
         source = _source_of(stream, candidates, lack, what)
         beside = source.path.with_name("debug.json")
         layers = torch_layers(source.graph, read_file(beside) if beside.is_file() else b"", numbers)

@@ -26,6 +26,7 @@ def layer_caption(timing: Timing, index: int) -> str:
         f"{layer.macs:,} MACs, MAC use {percent(layer.utilisation)}" if layer.macs else "",
         f"Moves {traffic}" if traffic else "",
         _in_full(layer.name),
+        f"Source: {short_name(layer.source, NAME_WIDTH)}" if layer.source else "",
     )
     return "\n".join(filter(None, lines))
 

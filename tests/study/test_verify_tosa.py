@@ -152,8 +152,12 @@ def test_layers_have_pytorchs_names_and_the_users_own_line(tmp_path, cli):  # no
     for command in ("time", "run", "disasm"):
         assert "body.0" in cli(command, model, "--intermediates", folder).out
     assert "net.py:6" in cli("time", model, "--intermediates", folder).out
-    for command in (["info"], ["check"], ["compare", model], ["sweep", "--vary", "clock_mhz=100,200"]):
+    for command in (["info"], ["check"], ["compare", model], ["time", "--report", "net.html"]):
         assert cli(*command, model, "--intermediates", folder).status == 0
+    assert "Source: /home/ada/net.py:6" in Path("net.html").read_text()
+    reading = ["--method=forward", f"--intermediates={folder}"]
+    assert cli("sweep", model, *reading, "--vary", "clock_mhz=100,200", "--csv", "points.csv").status == 0
+    assert " ".join(reading) in Path("points.csv").read_text()
 
 
 def test_names_carry_over_to_a_delegate_that_vela_built_otherwise(tmp_path):
