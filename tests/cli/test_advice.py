@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from npusim import Simulator
+from npusim import Simulator, load
 from npusim.study.advice import LossKind, advise
 from npusim.study.result import read_result
 from tests.support.operators import Operators
@@ -56,6 +56,16 @@ def test_each_row_s_options_give_its_cycles(cli, ragged, example, compiled, comm
         assert trial["needs_hardware"] or all(
             m["needed"] <= (m["size"] or inf) for m in result["memory"].values()
         )
+
+
+def test_a_better_memory_mode_than_the_vendor_s(cli, example):
+    command = "time", example, "--board", "renesas-ra8p1", "--place", "constants=ospi", "--json", "-"
+    trials = {tuple(t["options"]): t for t in json.loads(cli(*command, "--advice").out)["trials"]}
+    staged = trials["--memory-mode Shared_Sram",]
+    assert staged["saving"] > 0.1
+    assert json.loads(cli(*command, "--memory-mode", "Shared_Sram").out)["cycles"] == staged["cycles"]
+    timing = Simulator(load(example, board="renesas-ra8p1", place={"constants": "ospi"})).time()
+    assert staged["cycles"] in [trial.cycles for trial in advise(timing, example).worthwhile]
 
 
 def test_a_build_that_fits_comes_first_if_the_model_does_not(cli, example):

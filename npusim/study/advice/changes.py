@@ -109,6 +109,10 @@ def builds(timing: Timing) -> Iterator[Change]:
         yield Change(_MOVES[area].format("SRAM"), memory_mode=mode)
     else:
         yield from moves(timing)
+        # Where the placement is given, the mode still decides whether Vela stages weights in the SRAM.
+        for mode in MemoryMode:
+            if mode != program.memory_mode and mode.suits(npu):
+                yield Change(f"compiling in the memory mode {mode}", memory_mode=mode)
 
     flags = " ".join(program.compilation.flags)
     if re.findall(r"--optimise[= ](\w+)", flags)[-1:] == ["Size"]:  # the last one counts

@@ -70,7 +70,10 @@ def advise(
     trials = [whole for whole in trials if not any(_does_as_well(part, whole, tie) for part in trials)]
     if source:
         reopen = reopen or partial(_rebuilt, timing, source, vela_flags)
-        trials += filter(None, (_reopened(timing, change, reopen) for change in builds(timing)))
+        distinct: dict[tuple[int, int], Trial] = {}  # two changes may lead to one build
+        for trial in filter(None, (_reopened(timing, change, reopen) for change in builds(timing))):
+            distinct.setdefault((trial.cycles, trial.extra_sram), trial)
+        trials += distinct.values()
     else:
         movable = (
             change
@@ -132,7 +135,8 @@ def _rebuilt(timing: Timing, source: StrPath, flags: Sequence[str], change: Chan
         return load(source, npu, memory_mode=mode, vela_flags=flags, vela_executable=vela), system
     if change.npu:
         raise UsageError("a board's NPU is fixed")
-    return recompiled(program, change.flags.split()) if change.flags else program, system
+    more = [*(("--memory-mode", change.memory_mode) if change.memory_mode else ()), *change.flags.split()]
+    return recompiled(program, more) if more else program, system
 
 
 def _fits(before: Timing, program: Program, system: System) -> bool:
