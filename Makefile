@@ -9,7 +9,7 @@ VELAS := 3.12.0 4.2.0 4.5.0 5.0.0 5.1.0 5.2.0
 demo: .venv/.npusim
 	mkdir -p out
 	$(BIN)/python examples/network.py out/example.tflite
-	$(BIN)/npusim run out/example.tflite --npu ethos-u55-128 --report out/example.html
+	$(BIN)/npusim run out/example.tflite --board nuvoton-m55m1 --place constants=flash --report out/example.html
 
 test: .venv/.test
 	$(BIN)/pytest -q -n auto

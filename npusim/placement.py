@@ -11,7 +11,7 @@ from msgspec import structs
 
 from npusim.errors import NpusimError, UsageError
 from npusim.hardware.board import Board, find_board
-from npusim.hardware.memory_system import Area, Memory, MemoryMode, Placement, System
+from npusim.hardware.memory_system import AREAS, Area, Memory, MemoryMode, Placement, System
 from npusim.hardware.npu import Npu
 from npusim.hardware.system import choose_system
 from npusim.hardware.vela_ini import system_config_name, to_vela_ini
@@ -72,8 +72,10 @@ def _fastest(program: Program, board: System, npu: Npu) -> System:
     best, *others = rivals = [system for system in fitting if system.home("arena").is_sram] or fitting
     with suppress(NpusimError):  # a program that cannot be timed can still be checked
         best = min(rivals, key=lambda system: simulate(program, system).cycles) if others else best
+    areas = (area for area in AREAS[: 2 + best.has_cache] if not getattr(board.place, area))
+    placed = " and ".join(f"{area} in {best.home(area).name}" for area in areas)
     return best.assuming(
-        f"{best.arrangement}, the fastest placement that fits if firmware takes no room; choose with --place"
+        f"{placed}, the fastest placement that fits if firmware takes no room; choose with --place"
     )
 
 

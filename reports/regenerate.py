@@ -39,7 +39,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         model = "example.tflite"  # as the sweep's commands then name it
         python(HERE.parent / "examples/network.py", model)
-        python("-m", "npusim", "time", model, "--npu=ethos-u55-128", "--report", HERE / "example.html")
+        board = "--board=nuvoton-m55m1", "--place=constants=flash"
+        python("-m", "npusim", "time", model, *board, "--report", HERE / "example.html")
         python(
             "-m",
             "npusim",
