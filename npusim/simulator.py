@@ -2,10 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
-from queue import SimpleQueue
 from threading import Event, Lock
 from typing import TYPE_CHECKING, Any
 
@@ -165,6 +163,9 @@ def _share_out(
     progress: Callable[[int], object] | None,
 ) -> None:
     """Run each sample on whichever runtime is idle, in threads: the kernels release the GIL."""
+    from concurrent.futures import ThreadPoolExecutor
+    from queue import SimpleQueue
+
     size = min(max(count // (TASKS_PER_WORKER * len(runtimes)), 1), SAMPLES_PER_TASK)
     stopped = Event()
     idle: SimpleQueue[Runtime] = SimpleQueue()

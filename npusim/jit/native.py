@@ -2,7 +2,6 @@
 
 import ctypes
 import hashlib
-import logging
 import os
 import pickle
 import subprocess
@@ -161,6 +160,7 @@ def _find_or_compile(wanted: Native, target: str) -> None:
     wanted._code = wanted._code or wanted._cache_entry(target).read()
     if wanted._code:
         return
+    import logging
     from concurrent.futures import ThreadPoolExecutor
 
     entries = {native: native._cache_entry(target) for native in _DECLARED if not native._code}

@@ -58,7 +58,9 @@ def test_a_command_imports_only_what_it_uses(compiled, command, unused):
     log = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "numpy" in imported
-    assert [*imported & {"numba", "matplotlib", "jinja2", "ethosu", "loky", "pydantic", *unused}] == []
+    assert [
+        *imported & {"numba", "matplotlib", "jinja2", "ethosu", "loky", "pydantic", "logging", *unused}
+    ] == []
 
 
 def test_timing_a_model_does_not_expand_its_operations(cli, compiled, monkeypatch):

@@ -1,6 +1,7 @@
 """Do CPU operators cost what Arm's runner executes, and what silicon takes?"""
 
 import pickle
+import tomllib
 from dataclasses import replace
 
 import pytest
@@ -10,8 +11,9 @@ from benchmarks.cpu import executorch_cases, silicon, tflite_cases
 from benchmarks.cpu.counting import tflite_counts
 from benchmarks.cpu.fitting import fit
 from npusim.formats.vela_tflite import read_vela_tflite
+from npusim.hardware.settings import CONFIGS
 from npusim.program import CpuOperator, Operand, Signature
-from npusim.timing.cpu import CORES, cpu_cycles, cpu_instructions
+from npusim.timing.cpu import CORES, cost, cpu_cycles, cpu_instructions
 from npusim.timing.cpu.operators import EXECUTORCH, TFLITE_MICRO
 from tests.corpus.manifest import CORPUS, entries
 from tests.support.operators import Operators
@@ -124,3 +126,9 @@ def test_the_table_agrees_with_arms_runner_on_the_example(example):
     nodes = read_vela_tflite(model := example.read_bytes(), "", None).nodes
     predicted = sum(cpu_instructions(each).instructions for each in nodes)
     assert predicted == pytest.approx(sum(tflite_counts(model)), rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["tflite-micro", "executorch"])
+def test_an_operators_tables_read_alone_as_in_the_whole_file(name):
+    whole = tomllib.loads((CONFIGS / "kernels" / f"{name}.toml").read_text("utf-8"))
+    assert {operator: cost._kernels_of(operator) for operator in whole} == whole != {}

@@ -1,9 +1,11 @@
 """From an operator's work to instructions, and from those to cycles."""
 
+import tomllib
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
-from npusim.hardware.settings import Settings, Shipped, validated
+from npusim.hardware.settings import CONFIGS, Settings, Shipped, validated
 from npusim.program import CpuOperator, Operand, Signature
 from npusim.timing.cpu.operators import LOOKUPS, kernel_types, measured_as, work_of
 from npusim.timing.cpu.work import element_bytes
@@ -22,7 +24,6 @@ class CpuCounts(NamedTuple):
 
 
 CORES = Shipped("cpus", lambda table, _: validated(Core, table))
-_TABLES: Mapping[str, Mapping[str, Kernels]] = Shipped("kernels", lambda table, _: table)
 
 
 def cpu_cycles(node: CpuOperator, core: str) -> int | None:
@@ -36,7 +37,7 @@ def cpu_cycles(node: CpuOperator, core: str) -> int | None:
 
 def cpu_instructions(node: CpuOperator) -> CpuCounts | None:
     operator, signature = measured_as(node.operator), signature_of(node)
-    if not (kernels := _TABLES["executorch" if "::" in operator else "tflite-micro"].get(operator)):
+    if not (kernels := _kernels_of(operator)):
         return None
     try:
         wanted = kernel_types(operator, signature)
@@ -51,6 +52,14 @@ def cpu_instructions(node: CpuOperator) -> CpuCounts | None:
     if operator in LOOKUPS:
         constants = min(constants, signature.outputs[0].size * element_bytes(types))
     return CpuCounts(instructions, constants)
+
+
+@cache
+def _kernels_of(operator: str) -> Kernels | None:
+    """Only its own tables are parsed, since the whole file would take longer than timing most models."""
+    file = CONFIGS / "kernels" / ("executorch.toml" if "::" in operator else "tflite-micro.toml")
+    tables = (table for table in file.read_text("utf-8").split("\n\n") if table.startswith(f'["{operator}".'))
+    return tomllib.loads("\n".join(tables)).get(operator)
 
 
 def signature_of(node: CpuOperator) -> Signature:
