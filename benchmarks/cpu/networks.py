@@ -31,10 +31,11 @@ def main():
             pairs = [
                 (cpu_instructions(n).instructions, c) for n, c in zip(program.nodes, counts, strict=True)
             ]
-            totals.append(np.sum(pairs, 0))
+            kept = [pair for node, pair in zip(program.nodes, pairs, strict=True) if node.operator != "PAD"]
+            totals.append(np.sum(kept, 0))  # the runner's PAD is not the kernel that is costed
             for node, pair in zip(program.nodes, pairs, strict=True):
                 by_operator[node.operator].append(pair)
-    rows = [row("Whole models", totals), *(row(*each) for each in sorted(by_operator.items()))]
+    rows = [row("Whole models, without PAD", totals), *(row(*each) for each in sorted(by_operator.items()))]
     print_table("Instructions", ["Operator", "Count", "Error of the sum", "Median", "Worst"], rows)
 
 
