@@ -11,7 +11,9 @@ from npusim import NpusimError, Simulator
 from npusim.checks import result as checks
 from npusim.cli.inspection import check, disasm, info
 from npusim.cli.options import Target
-from npusim.cli.run import Results, run, time
+from npusim.cli.results import Results
+from npusim.cli.run import Data, run
+from npusim.cli.time import time
 from npusim.runtime.inputs import random_inputs
 
 STAGES = ("read", "decoded", "timed", "ran", "clean")
@@ -77,7 +79,13 @@ class Trial:
             disasm,
             partial(check, json_file=results.json_file, whole_map=True),
             partial(time, results=results),
-            partial(run, results=results, output=out.with_suffix(".npz"), check=self.random.random() < 0.5),
+            partial(
+                run,
+                results=results,
+                data=Data(),
+                output=out.with_suffix(".npz"),
+                check=self.random.random() < 0.5,
+            ),
         )
         with suppress(NpusimError, typer.Exit):
             self.random.choice(commands)(path, target)
