@@ -21,6 +21,7 @@ from npusim.units import KIB
 
 MOST_MARKS = 3000  # of blocks, and of steps in the strip
 
+_EDGE = "#44506a"  # the same on a dark page, since the blocks are
 _LEGEND = {  # light enough to write on
     "input or output": ("#eedd88", {Content.INPUT, Content.OUTPUT}),
     "activation": ("#77aadd", {Content.ACTIVATION}),
@@ -54,7 +55,7 @@ def memory_lifetimes(timing: Timing, port: str = "sram") -> Plot:
     colours, plot.label_colour = {}, ON_LIGHT
     for label, (colour, kinds) in _LEGEND.items():
         if shapes := [mark[:4] for kind, mark in marks if kind in kinds]:
-            rectangles(axes, shapes, colour, edgecolor=FAINT, linewidth=0.3)  # which shows the briefest too
+            rectangles(axes, shapes, colour, edgecolor=_EDGE, linewidth=0.3)  # which shows the briefest too
             colours[label] = colour
     plot.marks[axes] = sorted((mark for _, mark in marks), key=_area, reverse=True)[:MOST_MARKS]
     _label(axes, plot.marks[axes])
