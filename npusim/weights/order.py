@@ -134,7 +134,7 @@ class WeightOrder:
         return self.lanes * self.taps.total_slots * round_up(self.ifm_depth, self.ifm_slice)
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=8)
 def _places(order: WeightOrder) -> Index:
     """Which run of the joined streams holds each (output channel, y, x, run of input channels)."""
     block, channel = np.divmod(np.arange(order.ofm_depth).reshape(-1, 1, 1, 1), order.ofm_block)
@@ -149,25 +149,28 @@ def _places(order: WeightOrder) -> Index:
     ifm_slice, run = np.divmod(np.arange(ceil_div(order.ifm_depth, order.run)), runs_per_slice)
     earlier_slices = ifm_slice - ifm_slice % slices_per_block
     slices = np.minimum(slices_per_block, all_slices - earlier_slices)
-    if order.lockstep:
-        earlier_slices = np.where(block % 2, all_slices - slices - earlier_slices, earlier_slices)
+    if order.lockstep:  # for even blocks and for odd ones
+        earlier_slices = np.stack([earlier_slices, all_slices - slices - earlier_slices])[:, None, None]
 
     earlier_slots, slots, slot = _tap_places(order.taps)
-    tap = (
+    earlier = (
         earlier_slices * order.taps.total_slots
         + slices * earlier_slots
         + ifm_slice % slices_per_block * slots
     )
-    tap = tap * microblocks + (microblock * slots + slot)
-    tap += block * order.microblocks(order.ofm_block, stream) * all_slices * order.taps.total_slots
+    # Only `tap` has an element for each run, and it is changed in place.
+    tap: Index = (earlier[block.ravel() % 2] if order.lockstep else earlier) * microblocks
+    earlier_blocks = block * order.microblocks(order.ofm_block, stream) * all_slices * order.taps.total_slots
+    tap += earlier_blocks + microblock * slots + slot
     if order.merged:
-        group, tap = np.divmod(tap, order.taps.group)
-        tap += (group * order.streams + stream) * order.taps.group
+        tap += (tap // order.taps.group * (order.streams - 1) + stream) * order.taps.group
         start = 0
     else:
         start = (np.cumsum([0, *order.stream_sizes()]) // order.run)[stream]
-    places: Index = tap * (runs_per_slice * order.lanes) + run * order.lanes + (start + lane)
-    return places
+    tap *= runs_per_slice * order.lanes
+    tap += run * order.lanes
+    tap += start + lane
+    return tap
 
 
 def weight_block(kernel: Kernel, npu: Npu) -> tuple[int, int]:

@@ -98,6 +98,20 @@ def test_staged_scales_are_constant_until_they_are_overwritten(writer):
     assert_merging_changes_nothing(operations, records)
 
 
+def test_kernels_of_one_template_share_a_launch_only_if_their_scales_are_equal():
+    records = b"".join(bytes([bias, 0, 0, 0, 1, 0, 0, 0, 0, 0]) * 16 for bias in (3, 3, 9))
+    source, staged, operations = feature_map(0, (2, 4, 16), "int8"), Ranges(REGION, 8192, 160), []
+    for n in range(3):
+        output = OutputStage(
+            feature_map(OFM + 128 * n, (2, 4, 16), "int8"), records=ScaleRecords((staged,), 4)
+        )
+        operations += [
+            Dma(8, Ranges(0, 160 * n, 160), staged),
+            kernel(Function.SUM_POOL, Operand(source), output),
+        ]
+    assert_merging_changes_nothing(operations, records, one_template=True)
+
+
 @pytest.mark.parametrize("cuts", [(0, 160), (0, 48, 160), (0, 100, 20, 160)])
 def test_scales_that_are_staged_in_pieces_are_still_constant(cuts):
     records = b"".join(bytes([n, 0, 0, 0, 1, 0, 0, 0, 0, 0]) for n in range(16))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,21 +38,28 @@ Reader = Callable[[Ranges], Bytes]  # gives the bytes of weights or scales
 MAX_WORKING_BYTES = 2**30  # of tables, and of staged inputs; offsets into both are int32
 
 
+class _Parameters(NamedTuple):
+    """The bytes of each of a kernel's streams."""
+
+    weights: tuple[bytes, ...]
+    scales: tuple[bytes, ...]
+
+
 class _Launcher:
     """Makes launches for one stream, and gathers their tables."""
 
-    def __init__(self, binding: Binding, read: Reader) -> None:
+    def __init__(self, binding: Binding) -> None:
         self.tables = Tables()
         self.work_bytes = 0
-        self._binding, self._read = binding, read
+        self._binding = binding
         self._convolutions = ConvolutionLowering(binding.stream.npu, self.tables)
 
     def dma(self, dma: Dma) -> Launch:
         return lower_dma(dma, self._binding, self.tables)
 
-    def kernel(self, kernel: Kernel, box: Box, in_place: bool) -> Launch:
+    def kernel(self, kernel: Kernel, box: Box, in_place: bool, parameters: _Parameters) -> Launch:
         if reduction := across_depth(kernel):
-            return self.kernel(reduction, box, in_place)._replace(function=REDUCE_MAX)
+            return self.kernel(reduction, box, in_place, parameters)._replace(function=REDUCE_MAX)
         tables, operands = self.tables, Operands(self._binding, kernel, box)
         stage = kernel.output or OutputStage(accumulators(kernel))
         ofm, ifm = operands.ofm(stage), operands.ifm()
@@ -60,8 +68,9 @@ class _Launcher:
 
         reach: float
         if ifm and kernel.weights:
-            streams = tuple(self._read(ranges).tobytes() for ranges in kernel.weights.streams)
-            launch, taps, ifm, correction, reach = self._convolutions.lower(kernel, box, ifm, streams)
+            launch, taps, ifm, correction, reach = self._convolutions.lower(
+                kernel, box, ifm, parameters.weights
+            )
         else:
             launch, taps, correction = self._without_weights(kernel, box, ifm), _taps(kernel, ifm), None
             reach = reach_without_weights(kernel)
@@ -80,7 +89,7 @@ class _Launcher:
             launch = launch._replace(taps=tables.add(offsets), tap_count=offsets.size)
 
         bits = 64 if kernel.function.is_elementwise or kernel.resize else kernel.accumulator_bits
-        records = self._records(kernel, box)
+        records = _records(kernel, box, parameters.scales)
         output, narrow = lower_output(stage, ofm.lowered(tables), correction, records, reach, bits, tables)
         if stage.table and isinstance(stage.table.entries, Ranges):
             output = output._replace(entries=self._binding.hull(stage.table.entries).start)
@@ -104,11 +113,12 @@ class _Launcher:
         rows = np.array([scaling.wide(scaling.reciprocal(n, like)) for n in distinct.tolist()], np.int64)
         return self.tables.add(self.tables.add(rows, np.int64) + which * rows.strides[0])
 
-    def _records(self, kernel: Kernel, box: Box) -> Ints | None:
-        if not (kernel.output and (records := kernel.output.records)):
-            return None
-        streams = [self._read(ranges) for ranges in records.streams]
-        return np.stack(decode_scales(records, kernel.shape.c, streams, kernel.offset))[:, slice(*box.c)]
+
+def _records(kernel: Kernel, box: Box, scales: tuple[bytes, ...]) -> Ints | None:
+    if not (kernel.output and (records := kernel.output.records)):
+        return None
+    streams = [np.frombuffer(stream, np.uint8) for stream in scales]
+    return np.array(decode_scales(records, kernel.shape.c, streams, kernel.offset))[:, slice(*box.c)]
 
 
 def _taps(kernel: Kernel, ifm: Staged | None) -> Ints:
@@ -134,22 +144,29 @@ class BatchBuilder:
     """Collects operations of one stream. Weights and scales are read as each is added."""
 
     def __init__(self, binding: Binding, read: Reader) -> None:
-        self._binding = binding
-        self._lowering = _Launcher(binding, read)
+        self._binding, self._read = binding, read
+        self._lowering = _Launcher(binding)
         self._launches: list[Launch] = []
         self._calls: list[Call] = []
         self._operations: list[Kernel | Dma] = []
         self._alike: dict[Hashable, tuple[int, list[int]]] = {}  # a launch, and where its maps start
 
-    def add(self, operation: Kernel | Dma, box: Box | None = None, template: int | None = None) -> None:
+    def add(
+        self,
+        operation: Kernel | Dma,
+        box: Box | None = None,
+        template: int | None = None,
+        apart: bool = False,
+    ) -> None:
         """Add a DMA, or a box of a kernel's result, whose inputs are read before it overwrites them.
 
-        Kernels of one `template` share a launch: a compiler may spell a transposition as thousands of them.
+        Kernels of one `template` and equal weights share a launch: a compiler may spell a layer as many
+        stripes, and a transposition as thousands of kernels. `apart` promises that OFM and IFMs share no byte.
         """
         if isinstance(operation, Dma):
             call = Call(self._launch(self._lowering.dma(operation)))
         else:
-            call = self._kernel(operation, box or operation.box, template)
+            call = self._kernel(operation, box or operation.box, template, apart)
         if max(self._lowering.tables.size, self._lowering.work_bytes) > MAX_WORKING_BYTES:
             raise StreamError(
                 f"computing it takes more than npusim's limit of {MAX_WORKING_BYTES:,} bytes of tables",
@@ -167,29 +184,34 @@ class BatchBuilder:
         self._launches.append(launch)
         return len(self._launches) - 1
 
-    def _kernel(self, kernel: Kernel, box: Box, template: int | None) -> Call:
-        in_place, starts, tiles = self._in_place(kernel), [], list[int]()
+    def _kernel(self, kernel: Kernel, box: Box, template: int | None, apart: bool) -> Call:
+        in_place, starts, tiles = self._in_place(kernel, apart), [], list[int]()
         for place in kernel.places:
             first = place.tiles[0].base if isinstance(place, FeatureMap) else 0
             starts.append(first)
             tiles += [tile.base - first for tile in place.tiles] if isinstance(place, FeatureMap) else ()
-        has_parameters = kernel.weights or (kernel.output and kernel.output.records)
-        key = template, box, in_place, *tiles
-        if template is None or has_parameters or (known := self._alike.get(key)) is None:
+        sources = kernel.weights, kernel.output and kernel.output.records
+        streams = (source.streams if source else () for source in sources)
+        parameters = _Parameters(
+            *(tuple(self._read(ranges).tobytes() for ranges in each) for each in streams)
+        )
+        key = template, box, in_place, parameters, *tiles
+        if template is None or (known := self._alike.get(key)) is None:
             if box == kernel.box:
                 kernel = folded(kernel)
                 box = kernel.box
-            known = self._alike[key] = self._launch(self._lowering.kernel(kernel, box, in_place)), starts
+            lowered = self._lowering.kernel(kernel, box, in_place, parameters)
+            known = self._alike[key] = self._launch(lowered), starts
         launch, first_starts = known
         ifm, ifm2, ofm = (start - first for start, first in zip(starts, first_starts, strict=True))
         return Call(launch, ifm, ifm2, ofm, start=ifm2 if kernel.start is Start.IFM2 else 0)
 
-    def _in_place(self, kernel: Kernel) -> bool:
+    def _in_place(self, kernel: Kernel, apart: bool) -> bool:
         """Whether some of the output could land on input that is read later."""
         *sources, ofm = kernel.places
         if isinstance(ofm, ChainBuffer):
             return any(isinstance(source, ChainBuffer) and source.index == ofm.index for source in sources)
-        if not isinstance(ofm, FeatureMap):
+        if apart or not isinstance(ofm, FeatureMap):
             return False
         others = (s for s in sources if isinstance(s, FeatureMap) and not (s == ofm and kernel.is_pointwise))
         return any_overlap(

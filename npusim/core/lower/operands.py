@@ -77,8 +77,8 @@ def lay_out(
         origins = operand.sampling.origins
         firsts = np.minimum.reduceat(origins, band_starts)
         ends = np.maximum.reduceat(origins, band_starts) + operand.sampling.taps[-1, -1] + 1
-        places = at + (origins - firsts[np.arange(pixels) // band]) * operand.pitch
-        places = np.concatenate([places, np.full(STRIP_PIXELS, at)])  # the last strip may run past the end
+        places = np.full(pixels + STRIP_PIXELS, at, np.int32)  # the last strip may run past the end
+        places[:pixels] += (origins - firsts.repeat(min(band, pixels))[:pixels]) * operand.pitch
         plane = round_up(int((ends - firsts).max()) * operand.pitch + RUN_STEP * operand.width, LINE)
         inputs.append(_input(operand, at, plane, np.array([firsts, ends]).T, places, tables))
         at += operand.planes * plane + SLACK

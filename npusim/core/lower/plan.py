@@ -16,6 +16,7 @@ from npusim.core.lower.batch import Batch, BatchBuilder
 from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.operations import Dma, Kernel, Ranges, Wait
+from npusim.performance import collector_paused
 
 MAX_LONE_BLOCKS = 2**14  # in a stream. Only hazards need them, and each is lowered by itself
 
@@ -28,6 +29,7 @@ class Late(NamedTuple):
     box: Box
 
 
+@collector_paused()
 def plan(binding: Binding, memory: Bytes) -> list[Batch | Late]:
     """It holds for as long as the read-only regions keep their bytes."""
     parts = _parts(binding, _Constants(binding, memory))
@@ -59,8 +61,11 @@ def _parts(binding: Binding, constants: "_Constants") -> Iterator[Batch | Late]:
                 operation.offset,
             )
         if constants.hold_parameters(uses):
+            apart = not any(
+                ofm.meets(use) for ofm in uses if ofm.role == "OFM" for use in uses if not use.writes
+            )
             for box in boxes:
-                builder.add(operation, box, template)
+                builder.add(operation, box, template, apart)
         else:
             yield builder.finish()
             yield from (Late(binding, operation, box) for box in boxes)

@@ -1,6 +1,7 @@
 """Which input pixels each output pixel reads: the geometry of a launch, as arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Sampling:
     def origins(self) -> Ints:
         return np.add.outer(self.y.origins * len(self.x.sources), self.x.origins).ravel()
 
-    @property
+    @cached_property
     def taps(self) -> Ints:
         """Staged pixels from an origin, by row and column of the kernel."""
         return np.add.outer(self.y.taps * len(self.x.sources), self.x.taps)
@@ -101,6 +102,7 @@ def _pointwise(size: int, start: int, end: int) -> Axis:
     return Axis(np.arange(start, end), np.arange(end - start), _ONE_TAP)
 
 
+@lru_cache(maxsize=256)
 def _slide(slide: Slide, outputs: int, start: int, end: int) -> Axis:
     covered = np.arange(*slide.covered(start, end))
     stored = (covered >= 0) & (covered < slide.upscaled_size(outputs))

@@ -76,7 +76,9 @@ def narrow(like: Scaler, biases: Ints, multipliers: Ints, shifts: Ints, reach: f
     """
     nudge, nudge_negative = nudges(like, shifts)
     gap = nudge - nudge_negative
-    gain = np.where(gap, 33 - np.frexp(gap)[1], np.maximum(32 - shifts, 0)).clip(0)
+    if gap.min() < 0:
+        return None
+    gain = np.where(gap, 33 - np.frexp(gap)[1], np.maximum(32 - shifts, 0))
     left = np.maximum(gain + np.frexp(multipliers)[1] - 32, 0)
     right = shifts + gain - 32
     largest = np.ldexp((reach + 1.0 + abs(biases)) * multipliers + nudge, gain)
@@ -85,7 +87,7 @@ def narrow(like: Scaler, biases: Ints, multipliers: Ints, shifts: Ints, reach: f
     if not (fits & (largest < room)).all():
         return None
     factor = multipliers << gain - left
-    zero = np.where(gap, -biases, -(2**31)).clip(min=-(2**31))
+    zero = np.where(gap, np.maximum(-biases, -(2**31)), -(2**31))
     addend = ((biases * multipliers + nudge) << gain) - (factor << 31)
     rows = _by_brick(left, factor, zero, right, addend)
     bricks = np.empty(rows.shape[1], NARROW_SCALE)
