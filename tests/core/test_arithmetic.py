@@ -68,7 +68,7 @@ biases = st.integers(-300, 300) | st.integers(-(2**31), 2**31) | st.sampled_from
 
 
 @pytest.mark.parametrize("rounding", Rounding)
-@given(st.lists(st.tuples(biases, multipliers, st.integers(24, 63)), min_size=1, max_size=3))
+@given(st.lists(st.tuples(biases, multipliers, st.integers(24, 63) | st.integers(61, 63)), min_size=1, max_size=3))
 def test_each_channel_has_its_own_bias_and_scale(rounding, channels):
     shape, records = (1, len(BYTES), len(channels)), encode_scales(*zip(*channels, strict=True))
     source, limits = feature_map(0, shape, "int8"), (-(2**31), 2**31 - 1)

@@ -71,16 +71,13 @@ def _each(
             result = maximum(a, 0 - a)
         elif function is Function.SELECT_SIGN:
             result = where((a | b) < 0, b, a)  # scaling keeps the IFM's sign, or gives zero
-        elif size_of(dtype) < WIDE:
-            break  # lowering bounds no other function
         elif function is Function.DIV:
             if total(lanes_of(real & (b == 0), np.int32)):
                 return False
             result = quotient(a, where(real, b, 1))
         else:
-            result = lanes_of(
-                _apply(function, lanes_of(a, np.int64), lanes_of(b, np.int64) & mask, rounding), dtype
-            )
+            wide_a, wide_b = lanes_of(a, np.int64), lanes_of(b, np.int64)
+            result = lanes_of(_apply(function, wide_a, wide_b & mask, rounding), dtype)
         store(work, accumulators(brick, dtype) + i * size_of(dtype), result)
     return True
 

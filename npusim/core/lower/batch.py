@@ -161,7 +161,7 @@ class BatchBuilder:
         """Add a DMA, or a box of a kernel's result, whose inputs are read before it overwrites them.
 
         Kernels of one `template` and equal weights share a launch: a compiler may spell a layer as many
-        stripes, and a transposition as thousands of kernels. `apart` promises that OFM and IFMs share no byte.
+        stripes, and a transposition as thousands of kernels. If `apart`, the OFM is known to meet no input.
         """
         if isinstance(operation, Dma):
             call = Call(self._launch(self._lowering.dma(operation)))

@@ -27,7 +27,7 @@ from npusim.operations import (
     Start,
 )
 
-BAND_BYTES = 32 * 1024
+BAND_BYTES = 16 * 1024
 HALO_FACTOR = 8  # a band stages at least so many times the pixels that the next one must stage again
 
 _INT32 = np.iinfo(np.int32)

@@ -74,6 +74,11 @@ def narrow(like: Scaler, biases: Ints, multipliers: Ints, shifts: Ints, reach: f
     counts, less one for a value below `zero`. The multiplier takes as much of the gain as it has room for,
     and the value the rest. The value is made unsigned by adding 2^31, which the addend takes out again.
     """
+    products = (reach + 1.0 + abs(biases)) * multipliers
+    if shifts.max() > 61 and like.rounding is not Rounding.FLOOR:
+        # Converters give a dead channel a shift whose nudge leaves no room, and which rounds all to zero.
+        dead = (shifts > 61) & (products < np.ldexp(0.49, shifts))
+        multipliers, products, shifts = multipliers * ~dead, products * ~dead, np.where(dead, 32, shifts)
     nudge, nudge_negative = nudges(like, shifts)
     gap = nudge - nudge_negative
     if gap.min() < 0:
@@ -81,7 +86,7 @@ def narrow(like: Scaler, biases: Ints, multipliers: Ints, shifts: Ints, reach: f
     gain = np.where(gap, 33 - np.frexp(gap)[1], np.maximum(32 - shifts, 0))
     left = np.maximum(gain + np.frexp(multipliers)[1] - 32, 0)
     right = shifts + gain - 32
-    largest = np.ldexp((reach + 1.0 + abs(biases)) * multipliers + nudge, gain)
+    largest = np.ldexp(products + nudge, gain)
     room = np.where(right, 2.0**63 - 2.0**32, 2.0**62)  # so that a zero point can still be added
     fits = (gap << gain == (gap != 0) * 2**32) & (right < 32) & (reach < 2**31 >> left) & (-biases < 2**31)
     if not (fits & (largest < room)).all():
