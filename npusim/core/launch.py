@@ -18,7 +18,8 @@ Ints = NDArray[np.int64]
 # A launch's function is a value of Function, or one of these.
 COPY = 0  # moves bytes, as a DMA does
 PASS = -1  # outputs its IFM as it is staged
-REDUCE_MAX = -2  # over depth
+PASS_BYTES = -2  # outputs its IFM's bytes as they are, or through a table
+REDUCE_MAX = -3  # over depth
 
 PADDING = -1  # the address of a pixel that is not in memory
 SCATTERED, ADJOINING, REPEATED = range(3)  # how the channels of each brick lie; the last is a broadcast
@@ -67,13 +68,13 @@ class Input(NamedTuple):
     offset: int = 0
     left: int = 0
     fill: int = 0  # what padding is staged as
-    width: int = 0  # bytes in a staged element; 0 where the launch has no such operand
+    width: int = 0  # bytes in a staged element; 0 for no operand, or for bytes that are read where they lie
     at: int = 0  # where the staged pixels begin
     lanes: int = 0  # elements in a staged pixel
     pitch: int = 0  # bytes from one staged pixel to the next
     plane: int = 0  # and from one plane to the next
     spans: int = 0  # table: for each band, the first pixel to stage and the end
-    origins: int = 0  # table: for each output pixel, the first staged pixel that it reads
+    origins: int = 0  # table: for each output pixel, the first pixel that it reads
     brick_step: int = 0  # staged bytes from one output brick's inputs to the next's
     scale: int = -1  # table, if values are scaled: a NARROW_SCALE, or for 64 bits, a row of `wide`
     mask: int = -1

@@ -13,7 +13,18 @@ from examples.tflite_builder import Model, Quantisation
 from npusim.errors import StreamError
 from npusim.geometry import Slide, Window
 from npusim.host.reference import Reference
-from npusim.operations import Function, Operand, OutputStage, Ranges, Rounding, Scaler, ScaleRecords, Start
+from npusim.operations import (
+    Function,
+    Lookup,
+    Operand,
+    OutputStage,
+    Ranges,
+    Rounding,
+    Scaler,
+    ScaleRecords,
+    Start,
+    Table,
+)
 from npusim.weights.scales import encode_scales
 from tests.core.handmade import computed, feature_map, kernel
 
@@ -68,7 +79,11 @@ biases = st.integers(-300, 300) | st.integers(-(2**31), 2**31) | st.sampled_from
 
 
 @pytest.mark.parametrize("rounding", Rounding)
-@given(st.lists(st.tuples(biases, multipliers, st.integers(24, 63) | st.integers(61, 63)), min_size=1, max_size=3))
+@given(
+    st.lists(
+        st.tuples(biases, multipliers, st.integers(24, 63) | st.integers(61, 63)), min_size=1, max_size=3
+    )
+)
 def test_each_channel_has_its_own_bias_and_scale(rounding, channels):
     shape, records = (1, len(BYTES), len(channels)), encode_scales(*zip(*channels, strict=True))
     source, limits = feature_map(0, shape, "int8"), (-(2**31), 2**31 - 1)
@@ -104,6 +119,18 @@ def test_the_maximum_of_each_row_of_one_channel(dtype, width):
     source, output = feature_map(0, values.shape, dtype), OutputStage(feature_map(OFM, (5, 1, 1), dtype))
     pool = kernel(Function.MAX_POOL, Operand(source), output, window=Window(x=Slide(taps=width)))
     assert computed(pool, {source: values}).ravel().tolist() == values.max(axis=1).ravel().tolist()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_every_entry_of_a_table_of_bytes(dtype, shift):
+    low, entries = np.iinfo(dtype).min, np.random.default_rng(0).permutation(256).astype(dtype)
+    values = low + np.arange(260).reshape(1, 13, 20) % 256
+    source, ofm = feature_map(0, values.shape, dtype, bricks=True), feature_map(OFM, values.shape, dtype)
+    table = Table(Lookup.DIRECT, Ranges(0, 0, 256), np.dtype(dtype), low)
+    output = OutputStage(ofm, Scaler(1, shift, Rounding.FLOOR), table=table)
+    result = computed(kernel(Function.SUM_POOL, Operand(source), output), {source: values}, entries.tobytes())
+    assert result.tolist() == entries[(values >> shift) - low].tolist()
 
 
 ELEMENTWISE = {

@@ -4,6 +4,9 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+from npusim.jit.target import target
 from tests.support.paths import ROOT
 
 # The weight decoder is the quicker kernel to compile. Any stream that it finishes with shows that it ran.
@@ -55,11 +58,18 @@ def test_what_the_compiler_prints_is_not_taken_for_code(tmp_path):
     assert compiles(start(tmp_path, NUMBA_DUMP_BYTECODE="1"))
 
 
-def test_the_portable_form_equals_the_reference():
-    chosen = "past_32_bits or example_equals"
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
+
+
+@pytest.mark.parametrize(
+    "cpu", [{"NPUSIM_PORTABLE": "1", "NUMBA_CPU_NAME": "generic"}, AVX2], ids=["portable", "AVX2"]
+)
+def test_the_forms_for_lesser_cpus_equal_the_reference(cpu):
+    if cpu is AVX2 and not target().has("avx2"):
+        pytest.skip("this CPU cannot run it")
+    chosen = "past_32_bits or table_of_bytes or example_equals"
     files = "tests/core/test_arithmetic.py", "tests/test_simulator.py"
     command = [sys.executable, "-m", "pytest", "-q", *files, "-k", chosen]
-    environment = os.environ | {"NPUSIM_PORTABLE": "1", "NUMBA_CPU_NAME": "generic"}
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | cpu, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "2 passed" in done.stdout
+    assert "6 passed" in done.stdout

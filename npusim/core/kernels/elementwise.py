@@ -20,43 +20,49 @@ from npusim.core.kernels.lanes import (
     total,
     where,
 )
-from npusim.core.launch import WIDE, Bytes, Launch
+from npusim.core.launch import WIDE, Bytes, Call, Input, Launch
 from npusim.jit import inline, separate
 from npusim.operations import BRICK, Function, Rounding
+
+Arrays = tuple[Bytes, Bytes, Bytes]  # memory, work and tables
+Reader = tuple[int, int, int, int, int, int]  # origins, what adds to them, width, sign, offset and left
 
 
 @separate
 def elementwise(
-    launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int, dtype: Any
+    launch: Launch, call: Call, arrays: Arrays, pixel: int, count: int, brick: int, dtype: Any
 ) -> bool:
     """Returns False on a division by zero."""
-    function = member(Function, launch.function)
+    function, narrow = member(Function, launch.function), size_of(dtype) < WIDE
     # Passing constants gives the common cases loops of their own.
-    if function is Function.ADD:
-        return _each(launch, work, tables, pixel, count, brick, dtype, Function.ADD)
+    if function is Function.MUL and narrow and launch.ifm.width == 0 and launch.ifm2.width == 0:
+        return _each(launch, call, arrays, pixel, count, brick, dtype, Function.MUL, True)
     if function is Function.MUL:
-        return _each(launch, work, tables, pixel, count, brick, dtype, Function.MUL)
-    return _each(launch, work, tables, pixel, count, brick, dtype, function)
+        return _each(launch, call, arrays, pixel, count, brick, dtype, Function.MUL, False)
+    if function is Function.ADD:
+        return _each(launch, call, arrays, pixel, count, brick, dtype, Function.ADD, False)
+    return _each(launch, call, arrays, pixel, count, brick, dtype, function, False)
 
 
 @inline
 def _each(
     launch: Launch,
-    work: Bytes,
-    tables: Bytes,
+    call: Call,
+    arrays: Arrays,
     pixel: int,
     count: int,
     brick: int,
     dtype: Any,
     function: Function,
+    unstaged: bool,
 ) -> bool:
-    rounding = member(Rounding, launch.output.rounding)
-    origins, channels, width = launch.ifm.origins, brick * launch.ifm.brick_step, launch.ifm.width
-    origins2, channels2, width2 = launch.ifm2.origins, brick * launch.ifm2.brick_step, launch.ifm2.width
-    real, mask = first_lanes(launch.output.ofm.depth - brick * BRICK), launch.ifm2.mask
+    _, work, tables = arrays
+    first = _reader(launch.ifm, call.ifm, tables, brick, unstaged)
+    second = _reader(launch.ifm2, call.ifm2, tables, brick, unstaged)
+    rounding, mask = member(Rounding, launch.output.rounding), launch.ifm2.mask
+    real = first_lanes(launch.output.ofm.depth - brick * BRICK)
     for i in range(count):
-        a = _operand(work, item(tables, origins, pixel + i) + channels, width, dtype)
-        b = _operand(work, item(tables, origins2, pixel + i) + channels2, width2, dtype)
+        a, b = _read(first, arrays, pixel + i, dtype), _read(second, arrays, pixel + i, dtype)
         if function is Function.ADD:
             result = a + b
         elif function is Function.MUL:
@@ -83,8 +89,22 @@ def _each(
 
 
 @inline
-def _operand(work: Bytes, at: int, width: int, dtype: Any) -> Lanes:
-    if size_of(dtype) == WIDE and width == 8:
+def _reader(operand: Input, moved: int, tables: Bytes, brick: int, unstaged: bool) -> Reader:
+    """Read once: LLVM cannot tell that the loop's stores leave the launch alone."""
+    width = 0 if unstaged else operand.width
+    channels = (
+        brick * operand.brick_step if width else moved + item(tables, operand.source.channels, brick * BRICK)
+    )
+    return operand.origins, channels, width, operand.sign, operand.offset, operand.left
+
+
+@inline
+def _read(reader: Reader, arrays: Arrays, pixel: int, dtype: Any) -> Lanes:
+    (origins, channels, width, sign, offset, left), (memory, work, tables) = reader, arrays
+    at = item(tables, origins, pixel) + channels
+    if width == 0:
+        return lanes_of((lanes_of(load(memory, at, np.uint8), np.int32) ^ sign) + offset << left, dtype)
+    if width == 8 and size_of(dtype) == WIDE:
         return load(work, at, dtype)
     return load_staged(work, at, dtype)
 

@@ -51,18 +51,18 @@ def _dot(site: CallSite, bits: int) -> Any:
 
 @primitive(lambda array, offset, indices: indices)
 def translate(site: CallSite) -> Any:
-    """Each int32 lane's entry of a table of 256 bytes. Only the low byte of the result counts."""
+    """For lanes of uint8, their entries of a table of 256 bytes."""
     builder, indices, byte = site.builder, site.values[2], ir.IntType(8)
     table = site.pointer(byte, 256)
     if not permutes_bytes():
-        return builder.zext(site.gather(table, indices, byte), indices.type)
+        return site.gather(table, indices, byte)
     quarter = ir.VectorType(byte, 64)
     quarters = builder.bitcast(table, quarter.as_pointer())
     a, b, c, d = (builder.load(builder.gep(quarters, [I32(i)]), align=1) for i in range(4))
-    name, selectors = "llvm.x86.avx512.vpermi2var.qi.512", builder.bitcast(indices, quarter)
+    name, selectors = "llvm.x86.avx512.vpermi2var.qi.512", site.pick(indices, [*range(BRICK)] * 4)
     lower, upper = site.call(name, quarter, a, selectors, b), site.call(name, quarter, c, selectors, d)
     entries = builder.select(builder.icmp_signed("<", selectors, quarter(None)), upper, lower)
-    return builder.bitcast(entries, indices.type)
+    return site.pick(entries, range(BRICK))
 
 
 @primitive(lambda array, offset, lanes, mask: types.none)

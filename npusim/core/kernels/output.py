@@ -3,7 +3,7 @@
 import numpy as np
 
 from npusim.core.kernels.elements import copy_bytes, item, store_bits_where, wrapped
-from npusim.core.kernels.instructions import translate
+from npusim.core.kernels.instructions import store_where, translate
 from npusim.core.kernels.lanes import (
     Lanes,
     first_lanes,
@@ -17,7 +17,19 @@ from npusim.core.kernels.lanes import (
     where,
 )
 from npusim.core.kernels.scaling import narrow_scale, narrow_scaled
-from npusim.core.launch import ADJOINING, GENERAL, NARROW, SCRATCH, STORED, TRANSLATED, WIDE, Bytes, Output
+from npusim.core.launch import (
+    ADJOINING,
+    GENERAL,
+    NARROW,
+    SCRATCH,
+    STORED,
+    TRANSLATED,
+    WIDE,
+    Bytes,
+    Call,
+    Launch,
+    Output,
+)
 from npusim.jit import inline, separate
 from npusim.operations import BRICK, Lookup
 
@@ -71,9 +83,28 @@ def _write_narrow(
         if form == GENERAL:
             _finish(output, moved, memory, work, tables, pixel + i, brick, lanes_of(values, np.int64))
         elif form == TRANSLATED:
-            store_bits_where(memory, address, 1, translate(memory, entries, values), first_lanes(depth))
+            store_where(
+                memory, address, translate(memory, entries, lanes_of(values, np.uint8)), first_lanes(depth)
+            )
         else:
             store_bits_where(memory, address, size, values, first_lanes(depth))
+
+
+@separate
+def pass_bytes(
+    launch: Launch, call: Call, memory: Bytes, tables: Bytes, pixel: int, count: int, brick: int
+) -> None:
+    """Straight from the IFM, where the stage changes no value before its table."""
+    ifm, ofm, c = launch.ifm, launch.output.ofm, brick * BRICK
+    sources, source = ifm.origins, call.ifm + item(tables, ifm.source.channels, c)
+    destinations, destination = ofm.pixels, call.ofm + item(tables, ofm.channels, c)
+    has_table, entries, sign = launch.output.lookup, launch.output.entries, ifm.sign
+    real = first_lanes(ofm.depth - c)
+    for i in range(pixel, pixel + count):
+        values = load(memory, source + item(tables, sources, i), np.uint8)
+        if has_table:
+            values = translate(memory, entries, values ^ sign)
+        store_where(memory, destination + item(tables, destinations, i), values, real)
 
 
 @separate

@@ -68,11 +68,8 @@ class CallSite:
     def gather(self, start: Any, steps: Any, element: Any) -> Any:
         """The elements that lie so many bytes past a pointer. CPUs' own gathers are mostly slower."""
         builder, lanes = self.builder, ir.VectorType(element, BRICK)(None)
-        # Loading each step from memory is quicker than extracting it from a register.
-        spilled = builder.bitcast(cgutils.alloca_once_value(builder, steps), I32.as_pointer())
         for lane in map(I32, range(BRICK)):
-            step = builder.load_atomic(builder.gep(spilled, [lane]), "monotonic", 4)
-            place = builder.gep(start, [builder.zext(step, I64)])
+            place = builder.gep(start, [builder.zext(builder.extract_element(steps, lane), I64)])
             value = builder.load(builder.bitcast(place, element.as_pointer()), align=1)
             lanes = builder.insert_element(lanes, value, lane)
         return lanes

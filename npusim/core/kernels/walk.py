@@ -9,10 +9,22 @@ from npusim.core.kernels.elements import accumulators, copy_bytes, item
 from npusim.core.kernels.elementwise import elementwise
 from npusim.core.kernels.lanes import load, maximum, minimum, peek, poke, store
 from npusim.core.kernels.mac import convolve, multiply
-from npusim.core.kernels.output import write_narrow, write_wide
+from npusim.core.kernels.output import pass_bytes, write_narrow, write_wide
 from npusim.core.kernels.pool import average, pool, reduce
 from npusim.core.kernels.stage import stage
-from npusim.core.launch import COPY, PASS, REDUCE_MAX, TILE, WIDE, Bytes, Call, Copy, Input, Launch
+from npusim.core.launch import (
+    COPY,
+    PASS,
+    PASS_BYTES,
+    REDUCE_MAX,
+    TILE,
+    WIDE,
+    Bytes,
+    Call,
+    Copy,
+    Input,
+    Launch,
+)
 from npusim.jit import inline, kernel
 from npusim.operations import BRICK, Function
 
@@ -43,7 +55,7 @@ def _compute(launch: Launch, call: Call, memory: Bytes, work: Bytes, tables: Byt
         band, end = band + 1, minimum(pixel + launch.bands.pixels_each, launch.bands.pixels)
         while pixel < end:
             count = minimum(TILE, end - pixel)
-            if not _tile(launch, call.ofm, memory, work, tables, pixel, count):
+            if not _tile(launch, call, memory, work, tables, pixel, count):
                 return False
             pixel += count
     return True
@@ -51,10 +63,13 @@ def _compute(launch: Launch, call: Call, memory: Bytes, work: Bytes, tables: Byt
 
 @inline
 def _tile(
-    launch: Launch, moved: int, memory: Bytes, work: Bytes, tables: Bytes, pixel: int, count: int
+    launch: Launch, call: Call, memory: Bytes, work: Bytes, tables: Bytes, pixel: int, count: int
 ) -> bool:
-    function, convolved = launch.function, 0
+    function, moved, convolved = launch.function, call.ofm, 0
     for brick in range((launch.output.ofm.depth + BRICK - 1) // BRICK):
+        if function == PASS_BYTES:
+            pass_bytes(launch, call, memory, tables, pixel, count, brick)
+            continue
         at = accumulators(brick, np.int32) if launch.narrow else accumulators(brick, np.int64)
         if function == PASS:
             at = item(tables, launch.ifm.origins, pixel) + brick * launch.ifm.brick_step
@@ -62,8 +77,8 @@ def _tile(
             if brick == convolved:
                 convolved += convolve(launch, work, tables, pixel, count, brick)
         elif launch.narrow:
-            _accumulate(launch, work, tables, pixel, count, brick, np.int32)
-        elif not _accumulate(launch, work, tables, pixel, count, brick, np.int64):
+            _accumulate(launch, call, memory, work, tables, pixel, count, brick, np.int32)
+        elif not _accumulate(launch, call, memory, work, tables, pixel, count, brick, np.int64):
             return False
 
         if launch.narrow:
@@ -79,10 +94,18 @@ def _tile(
 
 @inline
 def _accumulate(
-    launch: Launch, work: Bytes, tables: Bytes, pixel: int, count: int, brick: int, dtype: Any
+    launch: Launch,
+    call: Call,
+    memory: Bytes,
+    work: Bytes,
+    tables: Bytes,
+    pixel: int,
+    count: int,
+    brick: int,
+    dtype: Any,
 ) -> bool:
     if launch.function >= Function.ADD.value:  # the elementwise functions come last
-        return elementwise(launch, work, tables, pixel, count, brick, dtype)
+        return elementwise(launch, call, (memory, work, tables), pixel, count, brick, dtype)
     if launch.function == Function.MATMUL.value:
         multiply(launch, work, tables, pixel, count, brick, dtype)
     elif launch.function == Function.REDUCE_SUM.value or launch.function == REDUCE_MAX:

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from npusim.analysis.overlap import any_overlap
 from npusim.core.binding import Binding, accumulators
-from npusim.core.launch import CALL, LAUNCH, PASS, REDUCE_MAX, Bytes, Call, Ints, Launch
+from npusim.core.launch import CALL, LAUNCH, PASS, PASS_BYTES, REDUCE_MAX, Bytes, Call, Ints, Launch
 from npusim.core.lower import sampling, scaling
 from npusim.core.lower.addresses import Tables
 from npusim.core.lower.convolution import ConvolutionLowering
 from npusim.core.lower.operands import Operands, Staged, lay_out
 from npusim.core.lower.output_stage import lower_output, reach_without_weights
-from npusim.core.lower.shortcuts import across_depth, folded, is_copy, lower_copy, lower_dma
+from npusim.core.lower.shortcuts import across_depth, folded, is_copy, lower_copy, lower_dma, passes_bytes
 from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.operations import (
@@ -63,7 +63,8 @@ class _Launcher:
         tables, operands = self.tables, Operands(self._binding, kernel, box)
         stage = kernel.output or OutputStage(accumulators(kernel))
         ofm, ifm = operands.ofm(stage), operands.ifm()
-        if ifm and not in_place and is_copy(kernel) and (copy := lower_copy(ifm.source, ofm, tables)):
+        copies = not in_place and is_copy(kernel)
+        if ifm and copies and not stage.table and (copy := lower_copy(ifm.source, ofm, tables)):
             return copy
 
         reach: float
@@ -75,26 +76,32 @@ class _Launcher:
             launch, taps, correction = self._without_weights(kernel, box, ifm), _taps(kernel, ifm), None
             reach = reach_without_weights(kernel)
 
-        inputs = ifm, operands.ifm2(), operands.start()
+        ifm2 = operands.ifm2()
+        if ifm and ifm2 and kernel.function.is_elementwise and not in_place:
+            ifm, ifm2 = ifm.unstaged(), ifm2.unstaged()
+        inputs = ifm, ifm2, operands.start()
         if any(staged and staged.dtype.itemsize == 8 for staged in inputs[:2]):
             raise StreamError(f"no rule is known for {kernel.function.name} of 64-bit values", kernel.offset)
         if any(staged and staged.width == 8 for staged in inputs):
             reach = math.inf
-        bands, (first, second, start), work_bytes = lay_out(inputs, len(ofm.pixels), tables, at_once=in_place)
-        self.work_bytes = max(self.work_bytes, work_bytes)
-        if ifm:
-            rows, columns, channels = taps
-            offsets = ifm.sampling.taps[rows, columns] * first.pitch
-            offsets += channels // BRICK * first.plane + channels % BRICK * first.width
-            launch = launch._replace(taps=tables.add(offsets), tap_count=offsets.size)
 
         bits = 64 if kernel.function.is_elementwise or kernel.resize else kernel.accumulator_bits
         records = _records(kernel, box, parameters.scales)
         output, narrow = lower_output(stage, ofm.lowered(tables), correction, records, reach, bits, tables)
         if stage.table and isinstance(stage.table.entries, Ranges):
             output = output._replace(entries=self._binding.hull(stage.table.entries).start)
-        if narrow and kernel.function is Function.SUM_POOL and kernel.window.is_unit:
+        if ifm and copies and passes_bytes(kernel, ifm.source, output):
+            launch, inputs = launch._replace(function=PASS_BYTES), (ifm.unstaged(), None, None)
+        elif narrow and kernel.function is Function.SUM_POOL and kernel.window.is_unit:
             launch = launch._replace(function=PASS)
+
+        bands, (first, second, start), work_bytes = lay_out(inputs, len(ofm.pixels), tables, at_once=in_place)
+        self.work_bytes = max(self.work_bytes, work_bytes)
+        if ifm and not kernel.function.is_elementwise:
+            rows, columns, channels = taps
+            offsets = ifm.sampling.taps[rows, columns] * first.pitch
+            offsets += channels // BRICK * first.plane + channels % BRICK * first.width
+            launch = launch._replace(taps=tables.add(offsets), tap_count=offsets.size)
         return launch._replace(narrow=narrow, bands=bands, ifm=first, ifm2=second, start=start, output=output)
 
     def _without_weights(self, kernel: Kernel, box: Box, ifm: Staged | None) -> Launch:

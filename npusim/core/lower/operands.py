@@ -4,9 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from npusim.core.binding import Binding, accumulators
-from npusim.core.launch import LINE, PADDING, RUN_STEP, SLACK, STAGED, STRIP_PIXELS, TILE, Bands, Input, Ints
+from npusim.core.launch import (
+    ADJOINING,
+    LINE,
+    PADDING,
+    RUN_STEP,
+    SLACK,
+    STAGED,
+    STRIP_PIXELS,
+    TILE,
+    Bands,
+    Input,
+    Ints,
+)
 from npusim.core.lower import sampling, scaling
 from npusim.core.lower.addresses import Addresses, Tables, addresses
 from npusim.core.lower.output_stage import magnitude
@@ -62,12 +75,21 @@ class Staged:
     def planes(self) -> int:
         return ceil_div(len(self.source.channels), BRICK)
 
+    def unstaged(self) -> "Staged":
+        """The operand as read where it lies, if it is bricks of bytes that need no more than a shift."""
+        scale, source = self.scale, self.source
+        only_shifts = scale is None or (isinstance(scale, scaling.Narrow) and not scale.multiplies)
+        is_plain = source.size == 1 and source.spacing == ADJOINING and source.pixels[0] != PADDING
+        return replace(self, width=0) if only_shifts and is_plain else self
+
 
 def lay_out(
     operands: Sequence[Staged | None], pixels: int, tables: Tables, *, at_once: bool
 ) -> tuple[Bands, list[Input], int]:
     """The bands, each operand's place, and the bytes of work area. `at_once` makes a single band."""
-    band = pixels if at_once else _band([operand for operand in operands if operand], pixels)
+    band = (
+        pixels if at_once else _band([operand for operand in operands if operand and operand.width], pixels)
+    )
     band_starts = np.arange(0, pixels, band)
     inputs, at = [], STAGED
     for operand in operands:
@@ -75,12 +97,24 @@ def lay_out(
             inputs.append(Input())
             continue
         origins = operand.sampling.origins
+        if not operand.width:
+            inputs.append(_input(operand, operand.source.pixels[origins], tables))
+            continue
         firsts = np.minimum.reduceat(origins, band_starts)
         ends = np.maximum.reduceat(origins, band_starts) + operand.sampling.taps[-1, -1] + 1
         places = np.full(pixels + STRIP_PIXELS, at, np.int32)  # the last strip may run past the end
         places[:pixels] += (origins - firsts.repeat(min(band, pixels))[:pixels]) * operand.pitch
         plane = round_up(int((ends - firsts).max()) * operand.pitch + RUN_STEP * operand.width, LINE)
-        inputs.append(_input(operand, at, plane, np.array([firsts, ends]).T, places, tables))
+        runs = operand.source.runs(operand.lanes)
+        inputs.append(
+            _input(operand, places, tables)._replace(
+                runs=-1 if runs is None else tables.add(runs),
+                at=at,
+                plane=plane,
+                spans=tables.add(np.array([firsts, ends]).T),
+                brick_step=plane * operand.sampling.follows_brick,
+            )
+        )
         at += operand.planes * plane + SLACK
     return Bands(pixels, band), inputs, at
 
@@ -95,11 +129,11 @@ def _band(operands: Sequence[Staged], pixels: int) -> int:
     return round_up(max(fits, needs), TILE)
 
 
-def _input(operand: Staged, at: int, plane: int, spans: Ints, origins: Ints, tables: Tables) -> Input:
+def _input(operand: Staged, origins: ArrayLike, tables: Tables) -> Input:
     # Flipping the sign bit and subtracting it extends the sign; 64 bits need no extending.
     bits = 8 * operand.dtype.itemsize
     sign = 1 << (bits - 1) if operand.dtype.kind == "i" and bits < 64 else 0
-    scale, left, runs = -1, 0, operand.source.runs(operand.lanes)
+    scale, left = -1, 0
     if isinstance(operand.scale, Scaler):
         scale = tables.add(scaling.wide(operand.scale), np.int64)
     elif operand.scale:
@@ -107,19 +141,14 @@ def _input(operand: Staged, at: int, plane: int, spans: Ints, origins: Ints, tab
         scale, left = tables.add(bricks, bricks.dtype) if multiplies else -1, int(bricks["left"][0, 0])
     return Input(
         operand.source.lowered(tables),
-        runs=-1 if runs is None else tables.add(runs),
         sign=sign,
         offset=operand.offset - sign,
         left=left,
         fill=operand.fill << left,
         width=operand.width,
-        at=at,
         lanes=operand.lanes,
         pitch=operand.pitch,
-        plane=plane,
-        spans=tables.add(spans),
         origins=tables.add(origins),
-        brick_step=plane * operand.sampling.follows_brick,
         scale=scale,
         mask=operand.mask,
     )
@@ -175,10 +204,7 @@ class Operands:
         else:
             source = self._addresses(place, (how.y.sources, how.x.sources, how.channels), axes)
         staged, scaler = Staged(how, source, place.dtype, 4, offset, fill, mask=operand.mask), operand.scaler
-        if not (scaler and self.kernel.function.is_elementwise) or (scaler.multiplier, scaler.shift) == (
-            1,
-            0,
-        ):
+        if not (scaler and self.kernel.function.is_elementwise):
             return staged
         narrow = scaling.narrow_for_all(scaler, magnitude(operand, scaled=False))
         return replace(staged, scale=narrow) if narrow else replace(staged, scale=scaler, width=8)

@@ -108,8 +108,8 @@ def narrow_for_all(scaler: Scaler, reach: float) -> Narrow | None:
         return None
     if is_identity(scaler, -int(reach), int(reach)):
         scaler = Scaler()
-    left = scaler.multiplier.bit_length() - 1
-    if scaler.shift == 0 and scaler.multiplier.bit_count() == 1 and reach * scaler.multiplier < 2**30:
+    left = scaler.multiplier.bit_length() - 1 - scaler.shift
+    if left >= 0 and scaler.multiplier.bit_count() == 1 and reach * 2**left < 2**30:
         bricks = np.zeros(1, NARROW_SCALE)
         bricks["left"] = left
         return Narrow(bricks, left > 0, False)

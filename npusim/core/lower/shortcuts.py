@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from npusim.core.binding import Binding
-from npusim.core.launch import ADJOINING, COPY, Copy, Ints, Launch
+from npusim.core.launch import ADJOINING, COPY, STORED, TRANSLATED, Copy, Ints, Launch, Output
 from npusim.core.lower.addresses import Addresses, Tables
 from npusim.core.lower.scaling import is_identity
 from npusim.geometry import UNIT_WINDOW, Shape4D, Window, round_up
@@ -57,11 +57,14 @@ def _indexed(ranges: Ranges) -> tuple[Ranges, int]:
 
 
 def is_copy(kernel: Kernel) -> bool:
-    """Whether a kernel only moves elements. Compilers transpose, slice and concatenate so."""
+    """Whether a kernel, but for its table, only moves elements.
+
+    Compilers transpose, slice and concatenate so.
+    """
     ifm, output = kernel.ifm, kernel.output
     if not (kernel.function is Function.SUM_POOL and kernel.window.is_unit and kernel.start is Start.ZERO):
         return False
-    if not (ifm and output) or output.table or output.records or isinstance(ifm.source, Scalar):
+    if not (ifm and output) or output.records or isinstance(ifm.source, Scalar):
         return False
     limits = np.iinfo(ifm.source.dtype)
     low, high = output.clamp or (limits.min, limits.max)
@@ -81,6 +84,13 @@ def lower_copy(ifm: Addresses, ofm: Addresses, tables: Tables) -> Launch | None:
         return None
     sources, destinations = (np.add.outer(side.pixels, side.channels) for side in (ifm, ofm))
     return Launch(COPY, copy=_copy(sources, destinations, ofm.size, tables))
+
+
+def passes_bytes(kernel: Kernel, ifm: Addresses, output: Output) -> bool:
+    """Whether a copy takes bricks of bytes to bricks of bytes, through no table but one with each of them."""
+    assert kernel.ifm
+    has_all = output.form == TRANSLATED and output.first_index == np.iinfo(kernel.ifm.source.dtype).min
+    return ifm.size == 1 and ifm.spacing == ADJOINING and (output.form == STORED or has_all)
 
 
 def _copy(sources: Ints, destinations: Ints, length: int, tables: Tables) -> Copy:
