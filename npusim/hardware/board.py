@@ -20,11 +20,11 @@ KIT = "kit"  # as a `base`, the preset that Arm's evaluation kit gives the NPU
 
 _SHAPES_BUILD = re.compile(r"^\s*place\.|memory_mode|\.(size|port|writable|either_port)\s*$", re.IGNORECASE)
 
-Address = Annotated[int, Meta(ge=0, lt=1 << 32)]
+BusAddress = Annotated[int, Meta(ge=0, lt=1 << 32)]
 
 
 class AddressRange(Settings, frozen=True):
-    address: Address
+    address: BusAddress
     size: Annotated[int, Meta(ge=1, le=1 << 32)]
 
     @property
@@ -48,12 +48,12 @@ class Devices(Settings, frozen=True):
 
     cpu_id: int
     cpu_mhz: Megahertz  # as firmware takes it to be
-    vector_table: Address  # where the CPU looks after a reset
-    npu: Address
+    vector_table: BusAddress  # where the CPU looks after a reset
+    npu: BusAddress
     npu_irq: Annotated[int, Meta(ge=0, lt=480)]
-    uart: Address
-    fpgaio: Address
-    timing_adapters: dict[PortName, Address] = field(default_factory=dict)
+    uart: BusAddress
+    fpgaio: BusAddress
+    timing_adapters: dict[PortName, BusAddress] = field(default_factory=dict)
     inert: dict[str, InertRegisters] = field(default_factory=dict)
 
 

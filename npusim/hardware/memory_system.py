@@ -18,7 +18,7 @@ Outstanding = Annotated[int, Meta(ge=0, le=1024)]
 Megahertz = Annotated[float, Meta(ge=0.001, le=100_000)]
 Coefficient = Annotated[float, Meta(ge=0, le=1e12)] | None  # of energy; None where the user gives none
 
-Core = Literal["cortex-m55", "cortex-m85", "other"]
+CpuCore = Literal["cortex-m55", "cortex-m85", "other"]
 Area = Literal["constants", "arena", "cache"]  # Vela's words; commands are among the constants
 AREAS: tuple[Area, ...] = ("constants", "arena", "cache")
 
@@ -77,7 +77,7 @@ class Memory(Settings, frozen=True):
 class Processor(Settings, frozen=True):
     """The CPU, which starts the NPU's jobs and runs the operators that are left over."""
 
-    core: Core | None = None  # None for that of the NPU's Corstone
+    core: CpuCore | None = None  # None for that of the NPU's Corstone
     clock_mhz: Megahertz | None = None  # None for the NPU's
     driver_cycles: Annotated[int, Meta(ge=0, le=10**9)] = 0  # its own, around each of the NPU's jobs
 
@@ -362,7 +362,7 @@ def _value(key: str, value: object) -> object:
     if not isinstance(value, str):
         return value
     if key == "cpu.core":
-        cores = {core.removeprefix("cortex-"): core for core in get_args(Core)}
+        cores = {core.removeprefix("cortex-"): core for core in get_args(CpuCore)}
         if core := cores.get(value.strip().lower().removeprefix("cortex-")):
             return core
         raise UsageError(f"cpu.core cannot be {value!r}; choose one of {', '.join(cores.values())}")

@@ -29,7 +29,7 @@ VERSION_TIME_LIMIT_SECONDS = 60
 
 _KEPT = "model", "database", "log"  # of each build
 
-Config = Path | str  # a vela.ini, or the text of one
+VelaConfig = Path | str  # a vela.ini, or the text of one
 
 
 class Vela(NamedTuple):
@@ -166,7 +166,9 @@ def _locate_config(vela: Vela, name: str) -> Path:
     return Path(name)
 
 
-def _cache_entry(vela: Vela, source: bytes, configs: Sequence[Config], flags: Sequence[str]) -> Path | None:
+def _cache_entry(
+    vela: Vela, source: bytes, configs: Sequence[VelaConfig], flags: Sequence[str]
+) -> Path | None:
     """A configuration counts by its content, wherever it is kept. If that is unknown, nothing is cached."""
     contents = []
     for config in configs:
@@ -190,7 +192,7 @@ def _digest(*values: object) -> str:
 
 
 def _run_vela(
-    vela: Vela, source: bytes, npu: Npu, configs: Sequence[Config], flags: Sequence[str]
+    vela: Vela, source: bytes, npu: Npu, configs: Sequence[VelaConfig], flags: Sequence[str]
 ) -> tuple[bytes, ...]:
     is_tosa, given = Container.of(source) is Container.TOSA, known_flags(flags)
     legacy_by_default = vela.major < 5 and not (npu.is_u85 or is_tosa or given.debug_force_regor)

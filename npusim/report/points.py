@@ -78,14 +78,8 @@ def _overdrafts(point: Point) -> dict[str, bool]:
     return {key: settings[key] for key in keys if key in settings}
 
 
-def margin(goal: Goal, point: Point) -> float:
-    """By what share of a limit the point is within it. A miss is negative."""
-    value: float = getattr(point.figures, goal.attribute)
-    return (goal.limit - value) / (goal.limit or 1)
-
-
 def least_margin(sweep: Sweep, point: Point) -> float:
-    return min(margin(goal, point) for goal in sweep.goals)
+    return min(goal.margin(point.figures) for goal in sweep.goals)
 
 
 def margins(sweep: Sweep, point: Point) -> str:
@@ -93,8 +87,8 @@ def margins(sweep: Sweep, point: Point) -> str:
 
 
 def _margin_text(goal: Goal, point: Point) -> str:
-    if (share := margin(goal, point)) >= 0 and goal.is_open(point.figures):
-        return f"not known to meet {goal}, as work on the CPU is left out"
+    if (share := goal.margin(point.figures)) >= 0 and goal.is_open(point.figures):
+        return f"not known to meet {goal}, as its figure leaves out some work"
     return f"{percent(abs(share))} {'under' if share >= 0 else 'over'} the limit of {goal}"
 
 

@@ -104,7 +104,7 @@ def _margin(sweep: Sweep, point: Point) -> float:
     timed = (
         goal for goal in sweep.goals if goal.is_on_time and goal.limit and not goal.is_open(point.figures)
     )
-    return min((1 - getattr(point.figures, goal.attribute) / goal.limit for goal in timed), default=1.0)
+    return min((goal.margin(point.figures) for goal in timed), default=1.0)
 
 
 def shortlist(sweep: Sweep, model: str) -> list[Point]:

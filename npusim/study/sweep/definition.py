@@ -81,10 +81,13 @@ class Goal(NamedTuple):
         value: float = getattr(figures, self.attribute)
         return not self.is_open(figures) and (value < self.limit if self.strict else value <= self.limit)
 
-    def excess(self, figures: Figures) -> float:
-        """How far over the limit, as a share of it."""
+    def margin(self, figures: Figures) -> float:
+        """By what share of the limit the figure is within it. A miss is negative."""
         value: float = getattr(figures, self.attribute)
-        return max(value - self.limit, 0) / (self.limit or 1)
+        return (self.limit - value) / (self.limit or 1)
+
+    def excess(self, figures: Figures) -> float:
+        return max(-self.margin(figures), 0)
 
     def __str__(self) -> str:
         return self.text
