@@ -245,6 +245,7 @@ def test_any_buffers_and_rates_get_the_same_work_done(example_for, npu, data):
     counts, rates = st.sampled_from([1, 17, 1 << 20]), st.sampled_from([1 / 64, 1, 1024])
     choices = {f"buffers.{name}": counts for name in ChannelBuffers.__struct_fields__}
     choices |= {f"decoder.{name}": rates for name in DecoderRates.__struct_fields__}
+    choices["decoder.speed"] = st.sampled_from([1 / 16, 1, 16])
     choices |= dict.fromkeys(["input_bytes", "output_buffer_bytes", "chain_buffer_bytes"], counts)
     choices |= {"burst_bytes": st.sampled_from([64, 256]), "sram.ports": st.integers(1, 4)}
     changed = time_with(program, data.draw(st.fixed_dictionaries({}, optional=choices)))
