@@ -6,6 +6,7 @@ that could be a delegate's is compiled again, and that build is laid beside the 
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
@@ -27,7 +28,7 @@ from npusim.hardware.npu import Npu
 from npusim.hardware.vela_ini import ARM_CONFIG
 from npusim.host.vela import compile_model, find_vela
 from npusim.host.vela_flags import known_flags
-from npusim.operations import Kernel
+from npusim.operations import Kernel, Scalar
 from npusim.program import CONSTANTS, DelegateSource, Layer, Program, Stream
 from npusim.storage import StrPath
 
@@ -43,6 +44,13 @@ _ENOUGH_WORDS = 4  # of one constant, for their absence to be no chance
 _FULLY_ALIGNED = 500  # runs of kernels; the work grows faster than their square
 
 Words = NDArray[np.uint32]
+
+
+class _Work(NamedTuple):
+    """A kernel's arithmetic, without its place and its shape."""
+
+    kind: Hashable
+    numbers: Hashable  # which change where a release fuses more
 
 
 class _Build(NamedTuple):
@@ -204,38 +212,60 @@ def _placed(layers: dict[str, Layer], source: _Candidate, stream: Stream) -> dic
 
 
 def _counterparts(stream: Stream, other: Stream) -> dict[int, int]:
-    """For the offset of each kernel, that of the other stream's kernel which does the same, if any."""
+    """For the offset of each kernel, that of the other stream's kernel which does the same, if any.
+
+    Releases order independent layers differently, so work that both do equally often is paired first.
+    """
     ours, theirs = _runs(stream), _runs(other)
+    our_kinds, their_kinds = _by_work(ours), _by_work(theirs)
+    twins = [
+        pair
+        for work, runs in our_kinds.items()
+        if len(runs) == len(their_kinds[work])
+        for pair in zip(runs, their_kinds[work], strict=True)
+    ]
     is_long = len(theirs) > _FULLY_ALIGNED  # then only the rarer kinds of work anchor the alignment
-    matcher = SequenceMatcher(None, [work for work, _ in ours], [work for work, _ in theirs], is_long)
-    pairs: dict[int, int] = {}
-    for verdict, start, end, other_start, other_end in matcher.get_opcodes():
-        offsets = [offset for _, run in ours[start:end] for offset in run]
-        others = [offset for _, run in theirs[other_start:other_end] for offset in run]
-        if verdict == "equal":
-            for (_, run), (_, twin) in zip(ours[start:end], theirs[other_start:other_end], strict=True):
-                pairs |= _spread(run, twin)
-        elif others and len(others) == len(offsets):  # the same steps, in another form
-            pairs |= _spread(offsets, others)
-    return pairs
+    matcher = SequenceMatcher(
+        None, [work.kind for work, _ in ours], [work.kind for work, _ in theirs], is_long
+    )
+    aligned = [
+        (run, twin)
+        for _, start, end, other_start, other_end in matcher.get_opcodes()
+        if end - start == other_end - other_start  # the same steps, if maybe in another form
+        for (_, run), (_, twin) in zip(ours[start:end], theirs[other_start:other_end], strict=True)
+    ]
+    return {at: other_at for run, twin in aligned + twins for at, other_at in _spread(run, twin).items()}
+
+
+def _by_work(runs: list[tuple[_Work, list[int]]]) -> dict[_Work, list[list[int]]]:
+    kinds = defaultdict(list)
+    for work, offsets in runs:
+        kinds[work].append(offsets)
+    return kinds
 
 
 def _spread(offsets: list[int], others: list[int]) -> dict[int, int]:
     return {offset: others[n * len(others) // len(offsets)] for n, offset in enumerate(offsets)}
 
 
-def _runs(stream: Stream) -> list[tuple[Hashable, list[int]]]:
+def _runs(stream: Stream) -> list[tuple[_Work, list[int]]]:
     """The offsets of kernels in a row that do like work, however that was cut into stripes and slices."""
     decoded = stream.decoded_so_far
     works = [_work(each) if isinstance(each, Kernel) else None for each in decoded.templates]
     operations = zip(decoded.template_of, decoded.offsets, strict=True)
-    kernels = ((works[template], offset) for template, offset in operations if works[template])
+    kernels = ((work, offset) for template, offset in operations if (work := works[template]))
     return [(work, [offset for _, offset in run]) for work, run in groupby(kernels, lambda each: each[0])]
 
 
-def _work(kernel: Kernel) -> Hashable:
+def _work(kernel: Kernel) -> _Work:
     depth = kernel.ifm.source.shape.c if kernel.ifm and kernel.function.reduces_depth else None
-    return kernel.function, kernel.window.taps, depth, kernel.output and kernel.output.zero_point
+    operands = tuple(
+        (each.zero_point, each.scaler, each.source if isinstance(each.source, Scalar) else each.source.dtype)
+        for each in (kernel.ifm, kernel.ifm2)
+        if each
+    )
+    zero_point, scaler = (kernel.output.zero_point, kernel.output.scaler) if kernel.output else (None, None)
+    return _Work((kernel.function, kernel.window.taps, depth, zero_point), (operands, scaler))
 
 
 def _content(stream: Stream) -> tuple[bytes, bytes]:
