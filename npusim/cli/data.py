@@ -12,7 +12,7 @@ from typer import Option
 
 from npusim.cli.files import is_data_set, read_array, read_inputs
 from npusim.dataset.preprocessing import SUFFIXES, Colour, Preprocessing, Resizing
-from npusim.dataset.quantisation import quantised, range_text, real_range
+from npusim.dataset.quantisation import quantised, range_text, real_range, suits
 from npusim.dataset.scores import Classification, class_count, scoring_output
 from npusim.errors import UsageError
 from npusim.program import Arrays, Program, Tensor
@@ -30,7 +30,8 @@ class Samples:
     arrays: Arrays = field(default_factory=list)
     files: list[PurePosixPath] = field(default_factory=list)  # of a folder's images, from that folder
     notes: list[str] = field(default_factory=list)  # on what was done to them
-    converted: bool = False
+    has_pixels: bool = False
+    has_floats: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,13 +82,14 @@ class Data:
             samples.arrays = read_inputs(self.input_files, program, partial(self._read, samples))
         elif self.labels:
             raise UsageError("--labels needs the samples that they are for; give -i")
-        if not samples.converted and (self.value_range or self.quantise or self._is_for_pixels):
+        for_pixels = self.mean or self.std or self.resize or self.colour
+        if not (samples.has_pixels or samples.has_floats) and (
+            self.value_range or self.quantise or for_pixels
+        ):
             raise UsageError("the options for images and floats would do nothing, as -i gives neither")
+        if for_pixels and not samples.has_pixels:
+            raise UsageError("floats are taken as they are; leave out --mean, --std, --resize and --colour")
         return samples if self.input_files else None
-
-    @property
-    def _is_for_pixels(self) -> bool:
-        return bool(self.mean or self.std or self.resize or self.colour)
 
     def _preprocessing(self, path: Path, tensor: Tensor) -> Preprocessing:
         if not self.value_range:
@@ -108,6 +110,11 @@ class Data:
             return self._floats(samples, path, tensor, array)
         if array.dtype == np.uint8 and self.value_range and path.suffix.lower() == ".npy":
             return self._pixels(samples, path, tensor, array)
+        if array.dtype.kind in "iu" and array.dtype.name != tensor.dtype.name and len(tensor.shape) > 2:
+            raise UsageError(
+                f"input {tensor.name!r} must be {tensor.dtype}, not {array.dtype}, and nothing is cast; "
+                f"if {path} has pixels, keep them as uint8 and give the --range that it was trained with"
+            )
         if array.dtype.kind == "f" and array.dtype.name != tensor.dtype.name and tensor.scale:
             raise UsageError(
                 f"{range_text(tensor)}, and must be {tensor.dtype}, not {array.dtype}; if {path} has the "
@@ -140,18 +147,17 @@ class Data:
     def _floats(self, samples: Samples, path: Path, tensor: Tensor, array: NDArray[Any]) -> NDArray[Any]:
         from npusim.dataset.samples import stacked
 
-        if not self.quantise:
-            if self._is_for_pixels:
-                raise UsageError(
-                    f"{path} holds floats, which are taken as they are; leave out all but --range"
-                )
+        least, most = (array.min(), array.max()) if array.size else (0, 0)
+        # Beside --quantise, the range may be for another input's images.
+        if self.value_range and not (self.quantise and len(self.input_files or ()) > 1):
             low, high = sorted(self._preprocessing(path, tensor).range)
-            least, most, slack = array.min(initial=high), array.max(initial=low), (high - low) / 1000
-            if not low - slack <= least <= most <= high + slack:
+            if not low - (slack := (high - low) / 1000) <= least <= most <= high + slack:
                 raise UsageError(
                     f"{path} has values from {least:.3g} to {most:.3g}, which is outside --range"
                 )
-        samples.converted = True
+            if not suits(low, high, tensor):
+                raise UsageError(f"--range is {self.value_range}, but {range_text(tensor)}; check it")
+        samples.has_floats = True
         is_many = array.ndim > 0 and is_data_set([array], [tensor])
         if held := real_range(tensor):
             slack = tensor.scale or 0
@@ -159,6 +165,8 @@ class Data:
             clipped = sum(np.count_nonzero((p < held[0] - slack) | (p > held[1] + slack)) for p in parts)
             if (share := clipped / (array.size or 1)) >= MUCH_CLIPPED:
                 samples.notes.append(f"{percent(share)} of {path} is clipped, as {range_text(tensor)}")
+            elif least < most and not suits(least, most, tensor):
+                samples.notes.append(f"{path} has only {least:.3g} to {most:.3g}, but {range_text(tensor)}")
         return stacked(quantised(each, tensor) for each in array) if is_many else quantised(array, tensor)
 
     def classification(self, program: Program, samples: Samples | None, asked: bool) -> Classification | None:
@@ -170,11 +178,11 @@ class Data:
         output = scoring_output(program.outputs, self.scores)
         count, files = class_count(program.outputs[output]), samples.files if samples else []
         names_file, labels_file = self.classes, self.labels
-        if labels_file and not names_file and labels.holds_class_names(labels_file, count):
+        size = len(samples.arrays[0]) if samples and is_data_set(samples.arrays, program.inputs) else 1
+        if labels_file and not names_file and labels.holds_class_names(labels_file, count, size):
             names_file, labels_file = labels_file, None
         names = labels.read_class_names(names_file, count) if names_file else []
         if labels_file and samples:
-            size = len(samples.arrays[0]) if is_data_set(samples.arrays, program.inputs) else 1
             named = files or [PurePosixPath(path.name) for path in self.input_files or ()][: size == 1]
             return Classification(output, names, labels.read_labels(labels_file, size, count, names, named))
         found = labels.labels_of_folders(files, names)
@@ -192,7 +200,7 @@ def _numbers(option: str, text: str) -> list[float]:
 
 def _note_pixels(samples: Samples, how: Preprocessing, tensor: Tensor) -> None:
     """A range that fills only part of the input's, or overflows it, may be the wrong one."""
-    samples.converted, (low, high) = True, how.bounds
+    samples.has_pixels, (low, high) = True, how.bounds
     held = real_range(tensor)
     if held and not all(map(partial(math.isclose, abs_tol=(high - low) / 10), held, (low, high))):
         samples.notes.append(f"pixels go from {low:.3g} to {high:.3g}, but {range_text(tensor)}")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from npusim.dataset.preprocessing import SUFFIXES, Colour, Preprocessing, Resizing
-from npusim.dataset.quantisation import quantised, range_text, real_range
+from npusim.dataset.quantisation import quantised, range_text, suits
 from npusim.dataset.samples import stacked
 from npusim.errors import FormatError, UsageError
 from npusim.program import Tensor
@@ -22,8 +22,6 @@ from npusim.storage import StrPath
 
 _CHANNELS = 1, 3, 4  # grey, RGB and RGBA
 _OTHER_IMAGES = re.compile(r"\.(avif|bmp|gif|hei[cf]|p[bgp]m|tiff?|webp)")
-LEAST_HELD = 0.5  # of a range, that the input must be able to hold
-LEAST_USED = 1 / 16  # of the input's own range
 
 
 def image_files(folder: StrPath) -> list[Path]:
@@ -82,24 +80,14 @@ class ImageInput:
                 raise UsageError(f"--{name} has {len(values)} values, and the input {self.channels} channels")
         if self.how.colour and (self.how.colour is Colour.GREY) != (self.channels == 1):
             raise UsageError(f"--colour is {self.how.colour}, but the input has {self.channels} channel(s)")
+        held, (low, high) = range_text(self.tensor), self.how.bounds
         if not self.tensor.scale:  # so that the range is in the integers that it stores
             self.tensor = replace(self.tensor, scale=1)
-            self._held = f"the file gives input {self.tensor.name!r} no scale, so give the range as integers"
-        else:
-            self._held = range_text(self.tensor)
-        self._require_plausible()
+            held = f"the file gives input {self.tensor.name!r} no scale, so give the range as integers"
+        if not suits(low, high, self.tensor):
+            raise UsageError(f"pixels would go from {low:.3g} to {high:.3g}, but {held}; check --range")
         levels = np.linspace(0, 1, 256)[:, None].repeat(self.channels, 1)
         self._table = quantised(self.how.real(levels), self.tensor).T.copy()
-
-    def _require_plausible(self) -> None:
-        """A range that is far from the one that the model was calibrated for cannot be the one it takes."""
-        if not (held := real_range(self.tensor)):
-            return
-        low, high = self.how.bounds
-        shared = min(high, held[1]) - max(low, held[0])
-        least = LEAST_USED * (held[1] - held[0]) / 256 ** (self.tensor.dtype.itemsize - 1)
-        if shared < max(LEAST_HELD * (high - low), least):
-            raise UsageError(f"pixels would go from {low:.3g} to {high:.3g}, but {self._held}; check --range")
 
     def from_file(self, path: StrPath) -> NDArray[Any]:
         try:
@@ -127,7 +115,7 @@ class ImageInput:
             or math.prod(pixels.shape[1:-3]) != 1
             or min(pixels.shape[-3:-1]) <= max(_CHANNELS)
         ):
-            raise UsageError(f"{name} does not hold images in rows, columns and channels")
+            raise UsageError(f"{name} does not hold images in rows, columns and channels, in that order")
         images = pixels.reshape(-1, *pixels.shape[-3:])
         stack = stacked(self._values(Image.fromarray(image.squeeze()), name) for image in images)
         return stack if len(stack) > 1 else stack[0]

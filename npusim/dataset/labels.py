@@ -32,14 +32,15 @@ def read_class_names(path: StrPath, count: int) -> list[str]:
     return [name.strip('"') for name in names]
 
 
-def holds_class_names(path: StrPath, count: int) -> bool:
+def holds_class_names(path: StrPath, count: int, samples: int = 0) -> bool:
     """Whether a file of "labels" is the list of class names that so often goes by that name."""
     if Path(path).suffix.lower() == ".npy" or len(lines := _lines(Path(path))) != count:
         return False
     names = read_class_names(path, count)
-    return not any(_NUMBER.fullmatch(re.split(r"[,;\t]", name)[-1].strip()) for name in names) and not any(
-        _IMAGE.search(line) for line in lines
-    )
+    if samples == count and len(set(names)) < count:  # some samples share a class
+        return False
+    last_cells = (re.split(r"[,;\t]", name)[-1].strip() for name in names)
+    return not (any(map(_NUMBER.fullmatch, last_cells)) or any(map(_IMAGE.search, lines)))
 
 
 def labels_of_folders(files: Sequence[PurePosixPath], names: Sequence[str]) -> Classes | None:
@@ -153,8 +154,9 @@ def _by_file(path: Path, lines: list[str], files: Sequence[PurePosixPath]) -> li
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        return line.split(maxsplit=1)
+    if delimiter == " ":  # which a file's name and a class's may both have
+        named = re.fullmatch(rf"(?P<file>.*?{_IMAGE.pattern}) +(?P<label>.+)", line, _IMAGE.flags)
+        return [named["file"], named["label"]] if named else line.split(maxsplit=1)
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:

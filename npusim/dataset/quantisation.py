@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 from npusim.errors import UsageError
 from npusim.program import Tensor
 
+LEAST_HELD = 0.5  # of a range, that the input must be able to hold
+LEAST_STEPS = 16  # of the input's scale, that a range must span
+
 
 def quantised(values: ArrayLike, tensor: Tensor) -> NDArray[Any]:
     """Real values in a tensor's type, rounded and saturated as TFLite's QUANTIZE does it."""
@@ -38,6 +41,14 @@ def real_range(tensor: Tensor) -> tuple[float, float] | None:
         return None
     limits = np.iinfo(tensor.dtype)
     return (limits.min - tensor.zero_point) * tensor.scale, (limits.max - tensor.zero_point) * tensor.scale
+
+
+def suits(low: float, high: float, tensor: Tensor) -> bool:
+    """A range that is far from the one that a model was calibrated for cannot be the one that it takes."""
+    if not (held := real_range(tensor)):
+        return True
+    shared = min(high, held[1]) - max(low, held[0])
+    return shared >= max(LEAST_HELD * (high - low), LEAST_STEPS * (tensor.scale or 0))
 
 
 def range_text(tensor: Tensor) -> str:

@@ -53,6 +53,7 @@ class Accuracy:
     k: int
     top_k: int  # those whose true class is among the best `k`
     ties: int  # those whose true class shares the best score with another, so that only its number decided
+    top_k_ties: int = 0  # those whose true class is among the best `k`, or is not, only by its number
 
     @classmethod
     def of(cls, scores: NDArray[Any], labels: ArrayLike, k: int = TOP) -> Self:
@@ -61,9 +62,10 @@ class Accuracy:
         if labels.shape != (len(rows),) or not np.isin(labels, range(rows.shape[1])).all():
             raise UsageError(f"give {len(rows):,} labels, each a class from 0 to {rows.shape[1] - 1}")
         hits = ranked(rows, k) == labels[:, None]
-        best = rows == rows.max(1, keepdims=True)
-        tied = best[np.arange(len(rows)), labels.astype(np.intp)] & (best.sum(1) > 1)
-        return cls(len(rows), int(hits[:, 0].sum()), hits.shape[1], int(hits.sum()), int(tied.sum()))
+        own, k = np.take_along_axis(rows, labels.astype(np.intp)[:, None], 1), hits.shape[1]
+        better, as_good = (rows > own).sum(1), (rows >= own).sum(1)
+        ties, top_k_ties = (int(np.sum((better < places) & (places < as_good))) for places in (1, k))
+        return cls(len(rows), int(hits[:, 0].sum()), k, int(hits.sum()), ties, top_k_ties)
 
 
 class Ranking(NamedTuple):

@@ -39,15 +39,14 @@ def ranking_parts(ranking: Ranking, files: Sequence[object]) -> Iterator[Rendera
 
 
 def _accuracy_rows(accuracy: Accuracy, classes: int) -> dict[str, str]:
-    rows = {"top-1 accuracy": _rate(accuracy.top_1, accuracy.samples)}
+    counts = {1: (accuracy.top_1, accuracy.ties)}
     if 1 < accuracy.k < classes:
-        rows[f"top-{accuracy.k} accuracy"] = _rate(accuracy.top_k, accuracy.samples)
-    if accuracy.ties:
-        rows["ties"] = (
-            f"in {counted(accuracy.ties, 'sample')} the true class shares the best score, and the lowest "
-            "class number wins"
-        )
-    return rows
+        counts[accuracy.k] = accuracy.top_k, accuracy.top_k_ties
+    return {
+        f"top-{k} accuracy": _rate(hits, accuracy.samples)
+        + f"; in {counted(ties, 'sample')} scores tie, and the lowest class number decided" * bool(ties)
+        for k, (hits, ties) in counts.items()
+    }
 
 
 def top_class_rows(found: TopClass, files: Sequence[object] = ()) -> dict[str, str]:

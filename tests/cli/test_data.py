@@ -114,6 +114,12 @@ def test_arrays(cli, model, array, options):
         ("-i missing --range 0,1", "does not exist"),
         ("-i floats.npy", "give --quantise"),
         ("-i floats.npy --range 0,1", "from 0 to 255, which is outside --range"),
+        ("-i floats.npy --quantise --range 0,1", "which is outside --range"),
+        ("-i floats.npy --range 0,255", "but input"),
+        ("-i floats.npy --quantise --mean 0.5", "taken as they are"),
+        ("-i pixels.npy", "give the --range"),
+        ("-i wide.npy --range 0,1", "keep them as uint8"),
+        ("-i seven.npy --labels seven.txt", "give the classes' names"),
         ("-i stored.npy --range 0,1", "would do nothing"),
         ("--resize crop", "would do nothing"),
         ("--labels labels.csv", "give -i"),
@@ -123,6 +129,10 @@ def test_arrays(cli, model, array, options):
 def test_nothing_is_guessed(cli, model, labels, options, message):
     np.save("floats.npy", PIXELS.astype(np.float32))
     np.save("stored.npy", STORED)
+    np.save("pixels.npy", PIXELS)
+    np.save("wide.npy", PIXELS.astype(np.int64))
+    np.save("seven.npy", STORED[:7])
+    Path("seven.txt").write_text("cat\n" * 7)
     status, _, err = cli("run", model, *NPU, *options.split())
     assert status == 2 and message in err
 
@@ -130,6 +140,8 @@ def test_nothing_is_guessed(cli, model, labels, options, message):
 def test_values_that_do_not_suit_the_model_are_pointed_out(cli, model, labels):
     np.save("x.npy", PIXELS / 127.5 - 1)
     assert "of x.npy is clipped" in cli("run", model, *NPU, "-i", "x.npy", "--quantise").out
+    np.save("x.npy", PIXELS / 255 / 255)
+    assert "x.npy has only 0 to 0.00392" in cli("run", model, *NPU, "-i", "x.npy", "--quantise").out
     assert "pixels go from -1 to 1, but" in cli("run", model, *NPU, "-i", "images", "--range", "-1,1").out
     assert "pixels go" not in cli("run", model, *NPU, "-i", "images", "--range", "0,1").out
 

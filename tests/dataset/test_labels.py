@@ -33,6 +33,7 @@ def written(tmp_path):
         "data/val/a.png\t2\ndata/val/b c.png\t0\ndata/val/more/d.jpg\t1\n",
         "2E+00,a.png\n0,b c.png\n1,d.jpg\n",
         ",file,note,Label\n0,a.png,,2\n1,b c.png,dim,0\n2,d.jpg,,1\n",
+        "a.png red fox\nb c.png cat\nd.jpg  dog\n",
         "a, 2\nb c, 0\nd, 1\n",
     ],
 )
@@ -100,6 +101,11 @@ def test_true_classes_are_not_taken_for_names(written, text):
     assert not holds_class_names(written(text), 3)
 
 
+def test_as_many_samples_as_classes(written):
+    assert not holds_class_names(written("cat\ndog\ncat"), 3, samples=3)
+    assert holds_class_names(written("crane\ndog\ncrane"), 3, samples=50)  # as ImageNet has two
+
+
 def test_folders_as_labels():
     files = [PurePosixPath(name) for name in ("dog/1.png", "red fox/night/1.png")]
     assert labels_of_folders(files, NAMES).tolist() == [1, 2]
@@ -115,3 +121,10 @@ def test_accuracy(dtype):
     assert ranked(scores, 2).tolist() == [[0, 2], [0, 1], [2, 1], [0, 1]]
     assert Accuracy.of(scores, [0, 1, 0, 0], 2) == Accuracy(samples=4, top_1=2, k=2, top_k=3, ties=2)
     assert TopClass.of(scores, scores[::-1]).differing == (1, 2)
+
+
+def test_ties_for_the_last_of_the_best_places():
+    """A confident softmax leaves all other classes at zero."""
+    scores = np.tile(np.int8([-128, -128, -128, 127]), (4, 1))
+    found = Accuracy.of(scores, [0, 1, 2, 3], 2)
+    assert (found.top_k, found.ties, found.top_k_ties) == (2, 0, 3)

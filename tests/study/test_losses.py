@@ -1,5 +1,7 @@
 """Is what the advice says of a model true? Each test makes the change that it names, and times that."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import npusim
 from examples.tflite_builder import Quantisation
 from npusim.study.advice import LossKind, losses
 from npusim.timing.accuracy import tie_margin
+from tests.support.advice import assert_follows
 from tests.support.operators import Operators
 
 FAMILIES = ["ethos-u55-128", "ethos-u65-256", "ethos-u85-256"]
@@ -176,11 +179,6 @@ def test_no_advice_depends_on_a_name(compile_model, tmp_path):
     assert named and [(a.what, a.cycles) for a in named] == [(b.what, b.cycles) for b in bare]
 
 
-def assert_follows(loss, before, after):
-    assert loss.saving == pytest.approx(1 - after.latency_ms / before.latency_ms, abs=tie_margin(before.npu))
-    assert loss.change not in [each.change for each in losses(after)]
-
-
 def test_floats_at_the_edges(timed):
     def edges(model, are_floats):
         whole, real = Quantisation("int8", 1 / 32), Quantisation("float32")
@@ -209,14 +207,24 @@ def test_following_the_advice_on_17_channels(shared):
 
 
 @pytest.mark.corpus
+def test_following_the_advice_on_an_export_with_floats(shared):
+    """The passes that it names leave only the stream, as tests/executorch shows with a real export."""
+    before = time_of(shared / "cases/pte/cnn_debug_u55-128_et141/model.pte")
+    quantise, stream, dequantise = before.program.nodes
+    integers = replace(before.program, nodes=(stream,), inputs=quantise.outputs, outputs=dequantise.inputs)
+    first = losses(before)[0]
+    assert "integer inputs" in first.change
+    assert_follows(first, before, npusim.Simulator(integers).time())
+
+
+@pytest.mark.corpus
 def test_following_the_advice_on_a_channels_first_export(shared):
     before, after = (
         time_of(shared / f"cases/pte/cnn_{n}_u55-128_et141/model.pte") for n in ("debug", "chlast")
     )
-    on_the_cpu, on_the_npu, *_ = losses(before)
-    assert "integer inputs" in on_the_cpu.change and "channels_last" in on_the_npu.change
-    assert_follows(on_the_npu, before, after)
-    assert on_the_npu.cycles == pytest.approx(before.cycles - after.cycles, rel=tie_margin(before.npu))
+    (loss,) = (each for each in losses(before) if "channels_last" in each.change)
+    assert_follows(loss, before, after)
+    assert loss.cycles == pytest.approx(before.cycles - after.cycles, rel=tie_margin(before.npu))
 
 
 @pytest.mark.since("5.2", "5.2")
