@@ -23,7 +23,12 @@ REDUCE_MAX = -3  # over depth
 
 PADDING = -1  # the address of a pixel that is not in memory
 SCATTERED, ADJOINING, REPEATED = range(3)  # how the channels of each brick lie; the last is a broadcast
-STORED, TRANSLATED, GENERAL = range(3)  # results adjoin and need no table; become bytes by one; or neither
+
+# The form of an output stage: what becomes of its clamped values.
+STORED = 0  # they go to adjoining channels of the OFM
+TRANSLATED = 1  # the same, as bytes, through a table of bytes
+GENERAL = 2  # any table, and any OFM
+
 TILE = 64  # pixels whose accumulators are held at once, at the start of `work`
 STRIP_PIXELS, STRIP_BRICKS = 8, 2  # those whose sums a MAC kernel holds in registers, at most
 RUN_STEP = 4 * BRICK  # elements that are staged at once, where pixels adjoin
@@ -31,7 +36,7 @@ TAP = 4  # bytes of staged IFM, and of each channel's weights, in one dot produc
 NARROW, WIDE = 4 * BRICK, 8 * BRICK  # bytes in one pixel's brick of 32-bit values, and of 64-bit ones
 SCRATCH = TILE * STRIP_BRICKS * (NARROW + WIDE)  # a spare brick in `work`, past the accumulators
 STAGED = SCRATCH + WIDE  # where the operands begin
-SLACK = 8 * RUN_STEP  # spare bytes after every array, so that the last of its elements can be accessed so
+SLACK = 8 * RUN_STEP  # spare bytes after every array, since the kernels access whole bricks and steps
 LINE = 64  # bytes in a cache line
 
 # A brick's scale for 32-bit values, which `core.lower.scaling.narrow` explains.

@@ -24,13 +24,13 @@ from npusim.core.launch import WIDE, Bytes, Call, Input, Launch
 from npusim.jit import inline, separate
 from npusim.operations import BRICK, Function, Rounding
 
-Arrays = tuple[Bytes, Bytes, Bytes]  # memory, work and tables
-Reader = tuple[int, int, int, int, int, int]  # origins, what adds to them, width, sign, offset and left
+Buffers = tuple[Bytes, Bytes, Bytes]  # memory, work and tables
+Fetch = tuple[int, int, int, int, int, int]  # origins, what adds to them, width, sign, offset and left
 
 
 @separate
 def elementwise(
-    launch: Launch, call: Call, arrays: Arrays, pixel: int, count: int, brick: int, dtype: Any
+    launch: Launch, call: Call, arrays: Buffers, pixel: int, count: int, brick: int, dtype: Any
 ) -> bool:
     """Returns False on a division by zero."""
     function, narrow = member(Function, launch.function), size_of(dtype) < WIDE
@@ -48,7 +48,7 @@ def elementwise(
 def _each(
     launch: Launch,
     call: Call,
-    arrays: Arrays,
+    arrays: Buffers,
     pixel: int,
     count: int,
     brick: int,
@@ -57,8 +57,8 @@ def _each(
     unstaged: bool,
 ) -> bool:
     _, work, tables = arrays
-    first = _reader(launch.ifm, call.ifm, tables, brick, unstaged)
-    second = _reader(launch.ifm2, call.ifm2, tables, brick, unstaged)
+    first = _fetch_of(launch.ifm, call.ifm, tables, brick, unstaged)
+    second = _fetch_of(launch.ifm2, call.ifm2, tables, brick, unstaged)
     rounding, mask = member(Rounding, launch.output.rounding), launch.ifm2.mask
     real = first_lanes(launch.output.ofm.depth - brick * BRICK)
     for i in range(count):
@@ -89,7 +89,7 @@ def _each(
 
 
 @inline
-def _reader(operand: Input, moved: int, tables: Bytes, brick: int, unstaged: bool) -> Reader:
+def _fetch_of(operand: Input, moved: int, tables: Bytes, brick: int, unstaged: bool) -> Fetch:
     """Read once: LLVM cannot tell that the loop's stores leave the launch alone."""
     width = 0 if unstaged else operand.width
     channels = (
@@ -99,8 +99,8 @@ def _reader(operand: Input, moved: int, tables: Bytes, brick: int, unstaged: boo
 
 
 @inline
-def _read(reader: Reader, arrays: Arrays, pixel: int, dtype: Any) -> Lanes:
-    (origins, channels, width, sign, offset, left), (memory, work, tables) = reader, arrays
+def _read(fetch: Fetch, arrays: Buffers, pixel: int, dtype: Any) -> Lanes:
+    (origins, channels, width, sign, offset, left), (memory, work, tables) = fetch, arrays
     at = item(tables, origins, pixel) + channels
     if width == 0:
         return lanes_of((lanes_of(load(memory, at, np.uint8), np.int32) ^ sign) + offset << left, dtype)

@@ -91,21 +91,17 @@ def _strip(
     small: bool,
 ) -> None:
     """The sums of a few pixels and bricks, which stay in registers throughout."""
-    pixels, bricks = shape
+    (pixels, bricks), tap_count = shape, launch.tap_count
     origins, channels = launch.ifm.origins + 4 * (pixel + done), brick * launch.ifm.brick_step
+    first_weights = launch.weights + brick * tap_count * WEIGHTS
     sums = registers(SUMS, np.int32)
     for tap in range(taps[0], taps[1]):
         at = channels + item(tables, launch.taps, tap)
         for i in range(pixels):
             inputs = _inputs(work, at + item(tables, origins, i), depthwise, small)
             for j in range(bricks):
-                weights = load(
-                    tables, launch.weights + ((brick + j) * launch.tap_count + tap) * WEIGHTS, np.int32
-                )
-                n = j * PIXELS + i
-                sums[n] = (
-                    dot_bytes(sums[n], inputs, weights) if small else dot_words(sums[n], inputs, weights)
-                )
+                weights = load(tables, first_weights + (j * tap_count + tap) * WEIGHTS, np.int32)
+                sums[j * PIXELS + i] = _dot(sums[j * PIXELS + i], inputs, weights, small)
     for j in range(bricks):
         for i in range(pixels):
             store(work, accumulators(brick + j, np.int32) + (done + i) * NARROW, sums[j * PIXELS + i])
@@ -121,7 +117,13 @@ def _inputs(work: Bytes, at: int, depthwise: bool, small: bool) -> Lanes:
 
 
 @inline
+def _dot(sums: Lanes, inputs: Lanes, weights: Lanes, small: bool) -> Lanes:
+    return dot_bytes(sums, inputs, weights) if small else dot_words(sums, inputs, weights)
+
+
+@inline
 def _widen(work: Bytes, count: int, brick: int, fresh: bool) -> None:
+    """Add 32-bit sums, of as many taps as cannot overflow them, to the 64-bit accumulators."""
     for i in range(count):
         at = accumulators(brick, np.int64) + i * WIDE
         sums = load_staged(work, accumulators(brick, np.int32) + i * NARROW, np.int64)

@@ -35,13 +35,15 @@ from npusim.operations import BRICK, Lookup
 
 SATURATED = -1  # the commonest case of the form STORED: to the whole range of int8
 
-Tile = tuple[
+Accumulated = tuple[
     int, int, int, int
-]  # where its accumulators are, its first pixel, how many it has, and its brick
+]  # where the values are, their first pixel, how many pixels, which brick
 
 
 @separate
-def write_narrow(output: Output, moved: int, memory: Bytes, work: Bytes, tables: Bytes, tile: Tile) -> None:
+def write_narrow(
+    output: Output, moved: int, memory: Bytes, work: Bytes, tables: Bytes, tile: Accumulated
+) -> None:
     """From 32-bit accumulators."""
     scales_down = output.multiplies and not output.shifts
     # Passing constants gives the common cases loops of their own.
@@ -64,7 +66,7 @@ def _write_narrow(
     memory: Bytes,
     work: Bytes,
     tables: Bytes,
-    tile: Tile,
+    tile: Accumulated,
     form: int,
     scales_down: bool,
 ) -> None:
@@ -75,7 +77,7 @@ def _write_narrow(
     first = output.first_index if form == TRANSLATED else 0
     zero_point, low, high = output.zero_point - first, low - first, high - first
     pixels, channel = output.ofm.pixels, moved + item(tables, output.ofm.channels, brick * BRICK)
-    depth = output.ofm.depth - brick * BRICK
+    real = first_lanes(output.ofm.depth - brick * BRICK)
     for i in range(count):
         values = narrow_scaled(load(work, at + i * NARROW, np.int32), scale, not scales_down, multiplies)
         values = minimum(maximum(values + zero_point, low), high)
@@ -83,11 +85,9 @@ def _write_narrow(
         if form == GENERAL:
             _finish(output, moved, memory, work, tables, pixel + i, brick, lanes_of(values, np.int64))
         elif form == TRANSLATED:
-            store_where(
-                memory, address, translate(memory, entries, lanes_of(values, np.uint8)), first_lanes(depth)
-            )
+            store_where(memory, address, translate(memory, entries, lanes_of(values, np.uint8)), real)
         else:
-            store_bits_where(memory, address, size, values, first_lanes(depth))
+            store_bits_where(memory, address, size, values, real)
 
 
 @separate
@@ -108,7 +108,9 @@ def pass_bytes(
 
 
 @separate
-def write_wide(output: Output, moved: int, memory: Bytes, work: Bytes, tables: Bytes, tile: Tile) -> None:
+def write_wide(
+    output: Output, moved: int, memory: Bytes, work: Bytes, tables: Bytes, tile: Accumulated
+) -> None:
     """From 64-bit accumulators."""
     if output.form == STORED and output.accumulator_bits == 64 and not output.multiplies:
         _write_wide(output, moved, memory, work, tables, tile, True)
@@ -118,7 +120,13 @@ def write_wide(output: Output, moved: int, memory: Bytes, work: Bytes, tables: B
 
 @inline
 def _write_wide(
-    output: Output, moved: int, memory: Bytes, work: Bytes, tables: Bytes, tile: Tile, only_shifts: bool
+    output: Output,
+    moved: int,
+    memory: Bytes,
+    work: Bytes,
+    tables: Bytes,
+    tile: Accumulated,
+    only_shifts: bool,
 ) -> None:
     at, pixel, count, brick = tile
     scales = output.scales + brick * output.scales_step
@@ -135,15 +143,13 @@ def _write_wide(
     size, real = output.ofm.size, first_lanes(output.ofm.depth - brick * BRICK)
     for i in range(count):
         values = load(work, at + i * WIDE, np.int64)
-        if not only_shifts:
-            values = wrapped(values + correction, accumulator_bits)
-        values += bias
+        values = (values if only_shifts else wrapped(values + correction, accumulator_bits)) + bias
         rounding = where(values < 0, nudge_negative, nudge)
-        if not only_shifts:  # the product can pass 64 bits, so shift the multiplier's two halves separately
+        if only_shifts:
+            values = (values + rounding) >> shift
+        else:  # the product can pass 64 bits, so shift the multiplier's two halves separately
             lower = (values * (multiplier & ((1 << split) - 1)) + rounding) >> split
             values = (values * (multiplier >> split) + lower) >> (shift - split)
-        else:
-            values = (values + rounding) >> shift
         values = minimum(maximum(wrapped(values + zero_point, sum_bits), low), high)
         if only_shifts:
             store_bits_where(memory, channel + item(tables, pixels, pixel + i), size, values, real)
@@ -168,9 +174,8 @@ def _finish(
         values = _look_up(output, tables if output.built_in else memory, values)
     address = moved + item(tables, ofm.pixels, pixel)
     if ofm.spacing == ADJOINING:
-        store_bits_where(
-            memory, address + item(tables, ofm.channels, c), ofm.size, values, first_lanes(ofm.depth - c)
-        )
+        real = first_lanes(ofm.depth - c)
+        store_bits_where(memory, address + item(tables, ofm.channels, c), ofm.size, values, real)
     else:
         store(work, SCRATCH, values)
         for j in range(minimum(BRICK, ofm.depth - c)):

@@ -12,7 +12,6 @@ from npusim.operations import BRICK
 
 MAC_WIDTH = 1 if dot_instruction(8) else 2  # of a staged byte, as most convolutions take it
 
-Span = tuple[int, int]  # the first pixel to stage, and the end
 Conversion = tuple[int, int, int]  # sign, offset and left
 
 
@@ -44,7 +43,7 @@ def _stage(
     memory: Bytes,
     work: Bytes,
     tables: Bytes,
-    span: Span,
+    span: tuple[int, int],
     size: int,
     width: int,
     spacing: int,

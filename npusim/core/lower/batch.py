@@ -10,9 +10,21 @@ from numpy.typing import NDArray
 
 from npusim.analysis.overlap import any_overlap
 from npusim.core.binding import Binding, accumulators
-from npusim.core.launch import CALL, LAUNCH, PASS, PASS_BYTES, REDUCE_MAX, Bytes, Call, Ints, Launch
+from npusim.core.launch import (
+    CALL,
+    LAUNCH,
+    PASS,
+    PASS_BYTES,
+    REDUCE_MAX,
+    Bytes,
+    Call,
+    Input,
+    Ints,
+    Launch,
+    Output,
+)
 from npusim.core.lower import sampling, scaling
-from npusim.core.lower.addresses import Tables
+from npusim.core.lower.addresses import Addresses, Tables
 from npusim.core.lower.convolution import ConvolutionLowering
 from npusim.core.lower.operands import Operands, Staged, lay_out
 from npusim.core.lower.output_stage import lower_output, reach_without_weights
@@ -76,20 +88,10 @@ class _Launcher:
             launch, taps, correction = self._without_weights(kernel, box, ifm), _taps(kernel, ifm), None
             reach = reach_without_weights(kernel)
 
-        ifm2 = operands.ifm2()
-        if ifm and ifm2 and kernel.function.is_elementwise and not in_place:
-            ifm, ifm2 = ifm.unstaged(), ifm2.unstaged()
-        inputs = ifm, ifm2, operands.start()
-        if any(staged and staged.dtype.itemsize == 8 for staged in inputs[:2]):
-            raise StreamError(f"no rule is known for {kernel.function.name} of 64-bit values", kernel.offset)
+        inputs = operands.beside(ifm, in_place)
         if any(staged and staged.width == 8 for staged in inputs):
             reach = math.inf
-
-        bits = 64 if kernel.function.is_elementwise or kernel.resize else kernel.accumulator_bits
-        records = _records(kernel, box, parameters.scales)
-        output, narrow = lower_output(stage, ofm.lowered(tables), correction, records, reach, bits, tables)
-        if stage.table and isinstance(stage.table.entries, Ranges):
-            output = output._replace(entries=self._binding.hull(stage.table.entries).start)
+        output, narrow = self._output(operands, stage, ofm, parameters, correction, reach)
         if ifm and copies and passes_bytes(kernel, ifm.source, output):
             launch, inputs = launch._replace(function=PASS_BYTES), (ifm.unstaged(), None, None)
         elif narrow and kernel.function is Function.SUM_POOL and kernel.window.is_unit:
@@ -98,11 +100,25 @@ class _Launcher:
         bands, (first, second, start), work_bytes = lay_out(inputs, len(ofm.pixels), tables, at_once=in_place)
         self.work_bytes = max(self.work_bytes, work_bytes)
         if ifm and not kernel.function.is_elementwise:
-            rows, columns, channels = taps
-            offsets = ifm.sampling.taps[rows, columns] * first.pitch
-            offsets += channels // BRICK * first.plane + channels % BRICK * first.width
-            launch = launch._replace(taps=tables.add(offsets), tap_count=offsets.size)
+            launch = launch._replace(taps=tables.add(_offsets(taps, ifm, first)), tap_count=taps.shape[1])
         return launch._replace(narrow=narrow, bands=bands, ifm=first, ifm2=second, start=start, output=output)
+
+    def _output(
+        self,
+        operands: Operands,
+        stage: OutputStage,
+        ofm: Addresses,
+        parameters: _Parameters,
+        correction: Ints | None,
+        reach: float,
+    ) -> tuple[Output, bool]:
+        kernel, tables = operands.kernel, self.tables
+        bits = 64 if kernel.function.is_elementwise or kernel.resize else kernel.accumulator_bits
+        records = _records(kernel, operands.box, parameters.scales)
+        output, narrow = lower_output(stage, ofm.lowered(tables), correction, records, reach, bits, tables)
+        if stage.table and isinstance(stage.table.entries, Ranges):
+            output = output._replace(entries=self._binding.hull(stage.table.entries).start)
+        return output, narrow
 
     def _without_weights(self, kernel: Kernel, box: Box, ifm: Staged | None) -> Launch:
         """A launch with only the factors that stand in for weights."""
@@ -134,6 +150,16 @@ def _taps(kernel: Kernel, ifm: Staged | None) -> Ints:
         return np.zeros((3, 0), np.int64)
     depth = len(ifm.source.channels) if kernel.function is Function.MATMUL else 1
     return np.indices((*ifm.sampling.taps.shape, depth)).reshape(3, -1)
+
+
+def _offsets(taps: Ints, ifm: Staged, placed: Input) -> Ints:
+    """Staged bytes from an origin to each tap."""
+    rows, columns, channels = taps
+    planes, lanes = np.divmod(channels, BRICK)
+    offsets: Ints = (
+        ifm.sampling.taps[rows, columns] * placed.pitch + planes * placed.plane + lanes * placed.width
+    )
+    return offsets
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ def lay_out(
             continue
         firsts = np.minimum.reduceat(origins, band_starts)
         ends = np.maximum.reduceat(origins, band_starts) + operand.sampling.taps[-1, -1] + 1
-        places = np.full(pixels + STRIP_PIXELS, at, np.int32)  # the last strip may run past the end
+        places = np.full(pixels + STRIP_PIXELS, at)  # the last strip may run past the end
         places[:pixels] += (origins - firsts.repeat(min(band, pixels))[:pixels]) * operand.pitch
         plane = round_up(int((ends - firsts).max()) * operand.pitch + RUN_STEP * operand.width, LINE)
         runs = operand.source.runs(operand.lanes)
@@ -167,14 +167,25 @@ class Operands:
         how = sampling.sample_ifm(kernel, kernel.ifm.source.shape, self.box)
         return self._staged(kernel.ifm, how, fill=_NEUTRAL.get(kernel.function, 0))
 
-    def ifm2(self) -> Staged | None:
+    def beside(
+        self, ifm: Staged | None, in_place: bool
+    ) -> tuple[Staged | None, Staged | None, Staged | None]:
+        """The IFM, with IFM2 and the starting values. Elementwise kernels stage only what they must."""
+        function, ifm2 = self.kernel.function, self._ifm2()
+        if any(staged and staged.dtype.itemsize == 8 for staged in (ifm, ifm2)):
+            raise StreamError(f"no rule is known for {function.name} of 64-bit values", self.kernel.offset)
+        if ifm and ifm2 and function.is_elementwise and not in_place:
+            ifm, ifm2 = ifm.unstaged(), ifm2.unstaged()
+        return ifm, ifm2, self._start()
+
+    def _ifm2(self) -> Staged | None:
         function, operand = self.kernel.function, self.kernel.ifm2 or _UNUSED
         if function is Function.MATMUL:
             how = sampling.sample_matrices(operand.source.shape, self.box)
             return self._staged(operand, how, axes=(0, 2, 1))
         return self._pointwise(operand) if function.is_elementwise else None
 
-    def start(self) -> Staged | None:
+    def _start(self) -> Staged | None:
         """The accumulators' starting values."""
         kernel, function = self.kernel, self.kernel.function
         if kernel.start is Start.ZERO:
