@@ -5,6 +5,7 @@ translates them into one module, which LLVM optimises once.
 """
 
 import gc
+import os
 import pickle
 import sys
 from collections.abc import Callable, Sequence
@@ -105,7 +106,15 @@ def _unpacker(parameters: Parameters) -> Any:
     return intrinsic(lambda _, words: (types.Tuple(kinds)(words), emit))
 
 
-if __name__ == "__main__":
+def _main() -> None:
     gc.disable()  # it takes a tenth of the time, and this process is short
     module, name, parameters, path = pickle.load(sys.stdin.buffer)
     path.write_bytes(object_code(getattr(import_module(module), name), parameters))
+    os._exit(0)  # without freeing all that numba has made
+
+
+if __name__ == "__main__":
+    # CPython maps and unmaps a chunk of its stack whenever calls cross a chunk's end, which takes a fifth of
+    # numba's time. One large frame gets a chunk with room for all the others.
+    _main.__code__ = _main.__code__.replace(co_stacksize=2**17)
+    _main()
