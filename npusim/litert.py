@@ -110,6 +110,10 @@ class Interpreter:
         _require_main(subgraph_index)
         return [self._described(index) for index in sorted(self._details)]
 
+    def num_subgraphs(self) -> int:
+        """Those that can be listed."""
+        return 1
+
     def _described(self, index: int) -> Details:
         return deepcopy(self._details[index])
 

@@ -15,7 +15,9 @@ SHOWN = 3  # rows, unless all are asked for
 def advice_parts(timing: Timing, advice: Advice | None) -> Iterator[RenderableType]:
     """Without `advice`, only what costs no further simulation."""
     if not advice:
-        if rows := advice_rows(timing, losses(timing, peak=False))[:SHOWN]:
+        found = losses(timing, peak=False)
+        untimed = (loss for loss in found[SHOWN:] if loss.saving is None)  # which may outweigh all the rest
+        if rows := advice_rows(timing, [*found[:SHOWN], *untimed]):
             yield _table(rows, "what would help (--advice tries more)")
         return
     for title, rows in ("on this board", board_rows(advice)), ("with other hardware", hardware_rows(advice)):

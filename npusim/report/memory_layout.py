@@ -1,11 +1,13 @@
 """One memory over time: its tensors as blocks, how much is live, and what makes the peak."""
 
+from collections import defaultdict
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from npusim.analysis.dataflow import Moment
 from npusim.analysis.lifetimes import Allocation, Content, layers_by_moment
-from npusim.program import CpuOperator, Purpose, Stream
+from npusim.program import Buffer, CpuOperator, Framework, Program, Purpose, Stream
+from npusim.program.nodes import ARENA, FAST_SCRATCH
 from npusim.report.series import pauses, span, time_of
 from npusim.report.text import short_name
 from npusim.study.conditions import Occupancy
@@ -33,8 +35,7 @@ class MemoryLayout:
         occupancy = Occupancy(timing)
         self.timing, self.use = timing, occupancy.use[memory]
         writable = [buffer for buffer in self.use.buffers if buffer.purpose is not Purpose.CONSTANTS]
-        *starts, top = accumulate((buffer.size for buffer in writable), initial=0)
-        bases, live = dict(zip(writable, starts, strict=True)), occupancy.map.live(writable)
+        (bases, top), live = _laid_out(timing.program, writable), occupancy.map.live(writable)
         spans = _spans(timing, occupancy.map.moments)
 
         def block(each: Allocation) -> Block:
@@ -68,6 +69,21 @@ class MemoryLayout:
     def shared_at_peak(self) -> int:
         """The bytes that two of the peak's tensors take in turn, as when one is computed over the other."""
         return sum(block.size for block in self.at_peak) - self.use.peak
+
+
+def _laid_out(program: Program, buffers: list[Buffer]) -> tuple[dict[Buffer, int], int]:
+    """Where each starts, and where the last ends. ExecuTorch's delegates take turns in one scratch."""
+    streams = program.streams if program.deployment.framework is Framework.EXECUTORCH else ()
+    extents = ((region, extent) for stream in streams for region, extent in stream.regions.items())
+    shared = {extent.buffer: region for region, extent in extents if region in (ARENA, FAST_SCRATCH)}
+    places = defaultdict[Buffer | int, list[Buffer]](list)
+    for buffer in buffers:
+        places[shared.get(buffer, buffer)].append(buffer)
+    bases, top = dict[Buffer, int](), 0
+    for sharing in places.values():
+        bases |= dict.fromkeys(sharing, top)
+        top += max(buffer.size for buffer in sharing)
+    return bases, top
 
 
 def _spans(timing: Timing, moments: tuple[Moment, ...]) -> dict[Moment, tuple[float, float]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from npusim import Simulator, load
-from npusim.study.advice import LossKind, advise
+from npusim.study.advice import Loss, LossKind, advise
 from npusim.study.result import read_result
 from tests.support.operators import Operators
 
@@ -24,6 +24,14 @@ def test_advice_on_the_model_is_shown_and_saved(cli, ragged):
     assert status == 0 and first.kind is LossKind.DEPTH
     for text in out, Path("out.html").read_text():
         assert f"{first.cycles:,} cycles" in text and "upper bound" in text and "17 channels leave" in text
+
+
+def test_what_is_not_timed_is_never_cut_off(cli, ragged, monkeypatch):
+    found = [Loss(LossKind.DEPTH, f"Timed {n}", "Cut it", 1 / n, 1.0) for n in range(2, 6)]
+    found.append(Loss(LossKind.CPU, "Untimed", "Move it"))
+    monkeypatch.setattr("npusim.report.advice.losses", lambda *_, **__: found)
+    out = cli("time", ragged, "--npu", "u55-128").out
+    assert "Timed 4" in out and "Timed 5" not in out and "Untimed" in out
 
 
 def test_by_default_nothing_more_is_simulated(cli, ragged, monkeypatch):

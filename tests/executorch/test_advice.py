@@ -8,7 +8,7 @@ from torch import nn
 
 import npusim
 from npusim.study.advice import losses
-from tests.executorch.exports import UNCHECKED, quantised, save
+from tests.executorch.exports import UNCHECKED, export, quantised, save
 from tests.support.advice import assert_follows
 
 
@@ -28,3 +28,15 @@ def test_integer_inputs_and_outputs(tmp_path):
     first = losses(before)[0]
     assert first.change.endswith("QuantizeInputs and QuantizeOutputs")
     assert_follows(first, before, after)
+
+
+def test_narrower_indices(tmp_path):
+    module = nn.Embedding(20, 8)
+
+    def timed(dtype):
+        path, _ = export(tmp_path, module, (torch.arange(6, dtype=dtype)[None],), "ethos-u85-256")
+        return npusim.Simulator(npusim.load(path)).time()
+
+    before = timed(torch.int64)
+    (loss,) = (each for each in losses(before) if "int32 inputs" in each.change)
+    assert_follows(loss, before, timed(torch.int32))

@@ -8,6 +8,7 @@ import npusim
 from examples.tflite_builder import Model
 from npusim.hardware.npu import PORTS
 from npusim.report import plots
+from npusim.report.memory_layout import MemoryLayout
 from npusim.report.series import bandwidth, bin_edges, busy, causes, pauses, turns
 from npusim.study.conditions import Occupancy
 from npusim.timing.result import Unit
@@ -81,6 +82,15 @@ def test_nothing_runs_on_the_npu_while_the_cpu_works(mixed):
     assert paused.sum() == 3 and work == pytest.approx(1.0 * ~paused, abs=1e-3)
     assert edges[-1] == pytest.approx(mixed.latency_ms * mixed.system.clock_mhz * 1000)
     assert_strip_equals_blocks(mixed)
+
+
+@pytest.mark.corpus
+def test_delegates_are_drawn_in_the_one_scratch_that_they_share(shared):
+    timing = npusim.Simulator(npusim.load(shared / "cases/pte/partial_u55-128_et141/model.pte")).time()
+    layout = MemoryLayout(timing, "sram")
+    assert len(timing.program.streams) > 1
+    assert max(block.address + block.size for block in layout.tensors) <= layout.use.needed
+    assert_strip_equals_blocks(timing)
 
 
 def assert_strip_equals_blocks(timing):

@@ -227,6 +227,21 @@ def test_following_the_advice_on_a_channels_first_export(shared):
     assert loss.cycles == pytest.approx(before.cycles - after.cycles, rel=tie_margin(before.npu))
 
 
+@pytest.mark.corpus
+@pytest.mark.parametrize(
+    ("case", "what"),
+    [
+        ("embedding_u85-256_et141", "64-bit inputs"),
+        ("stream_state_u55-128_et141", "floats inside the model"),
+        ("kv_init_u85-256_et160", "floats inside the model"),
+    ],
+)
+def test_conversions_are_not_blamed_on_the_partitioner(shared, case, what):
+    found = [loss for loss in losses(time_of(shared / f"cases/pte/{case}/model.pte")) if loss.saving]
+    assert any(what in loss.what for loss in found)
+    assert not any("delegates" in loss.change for loss in found)
+
+
 @pytest.mark.since("5.2", "5.2")
 def test_operators_on_the_cpu_are_ranked_with_the_rest(timed, monkeypatch):
     def refused(model):

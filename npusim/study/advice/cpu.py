@@ -2,6 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from npusim.formats.regions import pass_on
 from npusim.program import CpuOperator, Framework, Program
@@ -11,10 +14,15 @@ from npusim.timing.result import Timing
 MOST_NAMED = 3  # kinds of operator
 
 _CONVERSION = "converts the float inputs or outputs", "Export the model with integer inputs and outputs"
+_NARROWING = "narrows the 64-bit inputs", "Export the model with int32 inputs"
+_INNER_CONVERSION = (
+    "converts to or from floats inside the model",
+    "Quantise the operators or state that need them",
+)
 _FLOATS = "runs {} on floats", "Quantise that part of the model"
 _POST_PROCESSING = "runs {}", "Its results are floats, which no NPU gives, so make its inputs smaller"
 _NOT_DELEGATED = "runs {}", "Use operators that the Arm backend delegates, and quantise them"
-_REFUSED = "runs {}", "Use operators that Vela supports; `vela --supported-ops-report` lists their limits"
+_REFUSED = "runs {}", "Give `npusim check` the file, to learn what Vela wants changed or if it takes them now"
 
 
 def cpu_losses(timing: Timing) -> Iterator[Loss]:
@@ -30,6 +38,8 @@ def cpu_losses(timing: Timing) -> Iterator[Loss]:
         if change == _REFUSED[1] and (reason := program.known_reason(nodes[0])):
             which = nodes[0].operator if len({node.operator for node in nodes}) > 1 else "it"
             change = f"Change or replace {which}. {reason[0].upper()}{reason[1:].rstrip('.')}"
+        if (what, change) in (_FLOATS, _NOT_DELEGATED) and all(map(_converts, nodes)):
+            what, change = _INNER_CONVERSION
         figures = (ms / (timing.latency_ms or 1), ms) if is_timed else (None, None)
         yield Loss(LossKind.CPU, f"The CPU {what.format(_kinds(nodes))}", change, *figures)
 
@@ -41,6 +51,8 @@ def _diagnosis(program: Program, node: CpuOperator) -> tuple[str, str]:
     if _converts(node) and floats[0] in (*program.inputs, *program.outputs):
         what, change = _CONVERSION
         return what, change + ", by the passes QuantizeInputs and QuantizeOutputs" * is_executorch
+    if _narrows(node) and node.inputs[0] in program.inputs:
+        return _NARROWING
     if is_executorch:
         return _NOT_DELEGATED
     if _converts(node) or any(tensor in floats for tensor in node.inputs):
@@ -55,10 +67,18 @@ def only_passes_on(node: CpuOperator) -> bool:
 
 def _converts(node: CpuOperator) -> bool:
     """Whether it takes one tensor between floats and integers."""
-    if len(node.inputs) != 1 or len(node.outputs) != 1:
-        return False
-    (source,), (result,) = node.inputs, node.outputs
-    return source.shape == result.shape and (source.dtype.kind == "f") != (result.dtype.kind == "f")
+    return [dtype.kind for dtype in _types(node)].count("f") == 1
+
+
+def _narrows(node: CpuOperator) -> bool:
+    return [dtype.name for dtype in _types(node)] == ["int64", "int32"]
+
+
+def _types(node: CpuOperator) -> list[np.dtype[Any]]:
+    """Of its input and output, if it has one of each and they have one shape."""
+    tensors = *node.inputs, *node.outputs
+    is_elementwise = len(node.inputs) == len(node.outputs) == 1 and tensors[0].shape == tensors[1].shape
+    return [tensor.dtype for tensor in tensors] if is_elementwise else []
 
 
 def _kinds(nodes: list[CpuOperator]) -> str:
