@@ -18,7 +18,7 @@ from tests.formats.containers import Pte
 _CODES = {dtype.name: number for number, dtype in SCALAR_TYPES.items()}
 _NUMBERS = {bool: ValueKind.BOOL, int: ValueKind.INT, float: ValueKind.DOUBLE}
 _OVERLOADS = {
-    **dict.fromkeys((*operators.ATEN_COMPARISONS, "aten::slice_copy"), "Tensor_out"),
+    **dict.fromkeys((*operators.ATEN_COMPARISONS, "aten::slice_copy", "aten::index"), "Tensor_out"),
     **dict.fromkeys(("aten::upsample_bilinear2d", "aten::upsample_nearest2d"), "vec_out"),
     "aten::pow": "Tensor_Scalar_out",
     "aten::select_copy": "int_out",
@@ -61,8 +61,14 @@ class Cases(Pte, Shapes):
             self.operators.append({0: self.code, 1: "Scalar"})
             return
         arguments, shape, *dtype = self.case(self.any_shape(most=ELEMENTS // 4))
-        self.operator(self.code, list(map(self.argument, arguments)), self.result(shape, *dtype))
-        self.operators[-1][1] = _OVERLOADS.get(self.code, "out")
+        results = [self.result(shape, *dtype)]
+        if self.name == "max_pool2d_with_indices":
+            results.append(self.result(shape, "int64"))
+        elif self.name == "native_layer_norm":  # its mean, and the inverse of its deviation
+            results += (self.result((*shape[:-1], 1)) for _ in range(2))
+        returned = self.value(ValueKind.TENSOR_LIST, {0: np.int32(results)}) if results[1:] else results[0]
+        self.call(1, len(self.operators), [*map(self.argument, arguments), *results, returned])
+        self.operators.append({0: self.code, 1: _OVERLOADS.get(self.code, "out")})
 
     @cached_property
     def file(self):
@@ -90,7 +96,9 @@ class Cases(Pte, Shapes):
         if isinstance(value, list | tuple):
             items = list(map(self.argument, value))
             if isinstance(value[0], np.ndarray):
-                return self.value(ValueKind.TENSOR_LIST, {0: np.int32(items)})
+                is_optional = self.name in ("index", "index_put")
+                kind = ValueKind.OPTIONAL_TENSOR_LIST if is_optional else ValueKind.TENSOR_LIST
+                return self.value(kind, {0: np.int32(items)})
             return self.value(ValueKind.INT_LIST, {0: np.int64(items)})
         if value is None or isinstance(value, str):
             return self.value(ValueKind.STRING, {0: value}) if value else self.value(ValueKind.NULL, {})
@@ -135,6 +143,26 @@ class Cases(Pte, Shapes):
                 _, h, w, c = self.any_shape(4, ELEMENTS // 8)
                 size, corners = (2 * h, 2 * w), [False] * ("bilinear" in name)
                 return [self.operand((1, c, h, w)), size, *corners, None], (1, c, *size)
+            case "avg_pool2d" | "max_pool2d_with_indices":
+                (_, h, w, c), kernel = (
+                    self.any_shape(4, ELEMENTS // 16),
+                    (self.between(1, 4), self.between(2, 4)),
+                )
+                rest = [False, True, None] if name == "avg_pool2d" else [(1, 1), False]
+                ifm = self.operand((1, c, h + kernel[0] - 1, w + kernel[1] - 1))
+                return [ifm, kernel, (1, 1), (0, 0), *rest], (1, c, h, w)
+            case "native_layer_norm":
+                return [x, shape[-1:], self.operand(shape[-1:]), self.operand(shape[-1:]), 1e-5], shape
+            case "index" | "index_put":
+                taken = x[indices := self.random.integers(len(x), size=self.between(1, len(x)))]
+                return (
+                    ([x, [indices]], taken.shape)
+                    if name == "index"
+                    else ([x, [indices], taken, False], shape)
+                )
+            case "index_select":
+                indices = self.random.integers(shape[axis], size=self.between(1, shape[axis]))
+                return [x, axis, indices], x.take(indices, axis).shape
             case "embedding":
                 indices = self.random.integers(shape[-2], size=self.between(1, 64))
                 return [self.operand(shape[-2:]), indices, -1, False, False], (len(indices), shape[-1])

@@ -62,10 +62,14 @@ class ExecutorchOperator:
             yield from (item for item in items if isinstance(item.content, Tensor))
 
     def signature(self, outputs: Sequence[Tensor]) -> Signature:
-        """Its options are its integer arguments, which are named by their positions."""
+        """Its options are its integer arguments, named by position: `2`, or `2.0` for the first of a list."""
         operands = (item.content for item in self.held() if item.kind is ValueKind.TENSOR)
         inputs = (Operand.of(tensor) for tensor in operands if tensor not in outputs)
-        options = {str(n): value for n, (_, value) in enumerate(self.arguments) if isinstance(value, int)}
+        values = {str(n): value for n, (_, value) in enumerate(self.arguments)}
+        for n, (kind, items) in enumerate(self.arguments):
+            if kind is ValueKind.INT_LIST:
+                values |= {f"{n}.{i}": item.content for i, item in enumerate(items)}
+        options = {name: value for name, value in values.items() if isinstance(value, int)}
         return Signature(tuple(inputs), tuple(map(Operand.of, outputs)), options)
 
 

@@ -391,6 +391,18 @@ def aten_convolution(s: Signature, size: int) -> Work:
     return Work("transposed" if is_transposed else ANY, {**terms, "kernel_rows": pairs * prod(kernel[:-1])})
 
 
+def aten_pool(s: Signature, size: int) -> Work:
+    rows, outputs = s.options["1.0"], s.outputs[0].size
+    taps = rows * s.options.get("1.1", rows)
+    return Work(ANY, {"outputs": outputs, "kernel_rows": outputs * rows, "taps": outputs * taps})
+
+
+def aten_index(s: Signature, size: int) -> Work:
+    """It works out the place of each element that it takes or puts, axis by axis."""
+    ofm, moved = s.outputs[0], s.inputs[-1] if s.inputs[-1].type == s.outputs[0].type else s.outputs[0]
+    return Work(ANY, {"outputs": ofm.size, "elements": moved.size, "axes": moved.size * len(ofm.shape)})
+
+
 def aten_cat(s: Signature, size: int) -> Work:
     return join(s._replace(options={"axis": s.options["1"]}), size)
 
