@@ -30,6 +30,7 @@ from tests.core.handmade import computed, feature_map, kernel
 
 OFM = 1 << 17
 HALF = Fraction(1, 2)
+BYTES = range(-128, 128)
 
 
 def away_from_zero(x):
@@ -74,7 +75,15 @@ def test_scaling_rounds_as_defined(rounding, bits, out, multiplier, shift, dbl_r
     assert computed(operation, {source: values}).ravel().tolist() == expected
 
 
-BYTES = range(-128, 128)
+@pytest.mark.parametrize("zero_point", [-128, -127, 0])
+def test_ties_below_zero_round_away_from_it_until_they_saturate(zero_point):
+    source, scaler = feature_map(0, (1, 16, 16), "int8"), Scaler(2**30, 32, Rounding.DOUBLE)
+    ofm = feature_map(OFM, (1, 16, 16), "int8")
+    pool = kernel(Function.SUM_POOL, Operand(source), OutputStage(ofm, scaler, None, zero_point, (-128, 127)))
+    expected = [max(rounded(value, scaler) + zero_point, -128) for value in BYTES]
+    assert computed(pool, {source: np.reshape(BYTES, (16, 16))}).ravel().tolist() == expected
+
+
 biases = st.integers(-300, 300) | st.integers(-(2**31), 2**31) | st.sampled_from([-(2**31), 1 - 2**31, 2**33])
 
 

@@ -33,7 +33,9 @@ from npusim.core.launch import (
 from npusim.jit import inline, separate
 from npusim.operations import BRICK, Lookup
 
-SATURATED = -1  # the commonest case of the form STORED: to the whole range of int8
+# The commonest cases of the form STORED.
+SATURATED = -1  # to the whole range of int8
+RECTIFIED = -2  # the same, with zero at its bottom, as after a ReLU
 
 Accumulated = tuple[
     int, int, int, int
@@ -46,6 +48,7 @@ def write_narrow(
 ) -> None:
     """From 32-bit accumulators."""
     scales_down = output.multiplies and not output.shifts
+    saturates = scales_down and output.ofm.size == 1 and output.low == -128 and output.high == 127
     # Passing constants gives the common cases loops of their own.
     if output.form == GENERAL:
         _write_narrow(output, moved, memory, work, tables, tile, GENERAL, False)
@@ -53,7 +56,9 @@ def write_narrow(
         _write_narrow(output, moved, memory, work, tables, tile, TRANSLATED, True)
     elif output.form == TRANSLATED:
         _write_narrow(output, moved, memory, work, tables, tile, TRANSLATED, False)
-    elif scales_down and output.ofm.size == 1 and output.low == -128 and output.high == 127:
+    elif saturates and output.zero_point == -128:
+        _write_narrow(output, moved, memory, work, tables, tile, RECTIFIED, True)
+    elif saturates:
         _write_narrow(output, moved, memory, work, tables, tile, SATURATED, True)
     else:
         _write_narrow(output, moved, memory, work, tables, tile, STORED, False)
@@ -73,13 +78,14 @@ def _write_narrow(
     at, pixel, count, brick = tile
     scale = narrow_scale(tables, output.scales + brick * output.scales_step)
     multiplies, entries = scales_down or output.multiplies != 0, output.entries
-    size, low, high = (1, -128, 127) if form == SATURATED else (output.ofm.size, output.low, output.high)
+    size, low, high = (1, -128, 127) if form <= SATURATED else (output.ofm.size, output.low, output.high)
     first = output.first_index if form == TRANSLATED else 0
     zero_point, low, high = output.zero_point - first, low - first, high - first
     pixels, channel = output.ofm.pixels, moved + item(tables, output.ofm.channels, brick * BRICK)
     real = first_lanes(output.ofm.depth - brick * BRICK)
     for i in range(count):
-        values = narrow_scaled(load(work, at + i * NARROW, np.int32), scale, not scales_down, multiplies)
+        values = load(work, at + i * NARROW, np.int32)
+        values = narrow_scaled(values, scale, not scales_down, multiplies, form != RECTIFIED)
         values = minimum(maximum(values + zero_point, low), high)
         address = channel + item(tables, pixels, pixel + i)
         if form == GENERAL:

@@ -19,14 +19,14 @@ def narrow_scale(tables: Bytes, at: int) -> NarrowScale:
 
 
 @inline
-def narrow_scaled(values: Lanes, scale: NarrowScale, shifts: bool, multiplies: bool) -> Lanes:
-    """`core.lower.scaling.narrow` derives this."""
+def narrow_scaled(values: Lanes, scale: NarrowScale, shifts: bool, multiplies: bool, signed: bool) -> Lanes:
+    """`core.lower.scaling.narrow` derives this. Unless `signed`, a result below zero may be one too high."""
     left, multiplier, zero, right, addend = scale
     shifted = values << left if shifts else values
     if not multiplies:
         return shifted
     product = high_half(shifted ^ -(2**31), multiplier, addend)
-    return where(values < zero, product - 1, product) >> right
+    return (where(values < zero, product - 1, product) if signed else product) >> right
 
 
 @inline

@@ -111,4 +111,4 @@ def _scale(operand: Input, work: Bytes, tables: Bytes, pixels: int) -> None:
         else:  # staging has shifted the values already
             narrow = narrow_scale(tables, operand.scale)
             for at in range(start, start + pixels * NARROW, NARROW):
-                store(work, at, narrow_scaled(load(work, at, np.int32), narrow, False, True))
+                store(work, at, narrow_scaled(load(work, at, np.int32), narrow, False, True, True))
