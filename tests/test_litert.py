@@ -176,3 +176,9 @@ def test_what_compiling_takes_away(example):
         interpreter.resize_tensor_input(0, [4, 96, 96, 3])  # the model does not leave its batch open
     with pytest.raises(ValueError, match="make it an output"):
         interpreter.get_tensor(3)
+
+
+def test_a_loop_over_the_subgraphs(model):
+    theirs, ours = (each.Interpreter(str(model)) for each in (litert, stand_in))
+    assert ours.num_subgraphs() == theirs.num_subgraphs()
+    assert all(map(ours.get_tensor_details, range(ours.num_subgraphs())))

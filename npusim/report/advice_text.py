@@ -20,8 +20,13 @@ class Row(NamedTuple):
 
 
 def advice_rows(timing: Timing, losses: Iterable[Loss], trials: Iterable[Trial] = ()) -> list[Row]:
-    """What makes the model fit comes first, and then whatever has the most time at stake."""
-    ranked = [(trial.is_needed, _trial_row(trial, timing)) for trial in trials]
+    """What helps the model fit comes first, and then whatever has the most time at stake."""
+    lacking = timing.program.overflow(timing.system)
+    overflows = any(memory.is_sram and memory.name in lacking for memory in timing.system.memories)
+    ranked = [
+        (trial.is_needed or (overflows and trial.extra_sram < 0), _trial_row(trial, timing))
+        for trial in trials
+    ]
     ranked += ((loss.is_needed, _loss_row(loss, timing)) for loss in losses)
     return [row for _, row in sorted(ranked, key=lambda each: (not each[0], -each[1].saving))]
 
@@ -39,11 +44,12 @@ def footnote(advice: Advice) -> str:
     sentences = [] if board_rows(advice) else ["Nothing was found that would help on this board."]
     if not advice.timing.cycles:
         return " ".join([*sentences, "Nothing runs on the NPU, so its memories do not matter."])
-    if ties := [
-        trial.change for trial in advice.pointless if trial.saving >= 0 and trial is not advice.leanest
-    ]:
+    pointless = [trial for trial in advice.pointless if trial is not advice.leanest]
+    if ties := [trial.change for trial in pointless if trial.saving > -advice.tie]:
         error = f"the cycle model's error of {percent(advice.tie)}"
         sentences.append(f"Each of these saves less than {error}: {'; '.join(ties)}.")
+    if slower := [trial.change for trial in pointless if trial.saving <= -advice.tie]:
+        sentences.append(f"Each of these takes longer: {'; '.join(slower)}.")
     sentences.append(f"Memories with no latency or limits at all would save {percent(advice.ideal.saving)}.")
     return " ".join(sentences)
 
@@ -75,6 +81,8 @@ def _trial_row(trial: Trial, timing: Timing) -> Row:
     text = f"{trial.change[0].upper()}{trial.change[1:]}: {trial.cycles:,} cycles"
     if trial.extra_sram < 0 and (trial.is_needed or trial.saving <= 0):
         text += f", for {percent(-trial.saving)} more time" if trial.saving < 0 else ""
+        if timing.program.overflow(timing.system) and not trial.is_needed:
+            text += ". It still does not fit"
         return Row(0, byte_size(-trial.extra_sram), "of SRAM", "simulated", f"{text}.", trial.options)
     text += f", for {byte_size(trial.extra_sram)} more SRAM" if trial.extra_sram > 0 else ""
     amount = duration(trial.saving * timing.latency_ms)

@@ -17,8 +17,9 @@ def top_class(
     *,
     is_exact: bool = False,
 ) -> TopClass | None:
-    """None if no one output scores classes. Where the build `is_exact`, the source need not run."""
-    if labels is None and output is None and sum(class_count(tensor) > 0 for tensor in source.outputs) != 1:
+    """Unasked, only if the one output scores classes. Where the build `is_exact`, the source need not run."""
+    is_classifier = len(source.outputs) == 1 and class_count(source.outputs[0])  # a detector has boxes too
+    if labels is None and output is None and not is_classifier:
         return None
     output, stacks = scoring_output(source.outputs, output), checked(source, inputs, stacked=True)
     count = len(stacks[0])

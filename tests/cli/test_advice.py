@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from npusim import Simulator, load
+from npusim.report.advice_text import board_rows, footnote
 from npusim.study.advice import Loss, LossKind, advise
 from npusim.study.result import read_result
 from tests.support.operators import Operators
@@ -32,6 +33,20 @@ def test_what_is_not_timed_is_never_cut_off(cli, ragged, monkeypatch):
     monkeypatch.setattr("npusim.report.advice.losses", lambda *_, **__: found)
     out = cli("time", ragged, "--npu", "u55-128").out
     assert "Timed 4" in out and "Timed 5" not in out and "Untimed" in out
+
+
+def test_a_smaller_build_that_still_overflows_comes_first_and_says_so(example):
+    program = load(example, "ethos-u55-128")
+    advice = advise(Simulator(program, program.system(overrides={"sram.size": "8KB"})).time(), example)
+    first = board_rows(advice)[0]
+    assert first.options == advice.leanest.options and first.text.endswith("It still does not fit.")
+
+
+def test_every_change_that_was_tried_is_accounted_for(example):
+    advice = advise(Simulator(load(example, board="himax-we2")).time(), example)
+    unlisted = [trial for trial in advice.pointless if trial is not advice.leanest]
+    assert any(trial.saving < 0 for trial in unlisted)
+    assert all(trial.change in footnote(advice) for trial in unlisted)
 
 
 def test_by_default_nothing_more_is_simulated(cli, ragged, monkeypatch):

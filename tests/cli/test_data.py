@@ -159,3 +159,13 @@ def test_verify_counts_the_samples_whose_top_class_differs(cli, model, labels):
     assert status == 1 and differing and f"({differing} of 12)" in out
     found = json.loads(Path("out.json").read_text())["top_class"]
     assert (found["source"]["top_1"], found["compiled"]["top_1"]) == (9, np.count_nonzero(theirs == labels))
+
+
+def test_a_detector_has_no_top_class_unless_it_is_asked_for(cli):
+    model = Operators()
+    x = model.input((1, 8, 8, 3), to=Quantisation("int8", 1 / 255, -128))
+    boxes, scores = (model.reshape(model.conv(x, depth), (1, 64, depth)) for depth in (4, 1))
+    np.save("x.npy", STORED)
+    command = "verify", model.save(Path("detector.tflite"), boxes, scores), *NPU, "-i", "x.npy"
+    unasked, asked = cli(*command), cli(*command, "--scores", 1)
+    assert unasked.status == 0 and "top class" not in unasked.out and "top class" in asked.out

@@ -162,8 +162,10 @@ def test_the_tensors_at_the_peak(timed):
 
 
 def test_a_peak_that_does_not_fit_comes_first(timed):
-    first = losses(timed(bulge, 130, system={"sram.size": "64KB"}), peak=False)[0]
-    assert (first.kind, first.is_needed) == (LossKind.PEAK, True)
+    for size, is_enough in ("64KB", True), ("8KB", False):
+        first = losses(timed(bulge, 130, system={"sram.size": size}), peak=False)[0]
+        assert (first.kind, first.is_needed) == (LossKind.PEAK, True)
+        assert ("too little" not in first.change) == is_enough
 
 
 def test_no_advice_depends_on_a_name(compile_model, tmp_path):

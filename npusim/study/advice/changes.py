@@ -67,7 +67,7 @@ def faster_memories(timing: Timing) -> Iterator[Change]:
         }
         # Lifting one limit often does no more than uncover the next.
         bandwidth, latency, _ = options.values()
-        options[f"{name} twice as fast, in bandwidth and latency"] = bandwidth | latency
+        options[f"twice the {name} bandwidth and half its latency"] = bandwidth | latency
         tried: list[dict[str, Any]] = [{}]
         for change, values in options.items():
             settings = {

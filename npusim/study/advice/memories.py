@@ -70,7 +70,8 @@ def peak_losses(timing: Timing, *, only_if_needed: bool) -> Iterator[Loss]:
     """The largest tensors at the arena's peak. Without them, some other moment would be the peak."""
     occupancy, arena = Occupancy(timing), timing.system.home("arena")
     use = occupancy.use[arena.name]
-    overflows = use.size is not None and use.needed > use.size
+    lacking = 0 if use.size is None else use.needed - use.size
+    overflows = lacking > 0
     matters = overflows or (not only_if_needed and arena.is_sram and use.needed >= SMALL_ARENA)
     if not (matters and (live := occupancy.live(arena.name))):
         return
@@ -87,13 +88,15 @@ def peak_losses(timing: Timing, *, only_if_needed: bool) -> Iterator[Loss]:
             left[number] -= each.size
     freed = live[peak] - max(left)
     if freed and (overflows or freed >= LEAST_PEAK * use.needed):
-        how = timing.program.compilation
-        may_shrink = how.source and not timing.system.is_board and "Size" not in " ".join(how.flags)
-        first = "Have Vela schedule for less memory, or lower" if overflows and may_shrink else "Lower"
+        how, change = timing.program.compilation, "Lower their resolution or depth, as with an earlier stride"
+        if freed < lacking:
+            change += f". That alone is too little, as {lacking:,} bytes must go"
+        if overflows and how.source and not timing.system.is_board and "Size" not in " ".join(how.flags):
+            change += ". Having Vela schedule for less memory may free more"
         yield Loss(
             LossKind.PEAK,
             f"These tensors make the peak in {memory_title(arena.name)}",
-            f"{first} their resolution or depth, as with an earlier stride",
+            change,
             memory_bytes=freed,
             is_needed=overflows,
             tensors=tuple((each.name, each.size) for each in largest),
