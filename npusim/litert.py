@@ -22,7 +22,7 @@ from npusim.storage import StrPath
 NPU_VARIABLE = "NPUSIM_NPU"
 ANY_SIZE = -1  # in a shape's signature
 
-Details = dict[str, Any]
+TensorDetails = dict[str, Any]
 
 
 class InterpreterError(NpusimError, RuntimeError):
@@ -99,13 +99,13 @@ class Interpreter:
         self._tensors = dict(zip(indices, tensors, strict=True))
         self._details = dict(zip(indices, map(_details, indices, tensors, shapes), strict=True))
 
-    def get_input_details(self) -> list[Details]:
+    def get_input_details(self) -> list[TensorDetails]:
         return [self._described(index) for index in self._inputs]
 
-    def get_output_details(self) -> list[Details]:
+    def get_output_details(self) -> list[TensorDetails]:
         return [self._described(index) for index in self._outputs]
 
-    def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[TensorDetails]:
         """Only the inputs and outputs, since the compiler keeps no other tensor whole."""
         _require_main(subgraph_index)
         return [self._described(index) for index in sorted(self._details)]
@@ -114,7 +114,7 @@ class Interpreter:
         """Those that can be listed."""
         return 1
 
-    def _described(self, index: int) -> Details:
+    def _described(self, index: int) -> TensorDetails:
         return deepcopy(self._details[index])
 
     def resize_tensor_input(self, input_index: int, tensor_size: ArrayLike, strict: bool = False) -> None:
@@ -228,10 +228,10 @@ class SignatureRunner:
         interpreter.invoke()
         return {name: interpreter.get_tensor(index) for name, index in self._signature.outputs.items()}
 
-    def get_input_details(self) -> dict[str, Details]:
+    def get_input_details(self) -> dict[str, TensorDetails]:
         return {name: self._interpreter._described(i) for name, i in self._signature.inputs.items()}
 
-    def get_output_details(self) -> dict[str, Details]:
+    def get_output_details(self) -> dict[str, TensorDetails]:
         return {name: self._interpreter._described(i) for name, i in self._signature.outputs.items()}
 
 
@@ -247,7 +247,7 @@ def _open(path: Path, options: dict[str, Any]) -> tuple[Program, bytes]:
     return load(path, **options), data
 
 
-def _details(index: int, tensor: Tensor, signature: ArrayLike) -> Details:
+def _details(index: int, tensor: Tensor, signature: ArrayLike) -> TensorDetails:
     count = tensor.scale is not None
     return {
         "name": tensor.name,

@@ -15,7 +15,7 @@ from npusim.cli.files import STANDARD_OUTPUT, FileContent, check_destinations, i
 from npusim.cli.options import ModelPath, Seed, Target
 from npusim.cli.results import Results
 from npusim.dataset.quantisation import dequantised
-from npusim.dataset.scores import TOP, Ranking
+from npusim.dataset.scores import TOP, ClassRanking
 from npusim.errors import UsageError
 from npusim.program import Arrays, Program
 from npusim.report.info import cases_parts, excused, outputs_table
@@ -75,7 +75,7 @@ def run(
 
     given = list(map(dequantised, outputs, program.outputs)) if dequantise else outputs
     names = samples.files if samples else []
-    ranking = Ranking.of(outputs, program.outputs, task, top or TOP) if task else None
+    ranking = ClassRanking.of(outputs, program.outputs, task, top or TOP) if task else None
     record = None
     if results.json_file:
         from npusim.study.result import Run

@@ -68,7 +68,7 @@ class Accuracy:
         return cls(len(rows), int(hits[:, 0].sum()), k, int(hits.sum()), ties, top_k_ties)
 
 
-class Ranking(NamedTuple):
+class ClassRanking(NamedTuple):
     task: Classification
     scores: NDArray[Any]  # real values, with a row for each sample
     best: NDArray[np.intp]  # classes

@@ -15,7 +15,7 @@ from npusim.device.device import Device
 from npusim.hardware.npu import ALIGNMENT
 from npusim.operations import INTERNAL, CommandStream, Wait
 
-Mask = NDArray[np.bool_]
+ByteMask = NDArray[np.bool_]
 
 _WEIGHTS = 0  # the region in which compilers put them
 
@@ -114,7 +114,7 @@ class Mirror:
     def _snapshot(self) -> dict[RegionGroup, Bytes]:
         return {group: self._device.view(group.address, group.size).copy() for group in self._variable}
 
-    def _exchange(self, snapshot: dict[RegionGroup, Bytes]) -> dict[RegionGroup, Mask]:
+    def _exchange(self, snapshot: dict[RegionGroup, Bytes]) -> dict[RegionGroup, ByteMask]:
         """Bring the copy and memory up to date with each other. Gives the bytes that changed in memory."""
         changes = {}
         for group, before in snapshot.items():
@@ -131,7 +131,7 @@ class Mirror:
                 self._bus.write(group.address + low, copy[low:high].tobytes())
         return changes
 
-    def _first_used(self, group: RegionGroup, marked: Mask) -> int | None:
+    def _first_used(self, group: RegionGroup, marked: ByteMask) -> int | None:
         used = np.zeros(group.size, bool)
         for operation in self._stream.operations:
             for _, ranges, _ in operation.accesses():

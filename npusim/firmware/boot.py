@@ -29,7 +29,7 @@ from npusim.storage import StrPath
 
 TIME_LIMIT = 60  # seconds
 
-Content = bytes | StrPath  # or a file of it
+LoadedContent = bytes | StrPath  # or a file of it
 
 
 def boot(
@@ -37,7 +37,7 @@ def boot(
     board: Board | str | None = None,
     npu: Npu | str | None = None,
     *,
-    data: Mapping[int, Content] | Sequence[tuple[int, Content]] = (),
+    data: Mapping[int, LoadedContent] | Sequence[tuple[int, LoadedContent]] = (),
     dumps: Sequence[tuple[int, int]] = (),
     uart_input: bytes = b"",
     echo: Callable[[bytes], object] | None = None,
@@ -122,7 +122,7 @@ def boot(
     )
 
 
-def _load(address: int, source: Content) -> Load:
+def _load(address: int, source: LoadedContent) -> Load:
     if isinstance(source, bytes):
         return Load(address, source, "the data")
     return Load(address, read_file(Path(source)), Path(source).name)

@@ -12,7 +12,7 @@ from npusim.firmware.peripherals import (
     Dwt,
     FpgaIo,
     Peripheral,
-    Storage,
+    PlainRegisters,
     SysTick,
     TimingAdapter,
     Uart,
@@ -120,9 +120,9 @@ class Corstone:
         yield Watchpoint(SYST_CSR, SysTick.SIZE), _OwnSysTick(self._cpu, self._systicks)
         yield Watchpoint(SYST_CSR + _NON_SECURE_VIEW, SysTick.SIZE), self._systicks[0]
         if devices.cpu_id != _QEMU_CPU_ID:
-            yield Watchpoint(_CPUID, 4), Storage([devices.cpu_id])
+            yield Watchpoint(_CPUID, 4), PlainRegisters([devices.cpu_id])
         for inert in devices.inert.values():
-            yield Watchpoint(inert.address, inert.size), Storage(inert.words)
+            yield Watchpoint(inert.address, inert.size), PlainRegisters(inert.words)
         # A page has room for more adapters, one for each further port. The first of a kind stands for all.
         wired = {address: self._adapters[port] for port, address in devices.timing_adapters.items()}
         for page in {address - address % _PAGE for address in wired}:

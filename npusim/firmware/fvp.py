@@ -51,7 +51,7 @@ _HARMLESS = (  # they concern windows, terminals and messages
 _TRUTHS = {"1": True, "true": True, "0": False, "false": False}
 
 
-class Parameters(dict[str, str]):
+class FvpParameters(dict[str, str]):
     """Those of `-C` and `-f` that matter. Scripts quote values for a shell that they do not use."""
 
     def __init__(self, texts: Sequence[str]) -> None:
@@ -107,7 +107,7 @@ def parse(name: str, arguments: Sequence[str], version: str) -> argparse.Namespa
         raise UsageError(f"give one image with -a, not {len(images)}; --data loads more")
     given.image = Path(re.sub(r"^[\w.]*cpu[\d*]=", "", images[0]))
     lines = [line for path in given.config_file for line in _settings(path)]
-    given.parameters = Parameters([*lines, *given.parameter])
+    given.parameters = FvpParameters([*lines, *given.parameter])
     fvp = FVPS[name]
     given.npu = f"ethos-{fvp.family}-{given.parameters.number('ethosu.num_macs', fvp.macs)}"
     return given
@@ -120,7 +120,7 @@ def _settings(path: Path) -> list[str]:
     return [setting for line in lines if (setting := re.sub(r"(^|\s)#.*", "", line).strip())]
 
 
-def _board(fvp: Fvp, parameters: Parameters) -> Board:
+def _board(fvp: Fvp, parameters: FvpParameters) -> Board:
     board = BOARDS[fvp.board]
     assert board.devices
     bram = board.address_map["bram"]
@@ -143,7 +143,7 @@ def boot_as(fvp: Fvp, given: argparse.Namespace) -> int:
     from npusim.firmware.semihosting import Semihosting
     from npusim.formats.limits import read_file
 
-    parameters: Parameters = given.parameters
+    parameters: FvpParameters = given.parameters
     board = _board(fvp, parameters)
     assert board.devices
     loads, dumps = list(map(data_at, given.data)), list(map(dump_of, given.dump))

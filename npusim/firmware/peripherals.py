@@ -18,7 +18,7 @@ class Peripheral(Protocol):
     def write(self, offset: int, value: int) -> None: ...
 
 
-class Storage:
+class PlainRegisters:
     """Registers that keep what is written to them."""
 
     def __init__(self, first_words: Sequence[int] = ()) -> None:
@@ -58,7 +58,7 @@ class Console:
         self.has_ended |= end is not None
 
 
-class Uart(Storage):
+class Uart(PlainRegisters):
     """Arm's CMSDK UART, without its interrupts. It is never too busy to send."""
 
     DATA, STATE = 0, 4
@@ -79,7 +79,7 @@ class Uart(Storage):
             self._console.from_uart(bytes([value & 0xFF]))
 
 
-class TimingAdapter(Storage):
+class TimingAdapter(PlainRegisters):
     """It slows one of the NPU's ports, so that the FVP's memories behave as real ones. 0 is no limit."""
 
     SIZE = 0x200
@@ -159,7 +159,7 @@ class SysTick:
             self._value, self._has_wrapped = 0, False
 
 
-class _Counters(Storage):
+class _Counters(PlainRegisters):
     """Registers of which some count up, once in so many cycles."""
 
     def __init__(self, clock: Clock) -> None:

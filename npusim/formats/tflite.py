@@ -11,7 +11,7 @@ from flatbuffers import flexbuffers
 from npusim.errors import FormatError
 from npusim.formats.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_RANK, parsing, require_within
 from npusim.operations import DType
-from npusim.program import Operand, Signature
+from npusim.program import OperandType, Signature
 
 NPU_OPERATOR = "ethos-u"
 DETECTION = "TFLite_Detection_PostProcess"
@@ -41,10 +41,10 @@ class TensorInfo:
     is_per_channel: bool = False  # it has a scale for each channel
 
     @property
-    def operand(self) -> Operand:
+    def operand(self) -> OperandType:
         is_small = self.type in ("INT32", "INT64") and len(self.content) <= 8 * MAX_RANK
         values = _ints(np.frombuffer(self.content, self.dtype)) if is_small else ()
-        return Operand(self.shape, self.type.lower(), len(self.content), values, self.is_per_channel)
+        return OperandType(self.shape, self.type.lower(), len(self.content), values, self.is_per_channel)
 
     @property
     def dtype(self) -> DType:

@@ -30,7 +30,7 @@ from npusim.program.program import (
     Reservation,
     Route,
 )
-from npusim.program.signature import Operand, Signature
+from npusim.program.signature import OperandType, Signature
 from npusim.program.tensors import Arrays, Buffer, Extent, Purpose, Tensor
 
 __all__ = [
@@ -59,7 +59,7 @@ __all__ = [
     "Jump",
     "Layer",
     "Node",
-    "Operand",
+    "OperandType",
     "Program",
     "Purpose",
     "Refusal",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from npusim.program.signature import Operand, Signature
+from npusim.program.signature import OperandType, Signature
 from npusim.program.tensors import Arrays, Tensor
 
 
@@ -64,13 +64,13 @@ class ExecutorchOperator:
     def signature(self, outputs: Sequence[Tensor]) -> Signature:
         """Its options are its integer arguments, named by position: `2`, or `2.0` for the first of a list."""
         operands = (item.content for item in self.held() if item.kind is ValueKind.TENSOR)
-        inputs = (Operand.of(tensor) for tensor in operands if tensor not in outputs)
+        inputs = (OperandType.of(tensor) for tensor in operands if tensor not in outputs)
         values = {str(n): value for n, (_, value) in enumerate(self.arguments)}
         for n, (kind, items) in enumerate(self.arguments):
             if kind is ValueKind.INT_LIST:
                 values |= {f"{n}.{i}": item.content for i, item in enumerate(items)}
         options = {name: value for name, value in values.items() if isinstance(value, int)}
-        return Signature(tuple(inputs), tuple(map(Operand.of, outputs)), options)
+        return Signature(tuple(inputs), tuple(map(OperandType.of, outputs)), options)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from npusim.program.tensors import Purpose, Tensor
 
 
-class Operand(NamedTuple):
+class OperandType(NamedTuple):
     shape: tuple[int, ...]
     type: str  # as numpy names it
     constant_bytes: int = 0
@@ -15,9 +15,9 @@ class Operand(NamedTuple):
     is_per_channel: bool = False  # in its quantisation
 
     @staticmethod
-    def of(tensor: Tensor) -> "Operand":
+    def of(tensor: Tensor) -> "OperandType":
         is_constant = tensor.buffer.purpose is Purpose.CONSTANTS
-        return Operand(tensor.shape, tensor.dtype.name, tensor.nbytes * is_constant)
+        return OperandType(tensor.shape, tensor.dtype.name, tensor.nbytes * is_constant)
 
     @property
     def size(self) -> int:
@@ -27,6 +27,6 @@ class Operand(NamedTuple):
 class Signature(NamedTuple):
     """Operands are in the order of the operator's definition, without those that are left out."""
 
-    inputs: tuple[Operand, ...]
-    outputs: tuple[Operand, ...]
+    inputs: tuple[OperandType, ...]
+    outputs: tuple[OperandType, ...]
     options: Mapping[str, int]

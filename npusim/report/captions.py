@@ -1,6 +1,6 @@
 """What a page says of the layer, tensor or stretch that is pointed at. The first line is its heading."""
 
-from npusim.report.memory_layout import Block
+from npusim.report.memory_layout import PlacedTensor
 from npusim.report.series import Pause
 from npusim.report.text import byte_size, clipped, duration, percent, printable, short_name
 from npusim.report.timing_text import PORT_NAMES, share
@@ -35,7 +35,7 @@ def _in_full(name: str) -> str:
     return f"Name: {clipped(name, NAME_WIDTH)}" if len(name) > HEADING_WIDTH else ""
 
 
-def block_caption(timing: Timing, block: Block) -> str:
+def block_caption(timing: Timing, block: PlacedTensor) -> str:
     first, last = (duration(milliseconds(timing, cycle)) for cycle in (block.first, block.last))
     return (
         f"{short_name(block.name, HEADING_WIDTH)}\n{block.kind.capitalize()}: {byte_size(block.size)}, "

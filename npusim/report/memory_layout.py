@@ -14,7 +14,7 @@ from npusim.study.conditions import Occupancy
 from npusim.timing.result import Timing
 
 
-class Block(NamedTuple):
+class PlacedTensor(NamedTuple):
     kind: Content
     name: str
     layer: int | None
@@ -38,12 +38,14 @@ class MemoryLayout:
         (bases, top), live = _laid_out(timing.program, writable), occupancy.map.live(writable)
         spans = _spans(timing, occupancy.map.moments)
 
-        def block(each: Allocation) -> Block:
+        def block(each: Allocation) -> PlacedTensor:
             place = bases[each.buffer] + each.start, each.end - each.start
-            return Block(each.kind, each.name, each.layer, *place, spans[each.first][0], spans[each.last][1])
+            return PlacedTensor(
+                each.kind, each.name, each.layer, *place, spans[each.first][0], spans[each.last][1]
+            )
 
         size = max(self.use.peak - max(live.values(), default=0), 0)
-        constants = Block(Content.CONSTANT, "constants and commands", None, top, size, 0, span(timing))
+        constants = PlacedTensor(Content.CONSTANT, "constants and commands", None, top, size, 0, span(timing))
         self.constants = constants if size else None
         self.tensors = [block(each) for each in occupancy.map.activations if each.buffer in bases]
         self.steps = [(*spans[moment], count + size) for moment, count in live.items()]  # start, end, bytes

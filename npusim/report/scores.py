@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from rich.console import RenderableType
 
-from npusim.dataset.scores import Accuracy, Classification, Ranking, TopClass
+from npusim.dataset.scores import Accuracy, Classification, ClassRanking, TopClass
 from npusim.report.terminal import facts, table
 from npusim.report.text import clipped, counted, short_name
 
 SHOWN = 8  # samples
 
 
-def ranking_parts(ranking: Ranking, files: Sequence[object]) -> Iterator[RenderableType]:
+def ranking_parts(ranking: ClassRanking, files: Sequence[object]) -> Iterator[RenderableType]:
     task, scores, best, accuracy = ranking
     labels = task.labels
     if len(scores) == 1:

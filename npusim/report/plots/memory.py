@@ -10,7 +10,7 @@ from matplotlib.transforms import Bbox
 from npusim.analysis.lifetimes import Content
 from npusim.report.captions import block_caption
 from npusim.report.colours import ALERT, FAINT, ON_LIGHT, SHADE
-from npusim.report.memory_layout import Block, MemoryLayout
+from npusim.report.memory_layout import MemoryLayout, PlacedTensor
 from npusim.report.plots.canvas import Mark, Plot, area, rectangles, styled
 from npusim.report.plots.timeline import time_axis
 from npusim.report.text import byte_size, short_name
@@ -63,7 +63,7 @@ def memory_lifetimes(timing: Timing, port: str = "sram") -> Plot:
     return plot
 
 
-def _mark(timing: Timing, block: Block, size: float) -> Mark:
+def _mark(timing: Timing, block: PlacedTensor, size: float) -> Mark:
     box = block.first, block.last, block.address / KIB, (block.address + size) / KIB
     return Mark(*box, block.layer, block_caption(timing, block), short_name(block.name))
 

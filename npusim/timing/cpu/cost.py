@@ -6,14 +6,14 @@ from functools import cache
 from typing import NamedTuple
 
 from npusim.hardware.settings import CONFIGS, Settings, Shipped, validated
-from npusim.program import CpuOperator, Operand, Signature
+from npusim.program import CpuOperator, OperandType, Signature
 from npusim.timing.cpu.operators import LOOKUPS, kernel_types, measured_as, work_of
 from npusim.timing.cpu.work import element_bytes
 
 Kernels = Mapping[str, Mapping[str, Mapping[str, float]]]  # instructions for each term, by types and variant
 
 
-class Core(Settings, frozen=True):
+class CoreRates(Settings, frozen=True):
     cycles_per_instruction: float
     cycles_per_constant_byte: float  # the wait for weights, which no cache holds at first
 
@@ -23,7 +23,7 @@ class CpuCounts(NamedTuple):
     constant_bytes: int
 
 
-CORES = Shipped("cpus", lambda table, _: validated(Core, table))
+CORES = Shipped("cpus", lambda table, _: validated(CoreRates, table))
 
 
 def cpu_cycles(node: CpuOperator, core: str) -> int | None:
@@ -63,7 +63,7 @@ def _kernels_of(operator: str) -> Kernels | None:
 
 
 def signature_of(node: CpuOperator) -> Signature:
-    inputs, outputs = (tuple(map(Operand.of, side)) for side in (node.inputs, node.outputs))
+    inputs, outputs = (tuple(map(OperandType.of, side)) for side in (node.inputs, node.outputs))
     return node.signature or Signature(inputs, outputs, {})
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from npusim.program import COPY, JUMP, Signature
 from npusim.timing.cpu import work
 
-Operators = Mapping[str, Callable[[Signature, int], work.Work]]
+Operators = Mapping[str, Callable[[Signature, int], work.LoopCounts]]
 
 
-def _by_name(operators: Mapping[Callable[[Signature, int], work.Work], Sequence[str]]) -> Operators:
+def _by_name(operators: Mapping[Callable[[Signature, int], work.LoopCounts], Sequence[str]]) -> Operators:
     return {name: function for function, names in operators.items() for name in names}
 
 
@@ -135,7 +135,7 @@ def kernel_types(operator: str, s: Signature) -> str:
     return operands[0].type if operands else "int8"
 
 
-def work_of(operator: str, signature: Signature, types: str) -> work.Work:
+def work_of(operator: str, signature: Signature, types: str) -> work.LoopCounts:
     function = TFLITE_MICRO.get(operator) or EXECUTORCH[operator]
     variant, terms = function(signature, work.element_bytes(types))
-    return work.Work(variant, {"calls": 1, **terms})
+    return work.LoopCounts(variant, {"calls": 1, **terms})
