@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.measure import ROOT, SOURCES, print_table
 from npusim.formats.vela_tflite import read_vela_tflite
-from npusim.program import CpuOperator, Operand, Signature
+from npusim.program import CpuOperator, OperandType, Signature
 from npusim.timing.cpu import cpu_cycles, cpu_instructions
 
 MODELS = "kws", "resnet", "vww", "ad"
@@ -45,9 +45,11 @@ def cpu_nodes(model):
 def kernel_node(operator, source, target, shapes):
     first, *others, last = shapes
     has_weights = "CONV" in operator or "CONNECTED" in operator
-    others = (Operand(s, "int8", int(np.prod(s))) if has_weights else Operand(s, source) for s in others)
+    others = (
+        OperandType(s, "int8", int(np.prod(s))) if has_weights else OperandType(s, source) for s in others
+    )
     options = {"strideH": 1, "strideW": 1, "filterHeight": 3, "filterWidth": 3}
-    signature = Signature((Operand(first, source), *others), (Operand(last, target),), options)
+    signature = Signature((OperandType(first, source), *others), (OperandType(last, target),), options)
     return CpuOperator(operator, operator, (), (), signature=signature)
 
 
