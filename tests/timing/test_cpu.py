@@ -12,7 +12,7 @@ from benchmarks.cpu.counting import tflite_counts
 from benchmarks.cpu.fitting import fit
 from npusim.formats.vela_tflite import read_vela_tflite
 from npusim.hardware.settings import CONFIGS
-from npusim.program import CpuOperator, Operand, Signature
+from npusim.program import CpuOperator, OperandType, Signature
 from npusim.timing.cpu import CORES, cost, cpu_cycles, cpu_instructions
 from npusim.timing.cpu.operators import EXECUTORCH, TFLITE_MICRO
 from tests.corpus.manifest import CORPUS, entries
@@ -27,7 +27,7 @@ def nodes_of(model, path, *outputs):
 
 
 def node(operator, inputs, output, dtype="int8", **options):
-    *operands, result = (Operand(shape, dtype) for shape in (*inputs, output))
+    *operands, result = (OperandType(shape, dtype) for shape in (*inputs, output))
     return CpuOperator(operator, "", (), (), signature=Signature(tuple(operands), (result,), options))
 
 
