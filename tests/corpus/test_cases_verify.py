@@ -113,7 +113,8 @@ def test_work_that_moves_to_the_cpu_fails_the_gate(cli, command):  # noqa: F811
     for baseline in ("baseline.json", model):
         options = "--npu", U55, "--vela=--ignore-ops CONV_2D", "--threshold", "0"
         status, _, result = command("compare", baseline, model, *options)
-        assert (status, [each["metric"] for each in result["regressions"]]) == (1, ["cpu_operators"])
+        assert (status, [each["metric"] for each in result["regressions"]]) == (1, ["latency"])
+        assert result["b"]["cpu_ms"] > result["a"]["latency"] or baseline == model
 
 
 def test_one_more_channel(command):

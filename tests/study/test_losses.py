@@ -235,13 +235,20 @@ def test_following_the_advice_on_a_channels_first_export(shared):
     [
         ("embedding_u85-256_et141", "64-bit inputs"),
         ("stream_state_u55-128_et141", "floats inside the model"),
-        ("kv_init_u85-256_et160", "floats inside the model"),
     ],
 )
 def test_conversions_are_not_blamed_on_the_partitioner(shared, case, what):
     found = [loss for loss in losses(time_of(shared / f"cases/pte/{case}/model.pte")) if loss.saving]
     assert any(what in loss.what for loss in found)
     assert not any("delegates" in loss.change for loss in found)
+
+
+@pytest.mark.corpus
+def test_conversions_go_with_the_float_operator_that_needs_them(shared):
+    timing = time_of(shared / "cases/pte/kv_init_u85-256_et160/model.pte")
+    first = losses(timing)[0]
+    own_ms = sum(each.ms for each in timing.cpu_operators if "index_put" in each.operator)
+    assert first.what == "The CPU runs aten::index_put" and first.saving > own_ms / timing.latency_ms
 
 
 @pytest.mark.since("5.2", "5.2")
