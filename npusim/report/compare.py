@@ -166,8 +166,8 @@ def _layer_row(pair: LayerPair) -> list[Cell]:
 def _gate(comparison: Comparison) -> Iterator[Text]:
     for metric, a, b, threshold in comparison.regressions:
         if metric == CPU_OPERATORS:
-            what = "more work" if comparison.moved_to_cpu else "all of its work"
-            cause = f"B leaves {what} to the CPU, where no threshold can measure it"
+            more = "more work to the CPU, where npusim has no cost for it"
+            cause = f"B leaves {more if comparison.b.layers else 'all of its work to the CPU'}"
         else:
             rise = f"{b / a - 1:.2%}" if a else "more than any share"
             cause = f"{metric} rose by {rise}, and the threshold is {threshold:g}%"

@@ -97,8 +97,9 @@ class Comparison:
             for name, percent in thresholds.items()
         )
         found = [r for r in gauged if (r.b - r.a) * 100 > r.a * r.threshold]
-        if thresholds and (untimed(self.b) - untimed(self.a) or (self.b.untimed and not self.b.layers)):
-            found.append(Regression(CPU_OPERATORS, untimed(self.a).total(), untimed(self.b).total(), 0))
+        if thresholds and (untimed(self.b) - untimed(self.a) or not self.b.layers):
+            before, after = (cpu_operators(side).total() for side in (self.a, self.b))
+            found.append(Regression(CPU_OPERATORS, before, after, 0))
         return found
 
     @property

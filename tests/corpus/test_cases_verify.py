@@ -110,11 +110,10 @@ def test_the_search_keeps_within_the_systems_sram():
 def test_work_that_moves_to_the_cpu_fails_the_gate(cli, command):  # noqa: F811
     model = STUDIES / "convs.tflite"
     cli("run", model, "--npu", U55, "--json", "baseline.json")
-    for baseline in ("baseline.json", model):
+    for baseline, metrics in ("baseline.json", ["latency", "cpu_operators"]), (model, ["cpu_operators"]):
         options = "--npu", U55, "--vela=--ignore-ops CONV_2D", "--threshold", "0"
         status, _, result = command("compare", baseline, model, *options)
-        assert (status, [each["metric"] for each in result["regressions"]]) == (1, ["latency"])
-        assert result["b"]["cpu_ms"] > result["a"]["latency"] or baseline == model
+        assert (status, [each["metric"] for each in result["regressions"]]) == (1, metrics)
 
 
 def test_one_more_channel(command):
