@@ -95,7 +95,8 @@ def load(
         raise FormatError(f"{path}: {error}") from error
     if found and not (found.has(program.npu) or any_npu):
         raise UsageError(
-            f"{path} was compiled for {program.npu}, and {found} has {found.npu(target)}; give its source"
+            f"{path} was compiled for {program.npu}, and {found} has {' or '.join(found.npus)}"
+            "; give its source"
         )
     if target and target.name != program.npu.name and not any_npu:
         raise UsageError(f"{path} was compiled for {program.npu}, not for {target}")

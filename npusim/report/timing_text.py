@@ -14,6 +14,7 @@ from npusim.timing.result import Cause, LayerTiming, Timing
 
 PORT_NAMES: dict[str, str] = {"sram": "SRAM", "ext": "external"}
 MUCH_PADDING = 0.25
+MUCH_CPU = 0.25  # of the latency
 
 _CPU_ACCURACY = " The CPU's time is an estimate, with its data in fast memory."
 
@@ -57,10 +58,10 @@ def port_load(timing: Timing, port: PortName) -> float:
 def bottleneck(timing: Timing) -> str:
     if not timing.cycles:
         return "Nothing runs on the NPU."
-    npu_ms, cpu_ms, _ = timing.latency
+    cpu_ms = timing.latency.cpu_ms
     opening = (
         f"CPU operators take {percent(cpu_ms / timing.latency_ms)} of the time. The NPU"
-        if cpu_ms > npu_ms
+        if cpu_ms >= MUCH_CPU * timing.latency_ms
         else "It"
     )
     (first, cycles), *others = timing.causes.items()

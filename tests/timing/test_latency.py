@@ -7,7 +7,7 @@ import pytest
 import npusim
 from npusim.errors import UsageError
 from npusim.hardware.what_if import npu_keys, original_value
-from npusim.report.timing_text import conditions, energy_text, latency_text
+from npusim.report.timing_text import bottleneck, conditions, energy_text, latency_text
 from npusim.study.compare import compare
 from npusim.study.result import Result, read_result
 from tests.support.operators import Operators
@@ -39,6 +39,11 @@ def test_the_parts_are_each_on_their_own_clock_and_take_turns(mixed):
     assert all(a.end_ms == b.start_ms for a, b in pairwise(timing.phases))
     assert timing.phases[-1].end_ms == pytest.approx(timing.latency_ms) and not timing.untimed
     assert timing.cpu_operators[0].reason == "Vela has no such operator for the Ethos-U55"
+
+
+def test_the_bottleneck_names_the_cpu_if_it_takes_much_of_the_time(mixed):
+    assert bottleneck(_time(mixed, CPU)).startswith("CPU operators take")
+    assert bottleneck(_time(mixed, CPU | {"cpu.clock_mhz": 100_000})).startswith("It is held back")
 
 
 def test_a_cpu_that_nobody_chose_is_said(mixed, example_for):
