@@ -79,11 +79,8 @@ class CompiledBuild:
     @staticmethod
     def of(program: Program) -> "CompiledBuild":
         program = straightened(program)
-        # A function cannot be pickled, and only a run would call it.
-        nodes = (
-            replace(n, kernel=None) if isinstance(n, CpuOperator) and callable(n.kernel) else n
-            for n in program.nodes
-        )
+        # Only a run needs a CPU operator's kernel, which may hold the whole model file.
+        nodes = (replace(n, kernel=None) if isinstance(n, CpuOperator) else n for n in program.nodes)
         setup = (node for node in program.setup if isinstance(node, Stream))
         compilation = replace(program.compilation, source=None)
         bare = replace(program, nodes=tuple(nodes), setup=tuple(setup), compilation=compilation)
