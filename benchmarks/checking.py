@@ -1,12 +1,12 @@
 """Checking a model beside timing it, and how checking grows with the length of a stream."""
 
 import time
-from dataclasses import replace
 
 import npusim
 from benchmarks.measure import SOURCES, print_table
 from npusim import isa
 from npusim.checks.hazards import findings
+from npusim.performance import replace
 from npusim.program import ARENA, CONSTANTS
 
 BUILDS = [

@@ -5,7 +5,6 @@ import csv
 import gc
 import platform
 import tempfile
-from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
@@ -28,6 +27,7 @@ from benchmarks.measure import (
 )
 from benchmarks.networks import NETWORKS
 from benchmarks.peers import PEERS, peer_seconds
+from npusim.performance import replace
 
 NPUS = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
 BUILDS = [(npu, mode) for npu in NPUS for mode in ("Performance", "Size")]

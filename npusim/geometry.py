@@ -1,11 +1,12 @@
 """Shapes, boxes, and the input box that an output box depends on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
+
+from msgspec import Struct
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -90,8 +91,7 @@ class Upscale(Enum):
     ZEROS = "zeros"  # pixels sit at even coordinates, with zeros between them
 
 
-@dataclass(frozen=True)
-class Slide:
+class Slide(Struct, frozen=True, dict=True):
     """How a kernel moves along one axis."""
 
     taps: int = 1
@@ -127,8 +127,7 @@ class Slide:
         return first // self.factor, ceil_div(last, self.factor)
 
 
-@dataclass(frozen=True, slots=True)
-class Resample:
+class Resample(Struct, frozen=True):
     """How a resize moves along one axis: output i samples the input at (i * step + offset) / unit."""
 
     unit: int
@@ -144,8 +143,7 @@ class Resample:
         return min(max(first, 0), self.size - 1), min(max(last + 2, 1), self.size)
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(Struct, frozen=True, dict=True):
     """The neighbourhood of the IFM that one output pixel reads."""
 
     y: Slide = Slide()
@@ -168,8 +166,7 @@ class Window:
 UNIT_WINDOW = Window()
 
 
-@dataclass(frozen=True, slots=True)
-class Resize:
+class Resize(Struct, frozen=True):
     y: Resample
     x: Resample
 

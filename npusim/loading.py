@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.vela_ini import BOARD_CONFIG
 from npusim.host.build_target import build_target, mode_to_compile, with_target
 from npusim.host.vela_flags import known_flags, named_mode
+from npusim.performance import replace
 from npusim.program import Compilation, Program, Purpose, Reservation
 from npusim.storage import StrPath
 

@@ -1,12 +1,26 @@
-"""Two ways in which long streams stay quick."""
+"""Ways in which start-up and long streams stay quick.
 
+Plain records are msgspec Structs, which take a twentieth of a frozen dataclass's time to define and to make.
+Dataclasses are for those that leave fields out of their `repr`, or keep a memo.
+"""
+
+import dataclasses
 import gc
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 T = TypeVar("T")
+
+if TYPE_CHECKING:
+    from dataclasses import replace as replace  # whose keywords mypy checks
+else:
+
+    def replace(record, /, **changes):
+        """A changed copy of a Struct or a dataclass: Python 3.13's `copy.replace`."""
+        if hasattr(record, "__replace__"):
+            return record.__replace__(**changes)
+        return dataclasses.replace(record, **changes)
 
 
 class Memoised:
@@ -22,7 +36,7 @@ class Memoised:
 
     def __getstate__(self) -> dict[str, Any]:
         """Only its fields, so that equal objects have equal pickles."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
 
 
 @contextmanager

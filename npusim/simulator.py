@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from threading import Event, Lock
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from npusim.errors import NpusimError, UsageError
 from npusim.hardware.board import Board
 from npusim.hardware.system import System
+from npusim.performance import replace
 from npusim.placement import system_for
 from npusim.program import Arrays, Program, Route, jump_of
 from npusim.runtime.inputs import Inputs, checked, random_inputs

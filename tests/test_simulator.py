@@ -5,7 +5,6 @@ import pickle
 import subprocess
 import sys
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ import pytest
 import npusim
 from npusim.host.reference import Reference
 from npusim.operations import Kernel
+from npusim.performance import replace
 from npusim.simulator import SAMPLES_PER_TASK
 from tests.support.operators import Operators
 

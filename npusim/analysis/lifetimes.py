@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
 
 from npusim.analysis.dataflow import PARAMETERS, Moment, Touch, stripe_numbers, trace
 from npusim.analysis.layers import layering
-from npusim.performance import collector_paused
+from npusim.performance import collector_paused, replace
 from npusim.program import Buffer, Program, Purpose, Stream, Tensor
 
 

@@ -6,7 +6,6 @@ and writes land in order, each after its own reads; so there, only a read can ov
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from npusim.analysis.overlap import any_overlap
 from npusim.geometry import Box, Shape4D, Slide, Window, ceil_div
 from npusim.hardware.npu import Npu
 from npusim.operations import Dma, Function, Kernel, Operation, Queue, Start, Wait, chains
+from npusim.performance import replace
 
 # A larger kernel is cut into so many sub-kernels that the rest of its window is read in good time.
 _FIRST_ROWS, _FIRST_COLUMNS = 32, 64

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations, product
 
 from npusim.build.view import View
 from npusim.geometry import ceil_div
 from npusim.operations import BRICK
+from npusim.performance import replace
 
 LONGEST_AXIS = 1 << 16
 

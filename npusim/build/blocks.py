@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 
 from npusim import isa
@@ -11,6 +10,7 @@ from npusim.geometry import Shape4D, ceil_div, round_up
 from npusim.hardware.npu import Npu
 from npusim.isa.buffers import MAX_U55_BLOCK
 from npusim.operations import BRICK, FeatureMap, Kernel, Layout
+from npusim.performance import replace
 
 _BLOCK_OVERHEAD = 256  # what starting a block is taken to cost, in bytes fetched
 _BURST_OVERHEAD = 16  # and what a pixel costs more if it is read in part, with a burst of its own

@@ -1,6 +1,5 @@
 """The operators that have weights."""
 
-from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -18,6 +17,7 @@ from npusim.errors import UsageError
 from npusim.geometry import UNIT_WINDOW, Window
 from npusim.isa.u55_decoder import BIAS_BYTES
 from npusim.operations import BRICK, Function, Kernel, Scaler, Traversal
+from npusim.performance import replace
 from npusim.weights.codec import LARGEST_WEIGHT
 from npusim.weights.order import weight_order
 

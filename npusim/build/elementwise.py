@@ -1,7 +1,6 @@
 """The elementwise operators. Two operands broadcast as numpy's do."""
 
 import math
-from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -14,6 +13,7 @@ from npusim.build.tensor import GraphTensor, Storage, has_int32
 from npusim.errors import UsageError
 from npusim.isa.u55_decoder import INPUT_SHIFTS
 from npusim.operations import Function, Scalar, Scaler
+from npusim.performance import replace
 
 TensorOrReal = GraphTensor | float  # a number is a real value
 

@@ -1,6 +1,6 @@
 """A convolution's weights and scale records, encoded in slices of its output channels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from npusim.build.view import Address, Home
 from npusim.geometry import round_up
 from npusim.hardware.npu import ALIGNMENT, Npu
 from npusim.operations import Kernel, Ranges
+from npusim.performance import replace
 from npusim.weights.codec import encode_weights
 from npusim.weights.order import weight_order
 from npusim.weights.scales import encode_scales

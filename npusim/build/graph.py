@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -22,6 +21,7 @@ from npusim.geometry import Shape4D
 from npusim.hardware.npu import Npu
 from npusim.isa.limits import LIMITS
 from npusim.operations import BRICK, Kernel
+from npusim.performance import replace
 from npusim.program import Layer
 
 

@@ -1,7 +1,6 @@
 """From tasks to kernel operations, and to the DMAs that bring their weights and tables."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from npusim import isa
 from npusim.analysis.overlap import overlap
@@ -27,6 +26,7 @@ from npusim.operations import (
     Traversal,
     Weights,
 )
+from npusim.performance import replace
 
 
 class Lowering:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import accumulate, pairwise, product
 from typing import NamedTuple, Unpack
 
@@ -14,6 +13,7 @@ from npusim.build.task import copy_task
 from npusim.build.tensor import GraphTensor, Storage, channels_last, host_storage, in_layout
 from npusim.errors import UsageError
 from npusim.operations import BRICK
+from npusim.performance import replace
 
 _NO_MARGINS = ((0, 0), (0, 0))
 _LARGEST_IMAGE_BLOCK = 1 << 16  # pixels, each of which takes an operation

@@ -1,7 +1,7 @@
 """One function over whole tensors, and how it falls into pieces that are each one kernel operation."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from npusim.build.tensor import GraphTensor, has_int32
 from npusim.build.view import Home, View
 from npusim.geometry import UNIT_WINDOW, Shape4D, Slide, Window
 from npusim.operations import Function, Scalar, Scaler, Traversal
+from npusim.performance import replace
 from npusim.program import Layer
 
 Rows = tuple[int, int]

@@ -1,13 +1,14 @@
 """The builder's tensors: what they mean, and how they are stored."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import reduce
 
 from npusim.build.quantisation import Quantisation
 from npusim.build.view import View
 from npusim.operations import DType
+from npusim.performance import replace
 
 LAYOUTS = ("NHWC", "NCHW")
 MAX_RANK = 6

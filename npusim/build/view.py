@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from npusim.errors import UsageError
 from npusim.geometry import Shape4D, ceil_div
 from npusim.operations import BRICK, DType, FeatureMap, Layout, Tile
+from npusim.performance import replace
 
 
 @dataclass(eq=False)

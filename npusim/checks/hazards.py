@@ -1,7 +1,6 @@
 """Everything that makes a program's output unreliable on hardware, whatever its input and memory system."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain
 
 from npusim.analysis.dataflow import BEFORE, all_touches, trace
@@ -20,7 +19,7 @@ from npusim.checks.rules import (
 from npusim.checks.undefined import undefined
 from npusim.errors import HazardError, StreamError, UnsetRegisterError
 from npusim.operations import Kernel
-from npusim.performance import collector_paused
+from npusim.performance import collector_paused, replace
 from npusim.program import Program, Route, Stream
 
 MOST_FINDINGS = 100  # a damaged stream has one for every operation, and each takes time to describe

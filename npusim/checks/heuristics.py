@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from itertools import accumulate, filterfalse, groupby, pairwise
 from operator import attrgetter, itemgetter
 
@@ -13,6 +12,7 @@ from npusim.analysis.overlap import hull
 from npusim.checks.finding import Finding, Kind, clash
 from npusim.geometry import Box
 from npusim.operations import BRICK, FeatureMap, Kernel, Layout
+from npusim.performance import replace
 from npusim.program import Stream, Tensor
 
 TOO_SOON = "{0} replaces bytes that {1} still needs"

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from npusim.analysis.block_order import first_overrun
 from npusim.analysis.dataflow import Touch, Touches
@@ -14,6 +13,7 @@ from npusim.checks.vela_races import vela_overlooks
 from npusim.hardware.npu import ALIGNMENT, Family, Npu
 from npusim.isa.buffers import block_fault
 from npusim.operations import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Start
+from npusim.performance import replace
 from npusim.program import OUT_OF_BOUNDS_FIX, CpuOperator, Program, Stream
 
 SET_REGISTERS = "set every register that it uses"

@@ -5,7 +5,6 @@ cannot mend them, so these are warnings and do not stop a run.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from npusim.analysis.ordering import Need, closest_jobs, input_jobs
 from npusim.analysis.overlap import hull, overlaps_itself
 from npusim.geometry import Box, Shape4D
 from npusim.operations import Dma, FeatureMap, Function, Kernel, OutputStage
+from npusim.performance import replace
 from npusim.program import Program, Stream
 
 _Reading = tuple[Use, Use, Iterator[Box]]  # a write, a read and its jobs, where Vela takes them to be

@@ -1,6 +1,5 @@
 """`npusim compare`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +10,7 @@ from npusim.cli.app import FINDING
 from npusim.cli.files import check_destinations, read_inputs, save
 from npusim.cli.options import InputFiles, JsonFile, Target
 from npusim.errors import UsageError
+from npusim.performance import replace
 from npusim.report.compare import comparison_json, show_comparison
 from npusim.simulator import Simulator
 from npusim.study import compare as study

@@ -1,7 +1,6 @@
 """`npusim info`, `disasm` and `check`, which look at a model without running it."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +13,7 @@ from npusim.hardware.board import find_board
 from npusim.hardware.npu import find_npu
 from npusim.hardware.system import System, choose_system
 from npusim.host.vela_flags import named_mode
+from npusim.performance import replace
 from npusim.program import Program
 from npusim.report.disassembly import listing
 

@@ -1,7 +1,7 @@
 """The arguments and options that commands share. A parameter of a dataclass's type stands for its fields."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +16,7 @@ from npusim.hardware.system import System, choose_system
 from npusim.host.build_target import mode_to_compile
 from npusim.host.vela_flags import named_mode, split_settings
 from npusim.loading import data_files, database_beside, load, split_flags
+from npusim.performance import replace
 from npusim.program import Program
 
 ModelPath = Annotated[

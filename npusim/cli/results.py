@@ -1,6 +1,6 @@
 """The options with which `run` and `time` show and save a timing."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +10,7 @@ from typer import Option
 
 from npusim.cli.options import CsvFile, JsonFile, ReportFile, Target, TraceFile
 from npusim.hardware.system import System
+from npusim.performance import replace
 from npusim.program import Program
 from npusim.report.advice import advice_parts
 from npusim.report.terminal import progress

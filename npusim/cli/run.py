@@ -1,7 +1,6 @@
 """`npusim run`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +16,7 @@ from npusim.cli.results import Results
 from npusim.dataset.quantisation import dequantised
 from npusim.dataset.scores import TOP, ClassRanking
 from npusim.errors import UsageError
+from npusim.performance import replace
 from npusim.program import Arrays, Program
 from npusim.report.info import cases_parts, excused, outputs_table
 from npusim.report.scores import ranking_parts

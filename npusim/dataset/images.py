@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from npusim.dataset.preprocessing import SUFFIXES, Colour, Preprocessing, Resizi
 from npusim.dataset.quantisation import quantised, range_text, suits
 from npusim.dataset.samples import stacked
 from npusim.errors import FormatError, UsageError
+from npusim.performance import replace
 from npusim.program import Tensor
 from npusim.storage import StrPath
 

@@ -1,7 +1,6 @@
 """An NPU with the contents of its memories."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +19,7 @@ from npusim.geometry import Box, round_up
 from npusim.hardware.npu import Npu, find_npu
 from npusim.hardware.system import System
 from npusim.operations import INTERNAL, ChainBuffer, CommandStream, Dma, FeatureMap, Kernel, Signal, origins
+from npusim.performance import replace
 from npusim.timing import StreamTiming, time_stream
 
 

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
 from functools import lru_cache
 
@@ -18,6 +18,7 @@ from npusim.hardware.npu import ALIGNMENT, PORTS, Family, Npu, PortName, find_np
 from npusim.hardware.system import Memory
 from npusim.isa.encoding import WORD
 from npusim.operations import INTERNAL, REGIONS, CommandStream, Control, Signal
+from npusim.performance import replace
 from npusim.timing import time_stream
 
 Memories = Callable[[str, PortName], Memory]  # the timing of a segment's memory, through this port

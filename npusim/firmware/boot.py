@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from npusim.checks.finding import Finding
@@ -25,6 +24,7 @@ from npusim.firmware.semihosting import Debugger, Semihosting
 from npusim.formats.limits import read_file
 from npusim.hardware.board import Board
 from npusim.hardware.npu import Npu
+from npusim.performance import replace
 from npusim.storage import StrPath
 
 TIME_LIMIT = 60  # seconds

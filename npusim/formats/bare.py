@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ from npusim.formats.regions import (
 )
 from npusim.hardware.npu import ALIGNMENT, Npu
 from npusim.operations import REGIONS
+from npusim.performance import replace
 from npusim.program import (
     ARENA,
     CONSTANTS,

@@ -6,13 +6,13 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from xml.etree import ElementTree
 
 from npusim.errors import FormatError
 from npusim.formats.limits import parsing
+from npusim.performance import replace
 from npusim.program import Layer, Node, Program, Stream
 
 _OPERATION_CODES = range(0x2, 0x11)  # NPU_OP_CONV to NPU_OP_DMA_START, in every family

@@ -8,7 +8,6 @@ import json
 import pickletools
 import struct
 import zipfile
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from npusim.formats.payload import STATE_IN_SEPARATE_IO, read_payload
 from npusim.formats.regions import TensorAddress, lone_stream, region_buffer, with_signedness, with_state
 from npusim.hardware.memory_system import MemoryMode
 from npusim.hardware.npu import Npu, find_npu
+from npusim.performance import replace
 from npusim.program import CONSTANTS, Buffer, Compilation, Layer, Program
 from npusim.program.raw import EXTRAS, KINDS, SCRATCHES, VERSION
 

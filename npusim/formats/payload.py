@@ -2,8 +2,9 @@
 
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from npusim import isa
 from npusim.errors import FormatError, StreamError, UsageError
@@ -25,8 +26,7 @@ _COP2_STREAM = 1
 _COP2_LOCAL_ADDRESSING = 2
 
 
-@dataclass(frozen=True)
-class Payload:
+class Payload(Struct, frozen=True, dict=True):
     header: DriverHeader
     commands: bytes
     npu: Npu

@@ -5,7 +5,6 @@ Field numbers are those of ExecuTorch's schema/program.fbs.
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from enum import IntEnum
 from itertools import accumulate
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from npusim.formats.pte_kernels import COPY_INTO, kernel_for
 from npusim.formats.pte_values import NUMBER_TYPES, MethodValues
 from npusim.formats.regions import copies, with_state
 from npusim.hardware.npu import Npu
+from npusim.performance import replace
 from npusim.program import (
     ARENA,
     FAST_SCRATCH,

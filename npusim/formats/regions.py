@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from npusim.errors import FormatError
 from npusim.formats.limits import require_shape
 from npusim.formats.payload import Payload
 from npusim.operations import REGIONS, Dma, DType, FeatureMap, Kernel
+from npusim.performance import replace
 from npusim.program import (
     ARENA,
     CONSTANTS,

@@ -1,12 +1,12 @@
 """The .tflite flatbuffer, through LiteRT's schema."""
 
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
+from msgspec import Struct
 
 from npusim.errors import FormatError
 from npusim.formats.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_RANK, parsing, require_within
@@ -28,8 +28,7 @@ _OPERATORS = _names(schema.BuiltinOperator)
 _TYPES = _names(schema.TensorType)
 
 
-@dataclass(frozen=True)
-class TensorInfo:
+class TensorInfo(Struct, frozen=True):
     name: str
     shape: tuple[int, ...]
     type: str
@@ -53,24 +52,21 @@ class TensorInfo:
         return np.dtype(self.type.lower())
 
 
-@dataclass(frozen=True, eq=False)
-class OperatorInfo:
+class OperatorInfo(Struct, frozen=True, eq=False):
     name: str
     inputs: tuple[int, ...]  # -1 for one that is left out
     outputs: tuple[int, ...]
     options: Any
 
 
-@dataclass(frozen=True)
-class Subgraph:
+class Subgraph(Struct, frozen=True):
     tensors: tuple[TensorInfo, ...]
     operators: tuple[OperatorInfo, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(Struct, frozen=True):
     subgraphs: tuple[Subgraph, ...]
     metadata: dict[str, bytes]
 

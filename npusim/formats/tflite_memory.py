@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from npusim.errors import FormatError
 from npusim.formats.limits import MAX_MEMORY_BYTES, require_within
@@ -27,8 +27,7 @@ from npusim.program import (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class NpuCall:
+class NpuCall(Struct, frozen=True, eq=False):
     """An `ethos-u` operator. Its operands go by position: Vela's two cores name them differently."""
 
     payload: Payload

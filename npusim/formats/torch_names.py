@@ -9,10 +9,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from npusim.formats.tosa import TosaGraph, TosaOperator
+from npusim.performance import replace
 from npusim.program import Layer
 
 _NODE = re.compile(

@@ -4,7 +4,6 @@ A source model reads the same way, as a program of CPU operators alone.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from npusim.errors import FormatError
 from npusim.formats.limits import parsing
@@ -14,6 +13,7 @@ from npusim.formats.tflite import NPU_OPERATOR, OFFLINE_PLAN, Key, Model, Operat
 from npusim.formats.tflite_memory import NpuCall, TensorHomes, planned_offsets
 from npusim.formats.tflite_micro import reservations
 from npusim.hardware.npu import ALIGNMENT, NPUS, Npu
+from npusim.performance import replace
 from npusim.program import (
     Buffer,
     Compilation,

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 from npusim.errors import UsageError
@@ -12,6 +11,7 @@ from npusim.hardware.system import PRESETS, choose_system
 from npusim.hardware.vela_ini import ARM_CONFIG, VelaIni
 from npusim.host.vela_flags import known_flags, named_mode
 from npusim.operations import Dma, Kernel
+from npusim.performance import replace
 from npusim.program import ARENA, CONSTANTS, Compilation, Framework, Program, Purpose, Stream
 
 

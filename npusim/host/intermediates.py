@@ -8,7 +8,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import count, groupby
@@ -29,6 +28,7 @@ from npusim.hardware.vela_ini import ARM_CONFIG
 from npusim.host.vela import compile_model, find_vela
 from npusim.host.vela_flags import known_flags
 from npusim.operations import Kernel, Scalar
+from npusim.performance import replace
 from npusim.program import CONSTANTS, DelegateSource, Layer, Program, Stream
 from npusim.storage import StrPath
 

@@ -1,10 +1,10 @@
 """Why Vela left each operator on the CPU, from what it printed."""
 
 import re
-from dataclasses import replace
 
 from npusim.errors import NpusimError
 from npusim.host.vela import compile_model
+from npusim.performance import replace
 from npusim.program import CpuOperator, Node, Program, TfliteOperator
 
 # Each gives the operator, its output's name and the reason. The last two are the legacy core's.

@@ -1,7 +1,6 @@
 """From operations to commands, for the Ethos-U55 and U65: the inverse of their decoder."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -31,6 +30,7 @@ from npusim.operations import (
     Start,
     Traversal,
 )
+from npusim.performance import replace
 
 _ROUNDING_NAMES = {rounding: name for name, rounding in ROUNDINGS.items()}
 _WAIT_NAMES = {queue: name for name, queue in WAITS.items()}

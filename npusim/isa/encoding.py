@@ -5,14 +5,13 @@ A command is a word that holds a 16-bit code and a 16-bit parameter. A long comm
 address, whose top byte is in the parameter, is a field like any other.
 """
 
-import dataclasses
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from npusim.errors import StreamError, UsageError
 
@@ -20,8 +19,7 @@ LONG = 0x4000  # in a code: a payload word follows
 WORD = 4  # bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Field:
+class Field(Struct, frozen=True):
     """Some bits of an operand. With `modes`, its values are their names."""
 
     name: str
@@ -30,10 +28,10 @@ class Field:
     modes: Mapping[int, str] | None = None
     signed: bool = False
     is_flag: bool = False
-    mask: int = dataclasses.field(init=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "mask", (1 << self.width) - 1)
+    @property
+    def mask(self) -> int:
+        return (1 << self.width) - 1
 
     def number(self, operand: int) -> int:
         bits = operand >> self.low & self.mask
@@ -76,8 +74,7 @@ def numbered(*names: str) -> dict[int, str]:
     return dict(enumerate(names))
 
 
-@dataclass(frozen=True, slots=True)
-class Command:
+class Command(Struct, frozen=True):
     """An action such as OP_CONV, or a write to the register that it is named after."""
 
     code: int

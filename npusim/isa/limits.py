@@ -1,7 +1,6 @@
 """Limits on a stream, far above any real model's, so that a damaged one cannot ask for terabytes or hours."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from npusim.errors import StreamError
 from npusim.geometry import round_up
 from npusim.operations import BRICK, CommandStream, Dma, Operation, Wait
+from npusim.performance import replace
 
 
 class Demand(NamedTuple):

@@ -1,6 +1,5 @@
 """From registers to operations on the Ethos-U55 and U65."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ from npusim.operations import (
     Traversal,
     Weights,
 )
+from npusim.performance import replace
 
 ROUNDINGS = {"DOUBLE": Rounding.DOUBLE, "TRUNCATE": Rounding.TOWARD_ZERO, "NATURAL": Rounding.NATURAL}
 SCALED_ELEMENTWISE = (Function.ADD, Function.SUB, Function.MUL, Function.ABS)

@@ -1,6 +1,5 @@
 """From registers to operations on the Ethos-U85."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,7 @@ from npusim.operations import (
     Traversal,
     Weights,
 )
+from npusim.performance import replace
 
 _TABLES = {  # lookup, index type, entry type
     "U8_U8": (Lookup.DIRECT, "u1", "u1"),

@@ -1,10 +1,10 @@
 """Where an operation's operands live: in memory, in a register, or in a chain buffer."""
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeVar
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from npusim.geometry import Box, Shape4D
@@ -24,8 +24,7 @@ class Layout(Enum):
 _BRICKED = Layout.NHCWB16
 
 
-@dataclass(frozen=True, slots=True)
-class Tile:
+class Tile(Struct, frozen=True):
     """A rectangle of pixels with its own base address, at which coordinates restart from 0."""
 
     rows: tuple[int, int]
@@ -33,8 +32,7 @@ class Tile:
     base: int
 
 
-@dataclass(frozen=True, slots=True)
-class FeatureMap:
+class FeatureMap(Struct, frozen=True):
     """A tensor in memory. Its tiles are not empty, and cover its pixels exactly once.
 
     Strides are signed bytes, and hold what the hardware uses, whatever the registers say:
@@ -112,8 +110,7 @@ class FeatureMap:
         return [run for run in runs if run[1] > 0 and run[2] > 0]
 
 
-@dataclass(frozen=True, slots=True)
-class ChainBuffer:
+class ChainBuffer(Struct, frozen=True):
     """One of the U85's internal buffers, which hands an OFM to a later operation of the same chain."""
 
     index: int
@@ -121,8 +118,7 @@ class ChainBuffer:
     dtype: DType
 
 
-@dataclass(frozen=True, slots=True)
-class Scalar:
+class Scalar(Struct, frozen=True):
     value: int
     dtype: DType
 

@@ -1,16 +1,18 @@
 """The decoded operation: one frozen form for all three families, with every register quirk settled."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from npusim.geometry import UNIT_WINDOW, Box, Resize, Shape4D, Window, ceil_div, input_box
 from npusim.hardware.npu import SUB_KERNEL
 from npusim.operations.feature_map import ChainBuffer, FeatureMap, Place
 from npusim.operations.output import OutputStage, Scaler
 from npusim.operations.ranges import Bases, Ranges
+from npusim.performance import replace
 
 
 class Function(Enum):
@@ -67,8 +69,7 @@ class Function(Enum):
         return self in (Function.CONV, Function.MATMUL, Function.REDUCE_SUM)
 
 
-@dataclass(frozen=True, slots=True)
-class Operand:
+class Operand(Struct, frozen=True):
     """An input, less its zero point, then scaled. An elementwise one broadcasts along its axes of size 1."""
 
     source: Place
@@ -86,8 +87,7 @@ class Traversal(Enum):
     DEPTHWISE = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Weights:
+class Weights(Struct, frozen=True):
     streams: tuple[Ranges, ...]  # one for each core or decoder that has work
     traversal: Traversal
     fast: bool = False  # the U85's fast decoder
@@ -118,8 +118,7 @@ class Shram(NamedTuple):
     accumulator_start: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Kernel:
+class Kernel(Struct, frozen=True):
     """A kernel operation. It computes `shape` one `block` at a time."""
 
     offset: int  # of its NPU_OP command, in bytes from the start of the stream
@@ -277,8 +276,7 @@ def _broadcast_box(box: Box, shape: Shape4D) -> Box:
     return Box.spanning(*((0, 1) if size == 1 else span for span, size in spans))
 
 
-@dataclass(frozen=True, slots=True)
-class Indices:
+class Indices(Struct, frozen=True):
     """An int32 for each range of a DMA, which replaces the innermost counter on one side."""
 
     ranges: Ranges  # four bytes each, repeated as the DMA's own ranges are
@@ -286,8 +284,7 @@ class Indices:
     scatter: bool  # they select the destination, rather than the source
 
 
-@dataclass(frozen=True, slots=True)
-class Dma:
+class Dma(Struct, frozen=True):
     """A copy. Both sides have the same length and counts."""
 
     offset: int
@@ -317,8 +314,7 @@ class Queue(Enum):
     DMA = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Wait:
+class Wait(Struct, frozen=True):
     """Holds the command parser until at most `outstanding` operations of a queue are unfinished."""
 
     offset: int

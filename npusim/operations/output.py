@@ -1,7 +1,8 @@
 """The output stage: add the bias, scale, add the zero point, clamp, look up, store."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
+
+from msgspec import Struct
 
 from npusim.geometry import Box
 from npusim.operations.feature_map import ChainBuffer, DType, FeatureMap
@@ -17,8 +18,7 @@ class Rounding(Enum):
     FLOOR = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Scaler:
+class Scaler(Struct, frozen=True):
     """value * multiplier / 2^shift, rounded. Double rounding first rounds at bit 31 - `dbl_rnd`."""
 
     multiplier: int = 1  # unsigned, up to 32 bits
@@ -27,8 +27,7 @@ class Scaler:
     dbl_rnd: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class ScaleRecords:
+class ScaleRecords(Struct, frozen=True):
     """A bias, a multiplier and a shift for each output channel. Streams take the channels in turn."""
 
     streams: tuple[Ranges, ...]
@@ -44,8 +43,7 @@ class Lookup(Enum):
     SIGMOID = auto()  # 512 pairs, with 9 fraction bits
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
+class Table(Struct, frozen=True):
     lookup: Lookup
     entries: Ranges | bytes  # in the internal region, or built into the hardware
     entry_type: DType
@@ -53,8 +51,7 @@ class Table:
     clamp: tuple[int, int] | None = None  # of the result, for tanh and sigmoid
 
 
-@dataclass(frozen=True, slots=True)
-class OutputStage:
+class OutputStage(Struct, frozen=True):
     """Whatever the clamp and table leave is truncated to the OFM's type: saturation is a clamp."""
 
     ofm: FeatureMap | ChainBuffer

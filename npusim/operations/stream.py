@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from npusim.errors import StreamError
 from npusim.hardware.npu import Npu
 from npusim.operations.operation import Kernel, Operation
 from npusim.operations.ranges import INTERNAL, slot_of
-from npusim.performance import Memoised, collector_paused
+from npusim.performance import Memoised, collector_paused, replace
 
 REGIONS = 8
 

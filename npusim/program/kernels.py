@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from npusim.program.signature import OperandType, Signature
 from npusim.program.tensors import Arrays, Tensor
 
@@ -48,8 +50,7 @@ class EValue(NamedTuple):
     content: Any
 
 
-@dataclass(frozen=True, eq=False)
-class ExecutorchOperator:
+class ExecutorchOperator(Struct, frozen=True, eq=False):
     """One call of a kernel in ExecuTorch's runtime. The CpuOperator has its name."""
 
     overload: str
@@ -73,8 +74,7 @@ class ExecutorchOperator:
         return Signature(tuple(inputs), tuple(map(OperandType.of, outputs)), options)
 
 
-@dataclass(frozen=True)
-class Jump:
+class Jump(Struct, frozen=True):
     """Unless its operator has an input and all of that is true, the run goes on at another node."""
 
     target: int  # an index into Program.nodes, or their count for the end

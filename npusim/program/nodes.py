@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
+from msgspec import Struct
+
 from npusim import isa
 from npusim.hardware.npu import ALIGNMENT, Npu, architecture_in
 from npusim.operations import INTERNAL, CommandStream, Operation, Origins, origins, region_name
@@ -22,8 +24,7 @@ _CONFIG_RELEASE = 0x10  # the parameter of a config action
 OUT_OF_BOUNDS_FIX = "the file is damaged, or it is a bare payload that needs the right --region options"
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(Struct, frozen=True):
     """The source operator that some operations were compiled from."""
 
     index: int  # tells layers of one program apart, even where their names are alike
@@ -50,8 +51,7 @@ class DriverAction(IntEnum):
     PADDING = 5
 
 
-@dataclass(frozen=True)
-class DriverHeader:
+class DriverHeader(Struct, frozen=True):
     """What a payload asks of the core driver. One without a config action asks for no particular NPU."""
 
     format: str | None = "COP1"  # None for commands alone, as Linux's driver takes them

@@ -1,7 +1,7 @@
 """A Program: what every container gives, and all that the simulator needs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache, cached_property
 from itertools import starmap
@@ -11,7 +11,7 @@ from npusim.errors import HazardError, MissingWeightsError, UsageError
 from npusim.hardware.memory_system import Memory, System
 from npusim.hardware.npu import Npu
 from npusim.hardware.system import choose_system, resolve_system
-from npusim.performance import Memoised
+from npusim.performance import Memoised, replace
 from npusim.program.nodes import COPY, FAST_SCRATCH, JUMP, CpuOperator, Node, Stream, jump_of
 from npusim.program.raw import write_raw
 from npusim.program.tensors import Arrays, Buffer, Purpose, Tensor

@@ -5,10 +5,10 @@ Vela records neither names, ranks nor signedness. They are kept as JSON, under o
 
 import json
 from collections.abc import Mapping
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
+from msgspec.structs import astuple
 
 from npusim.errors import UsageError
 from npusim.program.nodes import ARENA, CONSTANTS, FAST_SCRATCH, Stream

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +16,7 @@ from npusim.dataset.scores import Accuracy
 from npusim.errors import FormatError
 from npusim.formats.limits import read_file
 from npusim.hardware.npu import PortName
+from npusim.performance import replace
 from npusim.program import Program, Tensor
 from npusim.storage import StrPath
 from npusim.study.advice import Advice, Loss, losses
@@ -182,7 +182,10 @@ class Result(Record, frozen=True):
     def of(cls, timing: Timing, run: Run | None = None, advice: Advice | None = None) -> Self:
         program, system = timing.program, timing.system
         memory = Occupancy(timing)
-        layers = [vars(layer) | {"sram_bytes": memory.sram_bytes(layer)} for layer in timing.layers]
+        layers = [
+            msgspec.structs.asdict(layer) | {"sram_bytes": memory.sram_bytes(layer)}
+            for layer in timing.layers
+        ]
         fields = {
             "schema_version": VERSION,
             "npusim_version": metadata.version("npusim"),

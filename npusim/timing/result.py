@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from npusim.geometry import Box
@@ -53,8 +54,7 @@ class Unit(StrEnum):
     OUTPUT = "output stage"
 
 
-@dataclass(frozen=True)
-class Ports(Generic[T]):
+class Ports(Struct, Generic[T], frozen=True):
     """Something for each memory. `sram` is AXI0 and `ext` is AXI1 on U55 and U65."""
 
     sram: T
@@ -67,8 +67,7 @@ class Ports(Generic[T]):
         return ("sram", self.sram), ("ext", self.ext)
 
 
-@dataclass(frozen=True)
-class Traffic:
+class Traffic(Struct, frozen=True):
     """Bus beats to and from one memory, by channel. A channel that moved nothing is left out."""
 
     beat_bytes: int
@@ -92,15 +91,13 @@ class Traffic:
         return self.write_beats * self.beat_bytes
 
 
-@dataclass(frozen=True)
-class PortTiming(Traffic):
+class PortTiming(Traffic, frozen=True):
     """A whole run's traffic, with the bytes per cycle that all the memory's AXI ports together can move."""
 
     limit: float  # for reads and writes together, with what a timing adapter lets them overdraw
 
 
-@dataclass(frozen=True)
-class LayerTiming:
+class LayerTiming(Struct, frozen=True):
     """Operations overlap, so a layer is given the cycles from the end of the work before it to its own."""
 
     name: str

@@ -1,13 +1,12 @@
 """Timing a Program: each of its streams in turn, on the memories that the system gives their regions."""
 
 from collections import Counter
-from dataclasses import replace
 from functools import partial
 
 from npusim.errors import UsageError
 from npusim.hardware.npu import PORTS, Npu, PortName
 from npusim.hardware.system import Memory, System
-from npusim.performance import collector_paused
+from npusim.performance import collector_paused, replace
 from npusim.program import Program, Stream
 from npusim.timing.constants import Fitted, peak_bytes
 from npusim.timing.layers import Layers, by_channel

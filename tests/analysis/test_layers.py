@@ -1,10 +1,9 @@
 """The layers that addresses show, against those of Vela's debug database."""
 
-from dataclasses import replace
-
 import pytest
 
 import npusim
+from npusim.performance import replace
 from npusim.program import Stream
 from npusim.report.timing_text import bottleneck
 from npusim.study.compare import compare

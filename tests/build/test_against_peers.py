@@ -1,7 +1,6 @@
 """One layer, built and as a .tflite model: the interpreter's outputs, and Vela's operation."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from npusim.build import Builder
 from npusim.host.child import Child
 from npusim.host.reference import LITERT, MICRO, Reference, installed_interpreters
 from npusim.operations import Layout, Tile
+from npusim.performance import replace
 from npusim.weights.codec import decode_weights
 from npusim.weights.scales import decode_scales
 from tests.build.running import NPUS, assert_gives, kernels, noise

@@ -1,7 +1,5 @@
 """What the builder promises beyond right outputs: few operations, little memory and weak waits."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -10,6 +8,7 @@ from npusim import isa
 from npusim.build import Builder
 from npusim.checks.hazards import findings
 from npusim.operations import Dma, Kernel, Layout, Queue, Scalar, Wait
+from npusim.performance import replace
 from tests.build.running import NPUS, arena_bytes, assert_gives, kernels, noise
 
 NPU = "ethos-u55-128"

@@ -1,7 +1,5 @@
 """Small programs made from operations, and real ones with their operations changed."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from npusim.checks.hazards import hazards
@@ -21,6 +19,7 @@ from npusim.operations import (
     Table,
     Tile,
 )
+from npusim.performance import replace
 from npusim.program import Buffer, Compilation, Extent, Program, Purpose, Stream, Tensor
 from tests.support.streams import with_operations
 

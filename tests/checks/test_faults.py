@@ -1,7 +1,5 @@
 """Planted faults that need no race: illegal accesses, bytes never written, and data replaced too soon."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -11,6 +9,7 @@ from npusim.checks.finding import ByteSpan, Kind
 from npusim.checks.hazards import MOST_FINDINGS, findings, hazards
 from npusim.geometry import Box, Slide
 from npusim.operations import Dma, Function, Kernel, Layout, Operand, Queue, Scalar, Start, Tile, Wait
+from npusim.performance import replace
 from npusim.program import Buffer, CpuOperator, Program, Purpose, Tensor
 from tests.checks.programs import (
     INT8,

@@ -1,13 +1,13 @@
 """Weaken each wait and raise each BLOCKDEP of real streams. What a legal order breaks must be flagged."""
 
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
 import npusim
 from npusim.checks.hazards import findings
 from npusim.operations import Kernel, Wait
+from npusim.performance import replace
 from tests.checks.adversary import Adversary
 from tests.checks.programs import mutated
 from tests.support.operators import Operators

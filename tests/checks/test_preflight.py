@@ -1,7 +1,6 @@
 """A model against a board."""
 
 import re
-from dataclasses import replace
 
 import pytest
 
@@ -10,6 +9,7 @@ from npusim.checks.finding import Kind
 from npusim.checks.preflight import preflight
 from npusim.hardware.npu import NPUS
 from npusim.hardware.system import resolve_system
+from npusim.performance import replace
 
 
 def board(program, npu=None, **settings):

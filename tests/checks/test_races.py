@@ -1,7 +1,6 @@
 """Planted races and overruns, each beside its nearest safe neighbour."""
 
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -28,6 +27,7 @@ from npusim.operations import (
     Tile,
     Wait,
 )
+from npusim.performance import replace
 from npusim.program import DriverHeader
 from tests.checks.programs import INT8, U55, U55_SMALL, U65, U85, copy, kinds, load_table, nhwc, pool, program
 from tests.support.streams import with_operations

@@ -1,11 +1,11 @@
 import re
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
 from npusim.errors import StreamError
+from npusim.performance import replace
 from npusim.program import Layer
 from npusim.report.disassembly import listing
 

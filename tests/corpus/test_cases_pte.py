@@ -2,7 +2,6 @@
 
 import json
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 import npusim
+from npusim.performance import replace
 from tests.cli.conftest import cli  # noqa: F401
 from tests.support.paths import SHARED
 

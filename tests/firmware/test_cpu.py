@@ -1,12 +1,12 @@
 """Does the CPU keep time, reach registers with any instruction, and get counted exactly?"""
 
 import re
-from dataclasses import replace
 
 import pytest
 
 from npusim import UsageError
 from npusim.firmware.result import Ending
+from npusim.performance import replace
 
 # Each starts with the base in r0, r1 = 4, and r2 to r4 holding values. The result is all of r0 to r5.
 FORMS = """

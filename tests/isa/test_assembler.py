@@ -1,7 +1,5 @@
 """Do operations survive being written as commands, and do blocks fit exactly when Vela thinks so?"""
 
-from dataclasses import replace
-
 import pytest
 
 import npusim
@@ -11,6 +9,7 @@ from npusim.geometry import Shape4D
 from npusim.hardware.npu import NPUS
 from npusim.isa.buffers import shram_layout
 from npusim.operations import Function, Kernel, Ranges, Shram
+from npusim.performance import replace
 from tests.isa.streams import INT8, INT16, INT32, U55, U65, U85, decoded
 
 BUILDS = [("ethos-u55-32", ()), ("ethos-u55-128", ("--optimise", "Size")), ("ethos-u65-512", ())]

@@ -1,12 +1,11 @@
 """Is what the advice says of a model true? Each test makes the change that it names, and times that."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import npusim
 from examples.tflite_builder import Quantisation
+from npusim.performance import replace
 from npusim.study.advice import LossKind, losses
 from npusim.timing.accuracy import tie_margin
 from tests.support.advice import assert_follows

@@ -1,6 +1,5 @@
 """`verify` on planted faults, and on differences that are no fault."""
 
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -13,6 +12,7 @@ from npusim.host import cpu
 from npusim.host.reference import LITERT, MICRO, Reference, installed_interpreters
 from npusim.isa import assemble
 from npusim.operations import Kernel
+from npusim.performance import replace
 from npusim.study.verify import verify
 from tests.formats.containers import edited
 from tests.support.operators import Operators

@@ -1,13 +1,12 @@
 """`verify` on builds that have a hazard, or that cannot run to their end."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import npusim
 from npusim.checks.hazards import hazards
 from npusim.operations import Kernel
+from npusim.performance import replace
 from npusim.study.verify import BuildFault, verify
 from tests.differential import graphs
 from tests.study.test_verify import U55, U85, with_changed_bias, with_kernels, without_database

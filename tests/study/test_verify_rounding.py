@@ -1,13 +1,12 @@
 """What `verify` puts down to rounding, and what it does not."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import npusim
 from examples.tflite_builder import Quantisation
 from npusim.operations import Rounding
+from npusim.performance import replace
 from npusim.program import Tensor
 from npusim.study.verify import verify
 from npusim.study.verify.oracle import RoundingLimit

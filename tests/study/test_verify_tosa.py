@@ -1,7 +1,6 @@
 """`verify` against TOSA's reference model, and PyTorch's names, on programs made here as ExecuTorch would."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 import npusim
 from npusim.hardware.npu import find_npu
 from npusim.host.vela import compile_model
+from npusim.performance import replace
 from tests.cli.conftest import cli  # noqa: F401
 from tests.formats.containers import Pte, delegate_blob
 from tests.study.test_verify import without_database

@@ -1,12 +1,12 @@
 """Streams made straight from operations, which spares the tests an assembler for every family."""
 
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
 
 from npusim import isa
 from npusim.operations import CommandStream
+from npusim.performance import replace
 
 _numbers = count()
 

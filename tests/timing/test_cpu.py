@@ -2,7 +2,6 @@
 
 import pickle
 import tomllib
-from dataclasses import replace
 
 import pytest
 
@@ -12,6 +11,7 @@ from benchmarks.cpu.counting import tflite_counts
 from benchmarks.cpu.fitting import fit
 from npusim.formats.vela_tflite import read_vela_tflite
 from npusim.hardware.settings import CONFIGS
+from npusim.performance import replace
 from npusim.program import CpuOperator, OperandType, Signature
 from npusim.timing.cpu import CORES, cost, cpu_cycles, cpu_instructions
 from npusim.timing.cpu.operators import EXECUTORCH, TFLITE_MICRO

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import tracemalloc
 from collections import Counter
-from dataclasses import replace
 from functools import reduce
 from itertools import pairwise
 from operator import getitem
@@ -20,6 +19,7 @@ from npusim.hardware.npu import PORTS, ChannelBuffers, DecoderRates, Npu
 from npusim.hardware.settings import validated
 from npusim.hardware.system import Memory, resolve_system
 from npusim.operations import BasicBlock, Kernel
+from npusim.performance import replace
 from npusim.timing import simulate, time_stream
 from npusim.timing.pipeline import Pipeline
 from npusim.timing.result import Cause, Channel, Unit

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from examples.tflite_builder import Model
 from npusim.errors import StreamError
 from npusim.hardware.npu import NPUS
 from npusim.operations import ScaleRecords, Traversal
+from npusim.performance import replace
 from npusim.weights.codec import decode_weights, encode_weights
 from npusim.weights.order import weight_order
 from npusim.weights.scales import decode_scales, encode_scales

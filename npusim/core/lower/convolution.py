@@ -1,7 +1,7 @@
 """Packs a kernel's weights as the MAC kernel reads them, and fits its IFM to the dot product."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from npusim.errors import StreamError
 from npusim.geometry import Box, ceil_div
 from npusim.hardware.npu import Npu
 from npusim.operations import BRICK, Function, Kernel
+from npusim.performance import replace
 from npusim.weights.codec import decode_weights
 from npusim.weights.order import weight_order
 

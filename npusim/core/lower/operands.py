@@ -1,7 +1,7 @@
 """Where a box of a result finds its inputs and puts its output, and how inputs are staged in bands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,6 +39,7 @@ from npusim.operations import (
     Scaler,
     Start,
 )
+from npusim.performance import replace
 
 BAND_BYTES = 16 * 1024
 HALO_FACTOR = 8  # a band stages at least so many times the pixels that the next one must stage again

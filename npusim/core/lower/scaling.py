@@ -1,6 +1,5 @@
 """Scales and their rounding, as the kernels take them: for 64-bit values, or if there is room, for 32."""
 
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from npusim.core.launch import NARROW_SCALE, Ints
 from npusim.geometry import ceil_div
 from npusim.operations import BRICK, Rounding, Scaler
+from npusim.performance import replace
 
 Shift = TypeVar("Shift", int, NDArray[np.int64])
 

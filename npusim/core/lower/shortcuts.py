@@ -1,7 +1,5 @@
 """Work that needs less than a whole kernel: copies, and pixels with too few channels to fill a brick."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from npusim.core.binding import Binding
@@ -24,6 +22,7 @@ from npusim.operations import (
     Start,
     Tile,
 )
+from npusim.performance import replace
 
 _MOST_LISTED = 2**24  # elements that are worth an address each
 

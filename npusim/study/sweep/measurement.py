@@ -7,7 +7,7 @@ import hashlib
 import os
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from npusim.hardware.board import Board
 from npusim.hardware.system import System
 from npusim.host.vela import Vela
 from npusim.loading import load
+from npusim.performance import replace
 from npusim.placement import system_for
 from npusim.program import CpuOperator, Program, Purpose, Stream
 from npusim.simulator import straightened

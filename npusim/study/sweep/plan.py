@@ -1,7 +1,7 @@
 """From a study to its cases, with every mistake in it found before any work starts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from npusim.host.build_target import build_target, mode_to_compile
 from npusim.host.vela import find_vela
 from npusim.host.vela_flags import split_settings
 from npusim.loading import load
+from npusim.performance import replace
 from npusim.program import Compilation, Program
 from npusim.storage import StrPath
 from npusim.study.sweep.definition import Study

@@ -1,7 +1,7 @@
 """A finished sweep: its points, its Pareto front, and the cheapest points that meet its goals."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from operator import le
 from typing import Literal, NamedTuple
@@ -11,6 +11,7 @@ from msgspec import structs
 from npusim.errors import UsageError
 from npusim.hardware.npu import Npu
 from npusim.notebook import Displayable
+from npusim.performance import replace
 from npusim.placement import system_for
 from npusim.simulator import straightened
 from npusim.study.advice import Advice, Trial, advise

@@ -1,13 +1,13 @@
 """A goal with nothing to vary asks for the smallest NPU, and then for the least SRAM on it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 from npusim.errors import UsageError
 from npusim.geometry import round_up
 from npusim.hardware.npu import NPUS, Npu, find_npu
 from npusim.hardware.system import MemoryMode, resolve_system
 from npusim.host.vela_flags import STRATEGIES
+from npusim.performance import replace
 from npusim.program import Program
 from npusim.study.sweep.definition import Study
 from npusim.study.sweep.keys import DEFAULT, SweepValue

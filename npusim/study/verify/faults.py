@@ -1,13 +1,13 @@
 """Builds that are unsafe or cannot run to their end: running what can be, and naming the faulty layer."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from npusim import isa
 from npusim.checks.finding import Finding
 from npusim.errors import ParameterError, StreamError
 from npusim.operations import Kernel
+from npusim.performance import replace
 from npusim.program import Arrays, CpuOperator, Node, Program, Stream, Tensor
 from npusim.runtime.interpreter import Runtime
 from npusim.study.verify.comparison import LayerComparison

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from npusim.errors import HostError, UsageError
 from npusim.formats.container import Container, is_source, model_bytes
 from npusim.host.intermediates import with_intermediates
 from npusim.loading import load
+from npusim.performance import replace
 from npusim.program import Arrays, CpuOperator, DelegateSource, Program, Tensor
 from npusim.runtime.inputs import Inputs, checked
 from npusim.storage import StrPath
