@@ -15,7 +15,7 @@ from npusim.errors import BranchError, StreamError, UnsetRegisterError
 from npusim.geometry import Resize, Shape4D, Slide, Upscale, Window
 from npusim.hardware.npu import TABLE_MEMORY, Npu
 from npusim.isa import limits
-from npusim.isa.encoding import WORD, CommandSet, sign_extend
+from npusim.isa.encoding import LONG, WORD, Command, CommandSet, words_of
 from npusim.operations import (
     BRICK,
     INTERNAL,
@@ -64,7 +64,6 @@ UNARY = (Function.ABS, Function.CLZ, Function.NOT)
 WAITS = {"OP_KERNEL_WAIT": Queue.KERNEL, "OP_DMA_WAIT": Queue.DMA}
 WEIGHT_STREAMS = ("WEIGHT", "WEIGHT1", "WEIGHT2", "WEIGHT3")
 _Axis = tuple[int, int, int, int, int]  # taps, stride, dilation, and the padding before and after
-_ADDRESS_BITS = (1 << 40) - 1
 _CONTROLS = {f"OP_{control.name}": control for control in Control}
 
 
@@ -93,7 +92,7 @@ class _ParserState(NamedTuple):
     offset: int
     registers: dict[str, Any]
     bases: "array[int]"
-    states: tuple[dict[int, int], dict[int, int]]  # all but addresses: those of kernels, and of the DMA
+    states: tuple[dict[str, int], dict[str, int]]  # all but addresses: those of kernels, and of the DMA
 
     @property
     def key(self) -> Hashable:
@@ -118,7 +117,7 @@ class Decoder(ABC):
         self.npu = npu
         self.registers = Registers(self.commands)
         self.offset = 0  # of the action being decoded
-        self._modes: dict[int, Any] = {}  # most repeat earlier ones
+        self._known: dict[int, tuple[Command, Any]] = {}  # by their bits: most commands repeat earlier ones
         self._templates: list[Operation] = []
         self._template_of, self._offsets, self._rows = array("q"), array("q"), array("q")
         self._signals: list[Signal] = []
@@ -146,49 +145,66 @@ class Decoder(ABC):
 
     def _basic_block(self, stream: bytes, entry: _ParserState) -> tuple[BasicBlock, list[_ParserState]]:
         """Decode up to a branch or the stop. The states in which the parser may go on come with it."""
-        registers, slots, modes = self.registers, self.commands.slots, self._modes
+        registers, known, templates = self.registers, self._known, self._templates
         template_of, offsets, rows = self._template_of, self._offsets, self._rows
-        first_row, first_signal, (_, _, bases, states) = len(offsets), len(self._signals), entry
-        numbers: dict[Hashable, int] = {}  # of the templates
+        first_row, first_signal, (end, _, bases, states) = len(offsets), len(self._signals), entry
         registers.clear()
         registers.update(entry.registers)
+        numbers: dict[Hashable, int] = {}  # of the templates
+        slots: dict[int, int] = {}  # of the address registers that have been set, by their command's code
         targets: list[int] = []
         last, number = None, 0  # the action before, while only addresses have changed, and its template
-        value: Any
-        for offset, command, operand in self.commands.parse(stream, entry.offset):
-            code, name = command.code, command.name
-            if code in slots:
-                bases[slots[code]] = operand & _ADDRESS_BITS
-                if name in registers:
+        words, most = words_of(stream, end), limits.LIMITS.operations
+        for bits in words:
+            offset, end = end, end + WORD
+            if bits & LONG:
+                if (payload := next(words, None)) is None:
+                    raise self.commands.fault(stream, offset)
+                end += WORD
+                if bits in slots:  # the commonest command moves an address, within the first 4 GiB
+                    bases[slots[bits]] = payload
                     continue
-                value, operand = slots[code] * SLOT_SPAN, 0
-            elif field := command.lone_number:
-                value = field.number(operand) if field.signed else operand >> field.low & field.mask
-            elif (value := modes.get(operand << 16 | code)) is None:
-                value = modes[operand << 16 | code] = command.decode(operand, offset)
-            if not command.is_action:
-                registers[name] = value
-                states[command.is_for_dma][code], last = operand, None
+                bits |= payload << 32
+            command, value = known.get(bits) or self._command(bits, stream, offset)
+            name = command.name
+            if command.is_address:
+                slot = slots[command.code] = self.commands.slots[command.code]
+                bases[slot] = value
+                if name not in registers:
+                    registers[name], states[command.is_for_dma][name], last = slot * SLOT_SPAN, 0, None
+            elif not command.is_action:
+                registers[name], states[command.is_for_dma][name], last = value, bits, None
             elif name in _CONTROLS:
                 self._signals.append(Signal(offset, _CONTROLS[name], value))
+                if name == "OP_STOP":
+                    break
             elif name == "OP_BRANCH":
-                targets = [offset + 2 * WORD] * value.conditional + [_target(value.target, offset, stream)]
+                targets = [end] * value.conditional + [_target(value.target, offset, stream)]
                 break
             else:
-                if last != (code, operand):
-                    key = code, operand, name in WAITS or tuple(states[command.is_for_dma].values())
-                    number, last = numbers.setdefault(key, len(self._templates)), (code, operand)
-                    if number == len(self._templates):
+                if last != bits:
+                    key = bits, name in WAITS or tuple(states[command.is_for_dma].values())
+                    number, last = numbers.setdefault(key, len(templates)), bits
+                    if number == len(templates):
                         self.offset = offset
-                        self._templates.append(self._operation(name, value))
+                        templates.append(self._operation(name, value))
                 template_of.append(number)
                 offsets.append(offset)
                 rows += bases
-                if len(offsets) > limits.LIMITS.operations:
+                if len(offsets) > most:
                     break
-        span = range(entry.offset, offset + (2 * WORD if targets else WORD))
+        else:
+            raise self.commands.fault(stream, end)
+        span = range(entry.offset, end)
         block = BasicBlock(span, range(first_row, len(offsets)), (*self._signals[first_signal:],))
         return block, [entry._replace(registers=registers).at(target) for target in targets]
+
+    def _command(self, bits: int, stream: bytes, offset: int) -> tuple[Command, Any]:
+        """The command that a word and its payload spell, and its value."""
+        if (command := self.commands.by_code.get(bits & 0xFFFF)) is None:
+            raise self.commands.fault(stream, offset)
+        found = self._known[bits] = command, command.decode((bits & 0xFFFF_0000) << 16 | bits >> 32, offset)
+        return found
 
     def _operation(self, action: str, mode: Any) -> Operation:
         if action in WAITS:
@@ -233,7 +249,7 @@ class Decoder(ABC):
     def value(self, register: str, dtype: DType) -> int:
         """A 16-bit zero point, limit or scalar, which is signed if its tensor is."""
         bits: int = self.registers[register]
-        return sign_extend(bits, 16) if dtype.kind == "i" else bits
+        return bits - 0x10000 if bits & 0x8000 and dtype.kind == "i" else bits
 
     def clamp(self, dtype: DType) -> tuple[int, int]:
         low, high = self.value("ACTIVATION_MIN", dtype), self.value("ACTIVATION_MAX", dtype)

@@ -24,18 +24,21 @@ class Field(Struct, frozen=True):
 
     name: str
     low: int
-    width: int
+    mask: int  # of the bits, once they are shifted down
     modes: Mapping[int, str] | None = None
-    signed: bool = False
+    sign: int = 0  # the top one of them, if it is signed
     is_flag: bool = False
 
     @property
-    def mask(self) -> int:
-        return (1 << self.width) - 1
+    def width(self) -> int:
+        return self.mask.bit_length()
+
+    @property
+    def signed(self) -> bool:
+        return bool(self.sign)
 
     def number(self, operand: int) -> int:
-        bits = operand >> self.low & self.mask
-        return sign_extend(bits, self.width) if self.signed else bits
+        return (operand >> self.low & self.mask ^ self.sign) - self.sign
 
     def encode(self, value: int | str) -> int:
         if self.modes:
@@ -43,22 +46,17 @@ class Field(Struct, frozen=True):
             if value not in numbers:
                 raise UsageError(f"{self.name} is {value!r}, and must be one of {', '.join(numbers)}")
             return numbers[str(value)] << self.low
-        lowest = -(1 << self.width - 1) if self.signed else 0
-        highest = lowest + (1 << self.width) - 1
+        lowest, highest = -self.sign, self.mask - self.sign
         if not lowest <= int(value) <= highest:
             raise UsageError(f"{self.name} is {value}, and must be from {lowest} to {highest}")
         return (int(value) & self.mask) << self.low
-
-
-def sign_extend(bits: int, width: int) -> int:
-    return bits - (bits >> width - 1 << width)
 
 
 def parameter(
     name: str, high: int, low: int, modes: Mapping[int, str] | None = None, *, signed: bool = False
 ) -> Field:
     """Bits `high` to `low` of the parameter."""
-    return Field(name, 32 + low, high - low + 1, modes, signed)
+    return _field(name, 32 + high, 32 + low, modes, signed)
 
 
 def flag(name: str, bit: int) -> Field:
@@ -67,7 +65,11 @@ def flag(name: str, bit: int) -> Field:
 
 def payload(name: str, high: int, low: int, *, signed: bool = False) -> Field:
     """Bits `high` to `low` of the payload. Those from 32 up continue into the parameter."""
-    return Field(name, low, high - low + 1, None, signed)
+    return _field(name, high, low, None, signed)
+
+
+def _field(name: str, high: int, low: int, modes: Mapping[int, str] | None, signed: bool) -> Field:
+    return Field(name, low, (2 << high - low) - 1, modes, signed << high - low)
 
 
 def numbered(*names: str) -> dict[int, str]:
@@ -81,7 +83,7 @@ class Command(Struct, frozen=True):
     name: str
     fields: tuple[Field, ...]
     is_action: bool
-    lone_number: Field | None  # its field, if it only writes one number to a register, as most do
+    is_address: bool  # it writes a base address
     is_for_dma: bool
 
     @property
@@ -90,12 +92,14 @@ class Command(Struct, frozen=True):
 
     def decode(self, operand: int, offset: int) -> Any:
         """The value of its only field, or else a namespace of its fields."""
+        if len(self.fields) == 1 and not self.fields[0].modes:  # as most are
+            return self.fields[0].number(operand)
         values: dict[str, int | str] = {}
         for field in self.fields:
-            number = field.number(operand)
-            if field.modes and number not in field.modes:
+            number, modes = field.number(operand), field.modes
+            if modes and number not in modes:
                 raise StreamError(f"{self.mnemonic} has the reserved {field.name} {number}", offset)
-            values[field.name] = field.modes[number] if field.modes else number
+            values[field.name] = modes[number] if modes else number
         return values.popitem()[1] if len(values) == 1 else SimpleNamespace(**values)
 
     def encode(self, *values: int | str, **named: int | str) -> bytes:
@@ -112,8 +116,8 @@ class Command(Struct, frozen=True):
 
 def short(opcode: int, name: str, *fields: Field) -> Command:
     is_action = name.startswith("OP_") and name != "OP_SCALAR"
-    is_number = len(fields) == 1 and not (is_action or fields[0].modes)
-    return Command(opcode, name, fields, is_action, fields[0] if is_number else None, "DMA" in name)
+    is_address = [field.name for field in fields] == ["address"]
+    return Command(opcode, name, fields, is_action, is_address, "DMA" in name)
 
 
 def long(opcode: int, name: str, *fields: Field) -> Command:
@@ -127,7 +131,7 @@ class CommandSet:
         self.title = title
         self.by_code = {command.code: command for command in commands}
         self.by_name = {command.name: command for command in self.by_code.values()}
-        bases = (c for c in self.by_code.values() if c.lone_number and c.lone_number.name == "address")
+        bases = (command for command in self.by_code.values() if command.is_address)
         self.slots = {command.code: slot for slot, command in enumerate(bases, 1)}  # of base addresses
 
     def __getitem__(self, name: str) -> Command:
@@ -135,23 +139,28 @@ class CommandSet:
 
     def parse(self, stream: bytes, offset: int = 0) -> Iterator[tuple[int, Command, int]]:
         """Each command from an offset on, with its offset and operand, up to and including the stop."""
-        words = iter(
-            np.frombuffer(stream, "<u4", len(stream) // WORD)[offset // WORD :].astype("=u4", copy=False).data
-        )
-        find, stop = self.by_code.get, self["OP_STOP"]
+        words = words_of(stream, offset)
         for word in words:
-            if (command := find(code := word & 0xFFFF)) is None:
-                raise StreamError(
-                    f"unknown opcode {code:#06x}; the stream is damaged or not for an {self.title}", offset
-                )
-            if code < LONG:
-                yield offset, command, word - code << 16
-                if command is stop:
-                    return
-                offset += WORD
-            elif (payload := next(words, None)) is not None:
-                yield offset, command, word - code << 16 | payload
-                offset += 2 * WORD
-            else:
-                raise StreamError(f"the stream is cut in the middle of {command.mnemonic}", offset)
-        raise StreamError("the stream ends without NPU_OP_STOP; it may have been cut", offset)
+            payload = next(words, None) if word & LONG else 0
+            if payload is None or (command := self.by_code.get(word & 0xFFFF)) is None:
+                break
+            yield offset, command, word >> 16 << 32 | payload
+            if command.name == "OP_STOP":
+                return
+            offset += 2 * WORD if word & LONG else WORD
+        raise self.fault(stream, offset)
+
+    def fault(self, stream: bytes, offset: int) -> StreamError:
+        """Why there is no command at this offset."""
+        if (word := next(words_of(stream, offset), None)) is None:
+            return StreamError("the stream ends without NPU_OP_STOP; it may have been cut", offset)
+        if command := self.by_code.get(code := word & 0xFFFF):
+            return StreamError(f"the stream is cut in the middle of {command.mnemonic}", offset)
+        return StreamError(
+            f"unknown opcode {code:#06x}; the stream is damaged or not for an {self.title}", offset
+        )
+
+
+def words_of(stream: bytes, offset: int) -> Iterator[int]:
+    words = np.frombuffer(stream, "<u4", len(stream) // WORD)[offset // WORD :]
+    return iter(words.astype("=u4", copy=False).data)

@@ -98,6 +98,16 @@ class FeatureMap(Struct, frozen=True):
                 found.append(Ranges(self.region, address, channels * self.dtype.itemsize, repeats))
         return found
 
+    def hulls(self, box: Box | None = None) -> list[tuple[int, int, int]]:
+        """Of `ranges`, singly or joined: an address, the lowest touched, and one past the highest."""
+        (_, height, width, depth), size = self.shape, self.dtype.itemsize
+        ascends = self.stride_y >= 0 and self.stride_x >= 0 and self.stride_c >= BRICK * size
+        if box or len(self.tiles) > 1 or not ascends:
+            return [(ranges.address, *ranges.hull) for ranges in self.ranges(box)]
+        base = self.tiles[0].base
+        last_pixel = base + (height - 1) * self.stride_y + (width - 1) * self.stride_x
+        return [(base, base, last_pixel + self.channel_offset(depth - 1) + size)]
+
     def _channel_runs(self, start: int, end: int) -> list[tuple[int, int, int]]:
         """Contiguous channels, as (first, count, how many bricks alike)."""
         if start >= end or not self.is_bricked:

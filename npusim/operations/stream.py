@@ -1,7 +1,7 @@
 """A decoded command stream: a few templates, and the base addresses at which each operation uses one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -142,10 +142,11 @@ class CommandStream(Memoised):
         least, most = (extreme.reduceat(bases, starts).item for extreme in (np.minimum, np.maximum))
         found: defaultdict[int, list[tuple[int, int, bool]]] = defaultdict(list)
         for row, template in enumerate(used.tolist()):
-            for _, ranges, writes in self.templates[template].accesses():
-                (slot, origin), (low, high) = slot_of(ranges.address), ranges.hull
-                hull = low - origin + least(row, slot), high - origin + most(row, slot), writes
-                found[ranges.region].append(hull)
+            for region, writes, (address, low, high) in _hulls(self.templates[template]):
+                slot, origin = slot_of(address)
+                found[region].append(
+                    (low - origin + least(row, slot), high - origin + most(row, slot), writes)
+                )
         return {region: _spanning(hulls) for region, hulls in found.items()}
 
     def require_legal(self, fault: Callable[[int, int, int, bool], str | None], fix: str) -> None:
@@ -155,6 +156,19 @@ class CommandStream(Memoised):
                 for role, ranges, writes in operation.accesses():
                     if what := fault(ranges.region, *ranges.hull, writes):
                         raise StreamError(f"the {role} access {what}; {fix}", operation.offset)
+
+
+def _hulls(operation: Operation) -> Iterator[tuple[int, bool, tuple[int, int, int]]]:
+    """Of all its accesses, each with its region and whether it writes."""
+    if isinstance(operation, Kernel):
+        accesses, maps = operation.parameters(), operation.maps()
+    else:
+        accesses, maps = operation.accesses(), iter(())
+    for _, ranges, writes in accesses:
+        yield ranges.region, writes, (ranges.address, *ranges.hull)
+    for role, feature_map, box in maps:
+        for hull in feature_map.hulls(box):
+            yield feature_map.region, role == "OFM", hull
 
 
 def _spanning(hulls: list[tuple[int, int, bool]]) -> Reach:
