@@ -9,13 +9,13 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from dataclasses import fields, is_dataclass
 from functools import wraps
 from importlib import import_module
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
+from msgspec import Struct
 
 from npusim.errors import HazardError, NpusimError
 from npusim.report.text import printable
@@ -125,11 +125,11 @@ def _complain(label: str, message: object) -> None:
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the fields of each parameter that is a dataclass, and hand the command the dataclass."""
+    """Show typer the fields of each parameter that is a Struct, and hand the command the Struct."""
     groups: dict[str, Any] = {}
     flat: list[Parameter] = []
     for parameter in signature(command).parameters.values():
-        if isinstance(group := parameter.annotation, type) and is_dataclass(group):
+        if isinstance(group := parameter.annotation, type) and issubclass(group, Struct):
             groups[parameter.name] = group
             flat += signature(group).parameters.values()
         else:
@@ -138,7 +138,7 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def grouped(**options: Any) -> None:
         gathered = {
-            name: group(**{field.name: options.pop(field.name) for field in fields(group)})
+            name: group(**{field: options.pop(field) for field in group.__struct_fields__})
             for name, group in groups.items()
         }
         command(**options, **gathered)

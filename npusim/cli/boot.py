@@ -2,12 +2,12 @@
 
 import sys
 from contextlib import redirect_stdout
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec import Struct
 from typer import Argument, Option
 
 from npusim.cli.files import STANDARD_OUTPUT, FileContent, check_destinations, save
@@ -22,8 +22,7 @@ from npusim.formats.limits import read_file
 from npusim.report.boot import boot_json, show_boot
 
 
-@dataclass(frozen=True)
-class BootFiles:
+class BootFiles(Struct, frozen=True):
     """Each of them needs the instructions by function."""
 
     json_file: JsonFile = None

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 from typer import Option
 
@@ -34,8 +35,7 @@ class Samples:
     has_floats: bool = False
 
 
-@dataclass(frozen=True)
-class Data:
+class Data(Struct, frozen=True):
     input_files: Annotated[
         list[Path] | None,
         Option(

@@ -1,10 +1,10 @@
-"""The arguments and options that commands share. A parameter of a dataclass's type stands for its fields."""
+"""The arguments and options that commands share. A parameter of a Struct's type stands for its fields."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from msgspec import Struct
 from typer import Argument, BadParameter, Option
 
 from npusim.errors import UsageError
@@ -60,8 +60,7 @@ ReportFile = Annotated[Path | None, _output("--report", "a self-contained page o
 TraceFile = Annotated[Path | None, _output("--trace", "a Chrome trace, which Perfetto opens", ".json")]
 
 
-@dataclass(frozen=True)
-class Loading:
+class Loading(Struct, frozen=True):
     """How to open a model."""
 
     npu: NpuName = None
@@ -183,8 +182,7 @@ class Loading:
         )
 
 
-@dataclass(frozen=True)
-class Target(Loading):
+class Target(Loading, frozen=True):
     """How to open a model, and the system to put it in."""
 
     system: Annotated[

@@ -1,10 +1,10 @@
 """The options with which `run` and `time` show and save a timing."""
 
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from msgspec import Struct
 from rich.console import RenderableType
 from typer import Option
 
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from npusim.study.result import Run
 
 
-@dataclass(frozen=True)
-class Results:
+class Results(Struct, frozen=True):
     """Each format is imported only if it is asked for."""
 
     json_file: JsonFile = None

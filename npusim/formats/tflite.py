@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from flatbuffers import flexbuffers
 from msgspec import Struct
 
 from npusim.errors import FormatError
@@ -176,13 +175,19 @@ def _operator_name(code: Any) -> str:
 
 def _options(operator: Any, name: str) -> Any:
     if name == DETECTION:
-        return SimpleNamespace(**flexbuffers.Loads(operator.customOptions.tobytes()))
+        return SimpleNamespace(**_custom_options(operator).Value)
     return operator.builtinOptions
+
+
+def _custom_options(operator: Any) -> Any:
+    from flatbuffers import flexbuffers
+
+    return flexbuffers.GetRoot(operator.customOptions.tobytes())
 
 
 def _shape_detections(operator: Any, tensors: list[Any]) -> None:
     """Converters leave these outputs without shapes, which follow from the operator's options."""
-    options = flexbuffers.GetRoot(operator.customOptions.tobytes()).AsMap
+    options = _custom_options(operator).AsMap
     count = options["max_detections"].AsInt * options["max_classes_per_detection"].AsInt
     for index, shape in zip(operator.outputs, ([1, count, 4], [1, count], [1, count], [1]), strict=True):
         tensors[index].shape = np.array(shape, np.int32)

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from importlib.resources import files
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -15,7 +15,7 @@ from npusim.errors import FormatError, UsageError
 
 T = TypeVar("T")
 
-CONFIGS = Path(str(files("npusim.configs")))
+CONFIGS = Path(import_module("npusim.configs").__path__[0])
 LARGEST_FILE = 2**20  # bytes
 
 

@@ -3,7 +3,6 @@
 import re
 import tomllib
 from collections.abc import Mapping
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +91,8 @@ def _read(npu: Npu, name: str) -> System:
     ini = re.fullmatch(r"(.*\.ini)(?::(.*))?", name, re.IGNORECASE)
     path = Path(ini[1] if ini else name)
     if path == Path(ARM_CONFIG) and not path.exists():
+        from importlib.resources import files
+
         path = Path(str(files("ethosu") / "config_files" / ARM_CONFIG))
 
     def parse(text: str) -> System:

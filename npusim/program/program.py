@@ -7,6 +7,8 @@ from functools import cache, cached_property
 from itertools import starmap
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from npusim.errors import HazardError, MissingWeightsError, UsageError
 from npusim.hardware.memory_system import Memory, System
 from npusim.hardware.npu import Npu
@@ -60,8 +62,7 @@ class Refusal(NamedTuple):
     by_driver: bool = False
 
 
-@dataclass(frozen=True)
-class Deployment:
+class Deployment(Struct, frozen=True):
     """What a file asks of the firmware that runs it."""
 
     framework: Framework = Framework.APPLICATION

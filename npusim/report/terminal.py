@@ -1,12 +1,12 @@
 """Printing: at most 100 columns, and text from a model is never markup or a control sequence."""
 
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import compress
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -14,6 +14,7 @@ from rich.text import Text
 from npusim.report.text import printable
 
 WIDTH = 100
+_GAP = 2  # between columns
 _PADDING = re.compile(
     r"(?<! ) ++(?=(\x1b\[[\d;]*m *)*$)", re.MULTILINE
 )  # at the end of a line, styled or not
@@ -62,14 +63,20 @@ def table(
 
     The `spare` columns are left out, in their order, until no other has to wrap.
     """
-    console, cells = _console(), [list(map(_safe, row)) for row in rows]
-    unlimited = console.options.update_width(sys.maxsize)
-    for dropped in range(len(spare) + 1):
-        kept = [name not in spare[:dropped] for name in columns]
-        result = _table(compress(columns, kept), (compress(row, kept) for row in cells), title)
-        if not spare or console.measure(result, options=unlimited).maximum <= console.width:
-            break
-    return result
+    cells, names = [list(map(_safe, row)) for row in rows], [*columns]
+    if spare:
+        titled = [_safe(name.removeprefix(">")) for name in columns], *cells
+        widths = {name: max(map(_width, column)) for name, *column in zip(columns, *titled, strict=True)}
+        room = _console().width + _GAP
+        for name in spare:
+            if name in names and sum(widths[each] + _GAP for each in names) > room:
+                names.remove(name)
+    kept = [name in names for name in columns]
+    return _table(names, (compress(row, kept) for row in cells), title)
+
+
+def _width(cell: Text) -> int:
+    return max(map(cell_len, cell.plain.split("\n")))
 
 
 def _table(columns: Iterable[str], rows: Iterable[Iterable[Text]], title: str | None) -> Table:

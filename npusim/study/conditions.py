@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import cached_property
 from math import inf
+from typing import TYPE_CHECKING
 
 from npusim.analysis.dataflow import Moment
-from npusim.analysis.lifetimes import MemoryMap, memory_map
 from npusim.checks.capacity import memory_use
 from npusim.hardware.board import BOARDS
 from npusim.hardware.memory_system import AREAS, BoardCheck, Memory, System
@@ -15,6 +15,9 @@ from npusim.hardware.what_if import is_without, original_value
 from npusim.program import MODE_GUESS, Stream
 from npusim.timing import simulate
 from npusim.timing.result import LayerTiming, Timing
+
+if TYPE_CHECKING:
+    from npusim.analysis.lifetimes import MemoryMap
 
 
 def memory_title(name: str) -> str:
@@ -31,7 +34,9 @@ class Occupancy:
         self._nodes = [index for index, node in enumerate(timing.program.nodes) if isinstance(node, Stream)]
 
     @property
-    def map(self) -> MemoryMap:
+    def map(self) -> "MemoryMap":
+        from npusim.analysis.lifetimes import memory_map
+
         return memory_map(self.timing.program)
 
     def live(self, memory: str) -> dict[Moment, int]:

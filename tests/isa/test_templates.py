@@ -2,8 +2,13 @@
 
 import pickle
 
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
 from npusim import isa
-from npusim.operations import Dma, Ranges
+from npusim.geometry import Shape4D
+from npusim.operations import BRICK, Dma, FeatureMap, Layout, Ranges, Tile
 from tests.checks.programs import U65
 
 
@@ -33,3 +38,19 @@ def test_equal_commands_share_what_is_known_of_them(example_for):
     program = example_for()
     twin = pickle.loads(pickle.dumps(program))
     assert program.streams[0].decoded is twin.streams[0].decoded
+
+
+@given(
+    sizes=st.tuples(st.integers(1, 4), st.integers(1, 4), st.integers(1, 50)),
+    strides=st.tuples(st.integers(-100, 300), st.integers(-100, 300)),
+    layout=st.sampled_from(Layout),
+    dtype=st.sampled_from([np.dtype(np.int8), np.dtype(np.int32)]),
+)
+def test_the_hulls_of_a_feature_map_span_its_elements(sizes, strides, layout, dtype):
+    (height, width, _), (stride_y, other), brick = sizes, strides, BRICK * dtype.itemsize
+    inner = (other, brick) if layout is Layout.NHWC else (brick, other)
+    tiles = (Tile((0, height), (0, width), 4096),)
+    feature_map = FeatureMap(1, Shape4D(1, *sizes), dtype, layout, tiles, stride_y, *inner)
+    addresses = feature_map.address(*np.indices(sizes))
+    _, lows, highs = zip(*feature_map.hulls(), strict=True)
+    assert (min(lows), max(highs)) == (addresses.min(), addresses.max() + dtype.itemsize)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from npusim.analysis.lifetimes import Content
 from npusim.operations import Kernel
 from npusim.study.advice.loss import LayerKernels, Loss, LossKind, external_waits, streams_weights
 from npusim.study.conditions import Occupancy, memory_title
@@ -75,6 +74,8 @@ def peak_losses(timing: Timing, *, only_if_needed: bool) -> Iterator[Loss]:
     matters = overflows or (not only_if_needed and arena.is_sram and use.needed >= SMALL_ARENA)
     if not (matters and (live := occupancy.live(arena.name))):
         return
+    from npusim.analysis.lifetimes import Content
+
     order = {moment: number for number, moment in enumerate(occupancy.map.moments)}
     peak = max(live, key=live.__getitem__)
     staged = Content.WEIGHTS, Content.SCALES, Content.TABLE
