@@ -1,7 +1,7 @@
 """Ways in which start-up and long streams stay quick.
 
 Plain records are msgspec Structs, which take a twentieth of a frozen dataclass's time to define and to make.
-Dataclasses are for those that leave fields out of their `repr`, or keep a memo.
+Dataclasses are for those that leave fields out of their `repr`, keep a memo, or go into a user's table.
 """
 
 import dataclasses

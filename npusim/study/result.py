@@ -182,10 +182,7 @@ class Result(Record, frozen=True):
     def of(cls, timing: Timing, run: Run | None = None, advice: Advice | None = None) -> Self:
         program, system = timing.program, timing.system
         memory = Occupancy(timing)
-        layers = [
-            msgspec.structs.asdict(layer) | {"sram_bytes": memory.sram_bytes(layer)}
-            for layer in timing.layers
-        ]
+        layers = [vars(layer) | {"sram_bytes": memory.sram_bytes(layer)} for layer in timing.layers]
         fields = {
             "schema_version": VERSION,
             "npusim_version": metadata.version("npusim"),

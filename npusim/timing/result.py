@@ -97,7 +97,8 @@ class PortTiming(Traffic, frozen=True):
     limit: float  # for reads and writes together, with what a timing adapter lets them overdraw
 
 
-class LayerTiming(Struct, frozen=True):
+@dataclass(frozen=True)  # which pandas takes as a row
+class LayerTiming:
     """Operations overlap, so a layer is given the cycles from the end of the work before it to its own."""
 
     name: str
