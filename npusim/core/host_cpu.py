@@ -26,13 +26,32 @@ INSTRUCTIONS = (
 )
 
 
-def strip_shape() -> tuple[int, int]:
+class Strip(NamedTuple):
     """Of how many pixels and bricks the sums fit in registers, beside the weights and an input."""
-    return (STRIP_PIXELS, STRIP_BRICKS) if target().has("avx512f") else (STRIP_PIXELS // 2, 1)
+
+    pixels: int
+    bricks: int
+    unshared_pixels: int  # where each lane has an input of its own, which takes more registers
+    wide_pixels: int  # where the sums also have 64 bits
+
+
+def strip_shape() -> Strip:
+    if target().has("avx512f"):
+        return Strip(STRIP_PIXELS, STRIP_BRICKS, STRIP_PIXELS, STRIP_PIXELS)
+    return Strip(6 if target().has("avx2") and not target().portable else 4, 1, 4, 2)
+
+
+def has_split_vectors() -> bool:
+    """AVX2's are two halves of 16 bytes, and most of its shuffles stay within each."""
+    return target().has("avx2") and not target().has("avx512f")
 
 
 def permutes_bytes() -> bool:
     return target().has("avx512vbmi") and not target().portable
+
+
+def shuffles_bytes() -> bool:
+    return target().has("avx2") and not target().portable
 
 
 def has_masked_stores() -> bool:

@@ -26,7 +26,7 @@ from npusim.operations import (
     Table,
 )
 from npusim.weights.scales import encode_scales
-from tests.core.handmade import computed, feature_map, kernel
+from tests.core.handmade import after_running, computed, feature_map, kernel, program_of
 
 OFM = 1 << 17
 HALF = Fraction(1, 2)
@@ -140,6 +140,18 @@ def test_every_entry_of_a_table_of_bytes(dtype, shift):
     output = OutputStage(ofm, Scaler(1, shift, Rounding.FLOOR), table=table)
     result = computed(kernel(Function.SUM_POOL, Operand(source), output), {source: values}, entries.tobytes())
     assert result.tolist() == entries[(values >> shift) - low].tolist()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
+def test_a_partial_brick_leaves_its_other_channels_alone(dtype):
+    whole = feature_map(OFM, (1, 3, 16), dtype, bricks=True)
+    for depth in range(1, 17):
+        values = np.arange(3 * depth).reshape(1, 3, depth)
+        source, ofm = (feature_map(at, values.shape, dtype, bricks=True) for at in (0, OFM))
+        add_one = kernel(Function.SUM_POOL, Operand(source), OutputStage(ofm, zero_point=1))
+        result = after_running(program_of([add_one], {source: values, whole: -1}), whole)
+        expected = np.pad(values + 1, [(0, 0), (0, 0), (0, 16 - depth)], constant_values=-1)
+        np.testing.assert_array_equal(result, expected)
 
 
 ELEMENTWISE = {

@@ -67,9 +67,9 @@ AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
 def test_the_forms_for_lesser_cpus_equal_the_reference(cpu):
     if cpu is AVX2 and not target().has("avx2"):
         pytest.skip("this CPU cannot run it")
-    chosen = "past_32_bits or table_of_bytes or example_equals"
+    chosen = "past_32_bits or table_of_bytes or partial_brick or example_equals"
     files = "tests/core/test_arithmetic.py", "tests/test_simulator.py"
     command = [sys.executable, "-m", "pytest", "-q", *files, "-k", chosen]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | cpu, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "6 passed" in done.stdout
+    assert "9 passed" in done.stdout

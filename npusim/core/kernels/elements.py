@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from npusim.core.kernels.instructions import store_where
+from npusim.core.kernels.instructions import store_first
 from npusim.core.kernels.lanes import Lanes, lanes_of, load, move, peek, poke, size_of, store
 from npusim.core.launch import STRIP_BRICKS, TILE, WIDE, Bytes
 from npusim.jit import inline
@@ -53,15 +53,15 @@ def store_bits(array: Bytes, at: int, size: int, values: Lanes) -> None:
 
 
 @inline
-def store_bits_where(array: Bytes, at: int, size: int, values: Lanes, mask: Lanes) -> None:
+def store_first_bits(array: Bytes, at: int, size: int, values: Lanes, count: int) -> None:
     if size == 1:
-        store_where(array, at, lanes_of(values, np.int8), mask)
+        store_first(array, at, lanes_of(values, np.int8), count)
     elif size == 2:
-        store_where(array, at, lanes_of(values, np.int16), mask)
+        store_first(array, at, lanes_of(values, np.int16), count)
     elif size == 4:
-        store_where(array, at, lanes_of(values, np.int32), mask)
+        store_first(array, at, lanes_of(values, np.int32), count)
     else:
-        store_where(array, at, lanes_of(values, np.int64), mask)
+        store_first(array, at, lanes_of(values, np.int64), count)
 
 
 @inline

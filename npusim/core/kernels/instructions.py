@@ -6,8 +6,14 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from npusim.core.host_cpu import dot_instruction, has_masked_stores, permutes_bytes
-from npusim.core.kernels.primitive import I32, CallSite, primitive
+from npusim.core.host_cpu import (
+    dot_instruction,
+    has_masked_stores,
+    has_split_vectors,
+    permutes_bytes,
+    shuffles_bytes,
+)
+from npusim.core.kernels.primitive import I8, I32, I64, CallSite, primitive
 from npusim.operations import BRICK
 
 
@@ -49,27 +55,76 @@ def _dot(site: CallSite, bits: int) -> Any:
     return parts[0]
 
 
+@primitive(lambda lanes: lanes)
+def unpack_order(site: CallSite) -> Any:
+    """To or from the order of lanes in which the CPU interleaves two bricks of words most cheaply."""
+    quarters = (0, 2, 1, 3) if has_split_vectors() else range(4)
+    return site.pick(site.values[0], [4 * quarter + lane for quarter in quarters for lane in range(4)])
+
+
 @primitive(lambda array, offset, indices: indices)
 def translate(site: CallSite) -> Any:
     """For lanes of uint8, their entries of a table of 256 bytes."""
-    builder, indices, byte = site.builder, site.values[2], ir.IntType(8)
-    table = site.pointer(byte, 256)
-    if not permutes_bytes():
-        return site.gather(table, indices, byte)
-    quarter = ir.VectorType(byte, 64)
-    quarters = builder.bitcast(table, quarter.as_pointer())
-    a, b, c, d = (builder.load(builder.gep(quarters, [I32(i)]), align=1) for i in range(4))
+    table, indices = site.pointer(I8, 256), site.values[2]
+    if permutes_bytes():
+        return _permuted(site, table, indices)
+    return _shuffled(site, table, indices) if shuffles_bytes() else site.gather(table, indices, I8)
+
+
+def _rows(builder: Any, table: Any, size: int) -> list[Any]:
+    rows = builder.bitcast(table, ir.VectorType(I8, size).as_pointer())
+    return [builder.load(builder.gep(rows, [I32(i)]), align=1) for i in range(256 // size)]
+
+
+def _permuted(site: CallSite, table: Any, indices: Any) -> Any:
+    builder, quarter = site.builder, ir.VectorType(I8, 64)
+    a, b, c, d = _rows(builder, table, 64)
     name, selectors = "llvm.x86.avx512.vpermi2var.qi.512", site.pick(indices, [*range(BRICK)] * 4)
     lower, upper = site.call(name, quarter, a, selectors, b), site.call(name, quarter, c, selectors, d)
     entries = builder.select(builder.icmp_signed("<", selectors, quarter(None)), upper, lower)
     return site.pick(entries, range(BRICK))
 
 
-@primitive(lambda array, offset, lanes, mask: types.none)
-def store_where(site: CallSite) -> None:
-    builder, kind, (lanes, mask) = site.builder, site.types[2], site.values[2:]
+def _shuffled(site: CallSite, table: Any, indices: Any) -> Any:
+    """The low four bits of an index pick from every 16 entries, and each other bit halves the candidates."""
+    builder, row = site.builder, ir.VectorType(I8, 32)
+
+    def by_bit(bit: int, indices: Any, clear: Any, set_: Any) -> Any:
+        words = ir.VectorType(ir.IntType(16), indices.type.count // 2)  # x86 has no shift of bytes
+        signs = builder.bitcast(builder.shl(builder.bitcast(indices, words), words(7 - bit)), indices.type)
+        return builder.select(builder.icmp_signed("<", signs, signs.type(0)), set_, clear)
+
+    twice = site.pick(indices, [*range(BRICK)] * 2)
+    columns = builder.and_(twice, row(15))
+    found = [site.call("llvm.x86.avx2.pshuf.b", row, each, columns) for each in _rows(builder, table, 32)]
+    for bit in 5, 6, 7:
+        found = [by_bit(bit, twice, *pair) for pair in zip(found[::2], found[1::2], strict=True)]
+    return by_bit(4, indices, site.pick(found[0], range(16)), site.pick(found[0], range(16, 32)))
+
+
+@primitive(lambda array, offset, lanes, count: types.none)
+def store_first(site: CallSite) -> None:
+    """The first `count` lanes, or all if there are no more."""
+    builder, kind, lanes, count = site.builder, site.types[2], site.values[2], site.integer(3)
     pointer = site.pointer(kind.vector, BRICK * kind.bits // 8)
     if has_masked_stores():
-        site.call(f"llvm.masked.store.v{BRICK}i{kind.bits}.p0", ir.VoidType(), lanes, pointer, I32(1), mask)
-    else:
-        builder.store(builder.select(mask, lanes, builder.load(pointer, align=1)), pointer, align=1)
+        name = f"llvm.masked.store.v{BRICK}i{kind.bits}.p0"
+        site.call(name, ir.VoidType(), lanes, pointer, I32(1), site.first_lanes(3))
+        return
+    with builder.if_else(builder.icmp_signed(">=", count, I64(BRICK)), likely=True) as (whole, partial):
+        with whole:
+            builder.store(lanes, pointer, align=1)
+        with partial:
+            _store_pieces(site, pointer, lanes, count, BRICK // 2)
+
+
+def _store_pieces(site: CallSite, pointer: Any, lanes: Any, count: Any, size: int) -> None:
+    """A piece for each bit of the count. Blending with memory would wait for the last pixel's store."""
+    builder, piece = site.builder, site.pick(lanes, range(size))
+    pointer = builder.bitcast(pointer, piece.type.as_pointer())
+    wanted = builder.icmp_signed("!=", builder.and_(count, I64(size)), I64(0))
+    with builder.if_then(wanted):
+        builder.store(piece, pointer, align=1)
+    if size > 1:
+        rest = builder.select(wanted, site.pick(lanes, range(size, 2 * size)), piece)
+        _store_pieces(site, builder.gep(pointer, [builder.zext(wanted, I64)]), rest, count, size // 2)

@@ -106,8 +106,7 @@ def high_half(site: CallSite) -> Any:
 @primitive(lambda count: MASK)
 def first_lanes(site: CallSite) -> Any:
     """The mask of the first `count` lanes."""
-    kind = LanesType(types.int32)
-    return site.builder.icmp_signed("<", kind.vector(list(range(BRICK))), site.lanes(0, kind))
+    return site.first_lanes(0)
 
 
 @primitive(lambda a, b: common_type(a, b) or types.int64)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from npusim.core.kernels.elements import copy_bytes, item, store_bits_where, wrapped
-from npusim.core.kernels.instructions import store_where, translate
+from npusim.core.host_cpu import permutes_bytes
+from npusim.core.kernels.elements import accumulators, copy_bytes, item, store_first_bits, wrapped
+from npusim.core.kernels.instructions import store_first, translate
 from npusim.core.kernels.lanes import (
     Lanes,
-    first_lanes,
     gather,
     lanes_of,
     load,
@@ -36,6 +36,8 @@ from npusim.operations import BRICK, Lookup
 # The commonest cases of the form STORED.
 SATURATED = -1  # to the whole range of int8
 RECTIFIED = -2  # the same, with zero at its bottom, as after a ReLU
+
+TRANSLATES_APART = not permutes_bytes()  # a lookup of many instructions needs the registers to itself
 
 Accumulated = tuple[
     int, int, int, int
@@ -82,7 +84,8 @@ def _write_narrow(
     first = output.first_index if form == TRANSLATED else 0
     zero_point, low, high = output.zero_point - first, low - first, high - first
     pixels, channel = output.ofm.pixels, moved + item(tables, output.ofm.channels, brick * BRICK)
-    real = first_lanes(output.ofm.depth - brick * BRICK)
+    real = output.ofm.depth - brick * BRICK
+    indices = accumulators(brick, np.int64)  # which are free
     for i in range(count):
         values = load(work, at + i * NARROW, np.int32)
         values = narrow_scaled(values, scale, not scales_down, multiplies, form != RECTIFIED)
@@ -90,10 +93,15 @@ def _write_narrow(
         address = channel + item(tables, pixels, pixel + i)
         if form == GENERAL:
             _finish(output, moved, memory, work, tables, pixel + i, brick, lanes_of(values, np.int64))
+        elif form == TRANSLATED and TRANSLATES_APART:
+            store(work, indices + i * BRICK, lanes_of(values, np.uint8))
         elif form == TRANSLATED:
-            store_where(memory, address, translate(memory, entries, lanes_of(values, np.uint8)), real)
+            store_first(memory, address, translate(memory, entries, lanes_of(values, np.uint8)), real)
         else:
-            store_bits_where(memory, address, size, values, real)
+            store_first_bits(memory, address, size, values, real)
+    for i in range(count if form == TRANSLATED and TRANSLATES_APART else 0):
+        values = translate(memory, entries, load(work, indices + i * BRICK, np.uint8))
+        store_first(memory, channel + item(tables, pixels, pixel + i), values, real)
 
 
 @separate
@@ -105,12 +113,12 @@ def pass_bytes(
     sources, source = ifm.origins, call.ifm + item(tables, ifm.source.channels, c)
     destinations, destination = ofm.pixels, call.ofm + item(tables, ofm.channels, c)
     has_table, entries, sign = launch.output.lookup, launch.output.entries, ifm.sign
-    real = first_lanes(ofm.depth - c)
+    real = ofm.depth - c
     for i in range(pixel, pixel + count):
         values = load(memory, source + item(tables, sources, i), np.uint8)
         if has_table:
             values = translate(memory, entries, values ^ sign)
-        store_where(memory, destination + item(tables, destinations, i), values, real)
+        store_first(memory, destination + item(tables, destinations, i), values, real)
 
 
 @separate
@@ -146,7 +154,7 @@ def _write_wide(
     zero_point, low, high = output.zero_point, output.low, output.high
     split = minimum(shift, 16)
     pixels, channel = output.ofm.pixels, moved + item(tables, output.ofm.channels, brick * BRICK)
-    size, real = output.ofm.size, first_lanes(output.ofm.depth - brick * BRICK)
+    size, real = output.ofm.size, output.ofm.depth - brick * BRICK
     for i in range(count):
         values = load(work, at + i * WIDE, np.int64)
         values = (values if only_shifts else wrapped(values + correction, accumulator_bits)) + bias
@@ -158,7 +166,7 @@ def _write_wide(
             values = (values * (multiplier >> split) + lower) >> (shift - split)
         values = minimum(maximum(wrapped(values + zero_point, sum_bits), low), high)
         if only_shifts:
-            store_bits_where(memory, channel + item(tables, pixels, pixel + i), size, values, real)
+            store_first_bits(memory, channel + item(tables, pixels, pixel + i), size, values, real)
         else:
             _finish(output, moved, memory, work, tables, pixel + i, brick, values)
 
@@ -180,8 +188,8 @@ def _finish(
         values = _look_up(output, tables if output.built_in else memory, values)
     address = moved + item(tables, ofm.pixels, pixel)
     if ofm.spacing == ADJOINING:
-        real = first_lanes(ofm.depth - c)
-        store_bits_where(memory, address + item(tables, ofm.channels, c), ofm.size, values, real)
+        real = ofm.depth - c
+        store_first_bits(memory, address + item(tables, ofm.channels, c), ofm.size, values, real)
     else:
         store(work, SCRATCH, values)
         for j in range(minimum(BRICK, ofm.depth - c)):

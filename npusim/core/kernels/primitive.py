@@ -43,6 +43,11 @@ class CallSite:
         first = self.builder.insert_element(kind.vector(None), self.integer(index, kind.element), I32(0))
         return self.pick(first, [0] * BRICK)
 
+    def first_lanes(self, index: int) -> Any:
+        """The mask of as many lanes as an argument counts."""
+        kind = LanesType(types.int32)
+        return self.builder.icmp_signed("<", kind.vector(list(range(BRICK))), self.lanes(index, kind))
+
     def choose(self, relation: str) -> Any:
         """The first argument where it has this relation to the second, and otherwise the second."""
         scalar = not isinstance(self.result, LanesType)
@@ -79,7 +84,7 @@ class CallSite:
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
 
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
 def primitive(result_type: Callable[..., Any]) -> Callable[[Emitter], Callable[..., Any]]:
