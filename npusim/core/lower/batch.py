@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from itertools import chain
+from operator import sub
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +26,7 @@ from npusim.core.launch import (
     Output,
 )
 from npusim.core.lower import sampling, scaling
-from npusim.core.lower.addresses import Addresses, Tables
+from npusim.core.lower.addresses import Addresses, Tables, lower_map
 from npusim.core.lower.convolution import ConvolutionLowering
 from npusim.core.lower.operands import Operands, Staged, lay_out
 from npusim.core.lower.output_stage import lower_output, reach_without_weights
@@ -41,7 +43,9 @@ from npusim.operations import (
     OutputStage,
     Ranges,
     Scaler,
+    ScaleRecords,
     Start,
+    Weights,
 )
 from npusim.weights.scales import decode_scales
 
@@ -62,22 +66,23 @@ class _Launcher:
 
     def __init__(self, binding: Binding) -> None:
         self.tables = Tables()
+        self.launches: list[Launch] = []
         self.work_bytes = 0
         self._binding = binding
         self._convolutions = ConvolutionLowering(binding.stream.npu, self.tables)
 
-    def dma(self, dma: Dma) -> Launch:
-        return lower_dma(dma, self._binding, self.tables)
+    def dma(self, dma: Dma) -> Call:
+        return self._call(lower_dma(dma, self._binding, self.tables))
 
-    def kernel(self, kernel: Kernel, box: Box, in_place: bool, parameters: _Parameters) -> Launch:
-        if reduction := across_depth(kernel):
-            return self.kernel(reduction, box, in_place, parameters)._replace(function=REDUCE_MAX)
-        tables, operands = self.tables, Operands(self._binding, kernel, box)
+    def kernel(self, kernel: Kernel, box: Box, in_place: bool, parameters: _Parameters) -> Call:
+        reduction = across_depth(kernel)
+        kernel, tables = reduction or kernel, self.tables
+        operands = Operands(self._binding, tables, kernel, box)
         stage = kernel.output or OutputStage(accumulators(kernel))
-        ofm, ifm = operands.ofm(stage), operands.ifm()
+        (ofm, ofm_origin), ifm = operands.ofm(stage), operands.ifm()
         copies = not in_place and is_copy(kernel)
-        if ifm and copies and not stage.table and (copy := lower_copy(ifm.source, ofm, tables)):
-            return copy
+        if ifm and copies and not stage.table and (copy := tables.memo(lower_copy, ifm.source, ofm)):
+            return self._call(copy, ifm.origin, 0, ofm_origin)
 
         reach: float
         if ifm and kernel.weights:
@@ -96,12 +101,22 @@ class _Launcher:
             launch, inputs = launch._replace(function=PASS_BYTES), (ifm.unstaged(), None, None)
         elif narrow and kernel.function is Function.SUM_POOL and kernel.window.is_unit:
             launch = launch._replace(function=PASS)
+        elif reduction:
+            launch = launch._replace(function=REDUCE_MAX)
 
         bands, (first, second, start), work_bytes = lay_out(inputs, len(ofm.pixels), tables, at_once=in_place)
         self.work_bytes = max(self.work_bytes, work_bytes)
         if ifm and not kernel.function.is_elementwise:
             launch = launch._replace(taps=tables.add(_offsets(taps, ifm, first)), tap_count=taps.shape[1])
-        return launch._replace(narrow=narrow, bands=bands, ifm=first, ifm2=second, start=start, output=output)
+        launch = launch._replace(
+            narrow=narrow, bands=bands, ifm=first, ifm2=second, start=start, output=output
+        )
+        ifm_origin, ifm2_origin, start_origin = (staged.origin if staged else 0 for staged in inputs)
+        return self._call(launch, ifm_origin, ifm2_origin, ofm_origin, start_origin)
+
+    def _call(self, launch: Launch, *origins: int) -> Call:
+        self.launches.append(launch)
+        return Call(len(self.launches) - 1, *origins)
 
     def _output(
         self,
@@ -115,7 +130,9 @@ class _Launcher:
         kernel, tables = operands.kernel, self.tables
         bits = 64 if kernel.function.is_elementwise or kernel.resize else kernel.accumulator_bits
         records = _records(kernel, operands.box, parameters.scales)
-        output, narrow = lower_output(stage, ofm.lowered(tables), correction, records, reach, bits, tables)
+        output, narrow = lower_output(
+            stage, tables.memo(lower_map, ofm), correction, records, reach, bits, tables
+        )
         if stage.table and isinstance(stage.table.entries, Ranges):
             output = output._replace(entries=self._binding.hull(stage.table.entries).start)
         return output, narrow
@@ -146,19 +163,18 @@ def _records(kernel: Kernel, box: Box, scales: tuple[bytes, ...]) -> Ints | None
 
 def _taps(kernel: Kernel, ifm: Staged | None) -> Ints:
     """The row and column of the window, and the channel, of all that a kernel without weights reads."""
-    if ifm is None:
+    if ifm is None or kernel.function.is_elementwise:
         return np.zeros((3, 0), np.int64)
     depth = len(ifm.source.channels) if kernel.function is Function.MATMUL else 1
-    return np.indices((*ifm.sampling.taps.shape, depth)).reshape(3, -1)
+    return np.indices((len(ifm.sampling.y.taps), len(ifm.sampling.x.taps), depth)).reshape(3, -1)
 
 
 def _offsets(taps: Ints, ifm: Staged, placed: Input) -> Ints:
     """Staged bytes from an origin to each tap."""
-    rows, columns, channels = taps
+    (rows, columns, channels), (y, x, _, _) = taps, ifm.sampling
     planes, lanes = np.divmod(channels, BRICK)
-    offsets: Ints = (
-        ifm.sampling.taps[rows, columns] * placed.pitch + planes * placed.plane + lanes * placed.width
-    )
+    pixels = y.taps[rows] * len(x.sources) + x.taps[columns]
+    offsets: Ints = pixels * placed.pitch + planes * placed.plane + lanes * placed.width
     return offsets
 
 
@@ -179,10 +195,9 @@ class BatchBuilder:
     def __init__(self, binding: Binding, read: Reader) -> None:
         self._binding, self._read = binding, read
         self._lowering = _Launcher(binding)
-        self._launches: list[Launch] = []
         self._calls: list[Call] = []
         self._operations: list[Kernel | Dma] = []
-        self._alike: dict[Hashable, tuple[int, list[int]]] = {}  # a launch, and where its maps start
+        self._alike: dict[Hashable, tuple[Call, list[int]]] = {}  # the first call, and where its maps start
 
     def add(
         self,
@@ -197,7 +212,7 @@ class BatchBuilder:
         stripes, and a transposition as thousands of kernels. If `apart`, the OFM is known to meet no input.
         """
         if isinstance(operation, Dma):
-            call = Call(self._launch(self._lowering.dma(operation)))
+            call = self._lowering.dma(operation)
         else:
             call = self._kernel(operation, box or operation.box, template, apart)
         if max(self._lowering.tables.size, self._lowering.work_bytes) > MAX_WORKING_BYTES:
@@ -209,35 +224,34 @@ class BatchBuilder:
         self._operations.append(operation)
 
     def finish(self) -> Batch:
-        calls, launches = np.array(self._calls, CALL), np.array(self._launches, LAUNCH)
         lowering = self._lowering
+        calls = np.fromiter(chain.from_iterable(self._calls), np.int64).view(CALL)
+        launches = np.array(lowering.launches, LAUNCH)
         return Batch(calls, tuple(self._operations), launches, lowering.tables.joined(), lowering.work_bytes)
 
-    def _launch(self, launch: Launch) -> int:
-        self._launches.append(launch)
-        return len(self._launches) - 1
-
     def _kernel(self, kernel: Kernel, box: Box, template: int | None, apart: bool) -> Call:
-        in_place, starts, tiles = self._in_place(kernel, apart), [], list[int]()
-        for place in kernel.places:
-            first = place.tiles[0].base if isinstance(place, FeatureMap) else 0
-            starts.append(first)
-            tiles += [tile.base - first for tile in place.tiles] if isinstance(place, FeatureMap) else ()
-        sources = kernel.weights, kernel.output and kernel.output.records
-        streams = (source.streams if source else () for source in sources)
-        parameters = _Parameters(
-            *(tuple(self._read(ranges).tobytes() for ranges in each) for each in streams)
-        )
+        in_place, starts, tiles = self._in_place(kernel, apart), [0, 0, 0], list[int]()
+        for number, place in enumerate(kernel.places):
+            if isinstance(place, FeatureMap):
+                starts[number] = base = place.tiles[0].base
+                tiles += [tile.base - base for tile in place.tiles[1:]]
+        records = kernel.output.records if kernel.output else None
+        parameters = _Parameters(self._bytes(kernel.weights), self._bytes(records))
         key = template, box, in_place, parameters, *tiles
         if template is None or (known := self._alike.get(key)) is None:
             if box == kernel.box:
                 kernel = folded(kernel)
                 box = kernel.box
-            lowered = self._lowering.kernel(kernel, box, in_place, parameters)
-            known = self._alike[key] = self._launch(lowered), starts
-        launch, first_starts = known
-        ifm, ifm2, ofm = (start - first for start, first in zip(starts, first_starts, strict=True))
-        return Call(launch, ifm, ifm2, ofm, start=ifm2 if kernel.start is Start.IFM2 else 0)
+            call = self._lowering.kernel(kernel, box, in_place, parameters)
+            self._alike[key] = call, starts
+            return call
+        first, first_starts = known
+        ifm, ifm2, ofm = map(sub, starts, first_starts)
+        start = ifm2 if kernel.start is Start.IFM2 else 0
+        return Call(first.launch, first.ifm + ifm, first.ifm2 + ifm2, first.ofm + ofm, first.start + start)
+
+    def _bytes(self, source: Weights | ScaleRecords | None) -> tuple[bytes, ...]:
+        return tuple([self._read(ranges).tobytes() for ranges in source.streams]) if source else ()
 
     def _in_place(self, kernel: Kernel, apart: bool) -> bool:
         """Whether some of the output could land on input that is read later."""

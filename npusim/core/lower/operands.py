@@ -1,10 +1,9 @@
 """Where a box of a result finds its inputs and puts its output, and how inputs are staged in bands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from msgspec import Struct
 
 from npusim.core.binding import Binding, accumulators
 from npusim.core.launch import (
@@ -18,12 +17,11 @@ from npusim.core.launch import (
     TILE,
     Bands,
     Input,
-    Ints,
 )
 from npusim.core.lower import sampling, scaling
-from npusim.core.lower.addresses import Addresses, Tables, addresses
+from npusim.core.lower.addresses import Addresses, Tables, addresses, lower_map, lower_runs
 from npusim.core.lower.output_stage import magnitude
-from npusim.core.lower.sampling import Sampling
+from npusim.core.lower.sampling import Axis, Sampling
 from npusim.errors import StreamError
 from npusim.geometry import Box, ceil_div, round_up
 from npusim.operations import (
@@ -51,15 +49,16 @@ _NEUTRAL = {  # padding never wins
     Function.ARGMAX_X: _INT32.min,
     Function.ARGMAX_Y: _INT32.min,
 }
+_ABSENT = Input()
 _UNUSED = Operand(Scalar(0, np.dtype(np.int32)))  # the second operand of a unary function
 
 
-@dataclass(frozen=True)
-class Staged:
+class Staged(Struct, frozen=True):
     """An operand to stage as its value plus `offset`, in elements of `width` bytes."""
 
     sampling: Sampling
     source: Addresses
+    origin: int  # of those addresses, in memory
     dtype: DType
     width: int
     offset: int
@@ -91,46 +90,60 @@ def lay_out(
     band = (
         pixels if at_once else _band([operand for operand in operands if operand and operand.width], pixels)
     )
-    band_starts = np.arange(0, pixels, band)
     inputs, at = [], STAGED
     for operand in operands:
         if operand is None:
-            inputs.append(Input())
+            inputs.append(_ABSENT)
             continue
-        origins = operand.sampling.origins
+        y, x, _, follows_brick = operand.sampling
         if not operand.width:
-            inputs.append(_input(operand, operand.source.pixels[origins], tables))
+            inputs.append(_input(operand, tables, origins=tables.memo(_in_memory, operand.source, y, x)))
             continue
-        firsts = np.minimum.reduceat(origins, band_starts)
-        ends = np.maximum.reduceat(origins, band_starts) + operand.sampling.taps[-1, -1] + 1
-        places = np.full(pixels + STRIP_PIXELS, at)  # the last strip may run past the end
-        places[:pixels] += (origins - firsts.repeat(min(band, pixels))[:pixels]) * operand.pitch
-        plane = round_up(int((ends - firsts).max()) * operand.pitch + RUN_STEP * operand.width, LINE)
-        runs = operand.source.runs(operand.lanes)
+        origins, spans, most = tables.memo(_in_bands, y, x, operand.sampling.halo, band, at, operand.pitch)
+        plane = round_up(most * operand.pitch + RUN_STEP * operand.width, LINE)
+        runs = tables.memo(lower_runs, operand.source, operand.lanes)
+        step = plane * follows_brick
         inputs.append(
-            _input(operand, places, tables)._replace(
-                runs=-1 if runs is None else tables.add(runs),
-                at=at,
-                plane=plane,
-                spans=tables.add(np.array([firsts, ends]).T),
-                brick_step=plane * operand.sampling.follows_brick,
+            _input(
+                operand, tables, origins=origins, runs=runs, at=at, plane=plane, spans=spans, brick_step=step
             )
         )
         at += operand.planes * plane + SLACK
     return Bands(pixels, band), inputs, at
 
 
+def _in_memory(tables: Tables, source: Addresses, y: Axis, x: Axis) -> int:
+    """The table of origins of an operand that is read where it lies."""
+    return tables.add(source.pixels[sampling.origins(y, x)])
+
+
+def _in_bands(
+    tables: Tables, y: Axis, x: Axis, halo: int, band: int, at: int, pitch: int
+) -> tuple[int, int, int]:
+    """The tables of origins and of spans of an operand that is staged, and the most pixels in a span."""
+    origins = sampling.origins(y, x)
+    pixels = len(origins)
+    band_starts = np.arange(0, pixels, band)
+    firsts = np.minimum.reduceat(origins, band_starts)
+    ends = np.maximum.reduceat(origins, band_starts) + (halo + 1)
+    origins -= firsts.repeat(min(band, pixels))[:pixels]
+    places = np.zeros(pixels + STRIP_PIXELS, np.int64)  # the last strip may run past the end
+    places[:pixels] = origins * pitch
+    places += at
+    return tables.add(places), tables.add(np.array([firsts, ends]).T), max((ends - firsts).tolist())
+
+
 def _band(operands: Sequence[Staged], pixels: int) -> int:
     """How many output pixels make a band: few enough for the cache, but not so few that halos dominate."""
     fits, needs = pixels, 1
     for operand in operands:
-        staged, halo = operand.sampling.pixels, int(operand.sampling.taps[-1, -1])
+        staged, halo = operand.sampling.pixels, operand.sampling.halo
         fits = min(fits, pixels * BAND_BYTES // (staged * operand.planes * operand.pitch))
         needs = max(needs, pixels * HALO_FACTOR * halo // staged)
     return round_up(max(fits, needs), TILE)
 
 
-def _input(operand: Staged, origins: ArrayLike, tables: Tables) -> Input:
+def _input(operand: Staged, tables: Tables, **layout: int) -> Input:
     # Flipping the sign bit and subtracting it extends the sign; 64 bits need no extending.
     bits = 8 * operand.dtype.itemsize
     sign = 1 << (bits - 1) if operand.dtype.kind == "i" and bits < 64 else 0
@@ -141,7 +154,7 @@ def _input(operand: Staged, origins: ArrayLike, tables: Tables) -> Input:
         bricks, _, multiplies = operand.scale
         scale, left = tables.add(bricks, bricks.dtype) if multiplies else -1, int(bricks["left"][0, 0])
     return Input(
-        operand.source.lowered(tables),
+        tables.memo(lower_map, operand.source),
         sign=sign,
         offset=operand.offset - sign,
         left=left,
@@ -149,15 +162,15 @@ def _input(operand: Staged, origins: ArrayLike, tables: Tables) -> Input:
         width=operand.width,
         lanes=operand.lanes,
         pitch=operand.pitch,
-        origins=tables.add(origins),
         scale=scale,
         mask=operand.mask,
+        **layout,
     )
 
 
-@dataclass(frozen=True)
-class Operands:
+class Operands(Struct, frozen=True):
     binding: Binding
+    tables: Tables
     kernel: Kernel
     box: Box
 
@@ -196,12 +209,15 @@ class Operands:
         start = kernel.ifm2 if kernel.start is Start.IFM2 and kernel.ifm2 else Operand(accumulators(kernel))
         return replace(self._pointwise(start), width=8, scale=None)
 
-    def ofm(self, stage: OutputStage) -> Addresses:
-        coordinates = [np.arange(*span) for span in (self.box.h, self.box.w, self.box.c)]
+    def ofm(self, stage: OutputStage) -> tuple[Addresses, int]:
+        """Its addresses, and their origin in memory."""
+        spans = self.box.h, self.box.w, self.box.c
+        coordinates = [sampling.span(*span) for span in spans]
         if stage.reverse is not None:
             axis = stage.axes[stage.reverse]
-            coordinates[axis] = self.kernel.shape[1 + axis] - 1 - coordinates[axis]
-        return self._addresses(stage.ofm, tuple(coordinates), stage.axes)
+            last, (start, end) = self.kernel.shape[1 + axis] - 1, spans[axis]
+            coordinates[axis] = sampling.span(last - start, last - end, -1)
+        return self._addresses(stage.ofm, coordinates, stage.axes)
 
     def _pointwise(self, operand: Operand) -> Staged:
         return self._staged(operand, sampling.sample_pointwise(operand.source.shape, self.box))
@@ -212,20 +228,29 @@ class Operands:
         """Less its zero point, and scaled. As int32, unless the scale needs more room."""
         place, offset = operand.source, -operand.zero_point
         if isinstance(place, Scalar):  # it is all padding
-            source, fill = Addresses(np.full(how.pixels, PADDING), how.channels, 1), place.value + offset
+            source = self.tables.memo(_padding, how)
+            origin, fill = 0, place.value + offset
         else:
-            source = self._addresses(place, (how.y.sources, how.x.sources, how.channels), axes)
-        staged, scaler = Staged(how, source, place.dtype, 4, offset, fill, mask=operand.mask), operand.scaler
+            source, origin = self._addresses(place, how[:3], axes)
+        staged, scaler = (
+            Staged(how, source, origin, place.dtype, 4, offset, fill, mask=operand.mask),
+            operand.scaler,
+        )
         if not (scaler and self.kernel.function.is_elementwise):
             return staged
         narrow = scaling.narrow_for_all(scaler, magnitude(operand, scaled=False))
         return replace(staged, scale=narrow) if narrow else replace(staged, scale=scaler, width=8)
 
     def _addresses(
-        self, place: FeatureMap | ChainBuffer, coordinates: tuple[Ints, ...], axes: tuple[int, ...]
-    ) -> Addresses:
+        self, place: FeatureMap | ChainBuffer, coordinates: Sequence[Axis], axes: tuple[int, ...]
+    ) -> tuple[Addresses, int]:
         feature_map = self.binding.mapped(place)
         try:
-            return addresses(feature_map, self.binding.bases[feature_map.region], coordinates, axes)
+            found = addresses(self.tables, feature_map, coordinates, axes)
         except ValueError as error:
             raise StreamError(str(error), self.kernel.offset) from None
+        return found, self.binding.bases[feature_map.region] + feature_map.tiles[0].base + found.origin
+
+
+def _padding(_: Tables, how: Sampling) -> Addresses:
+    return Addresses(np.full(how.pixels, PADDING, np.int32), how.c.sources, 1, is_padded=True)

@@ -10,20 +10,37 @@ from npusim.core.launch import PADDING, Ints
 from npusim.geometry import Box, Resample, Shape4D, Slide, Upscale
 from npusim.operations import BRICK, Function, Kernel
 
+_AXES = 256  # of each kind that are kept
+_ONE_TAP = np.zeros(1, np.int64)
 
-class Axis(NamedTuple):
-    """One axis of an operand as it is staged."""
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One axis of an operand as it is staged. Equal ones are mostly one object, and so can share tables."""
 
     sources: Ints  # for each staged position, the operand's coordinate, or PADDING
     origins: Ints  # for each output, the first staged position that it reads
     taps: Ints  # what it reads, counted from there
 
+    @cached_property
+    def highest(self) -> int:
+        return int(self.sources.max())
 
-@dataclass(frozen=True)
-class Sampling:
+    @cached_property
+    def padding(self) -> Ints:
+        """The positions that hold it."""
+        return np.flatnonzero(self.sources == PADDING)
+
+    @cached_property
+    def stored(self) -> Ints:
+        """The sources, with one that is in memory standing in for the padding."""
+        return np.where(self.sources == PADDING, max(self.highest, 0), self.sources)
+
+
+class Sampling(NamedTuple):
     y: Axis
     x: Axis
-    channels: Ints  # the operand's channel for each staged one
+    c: Axis
     follows_brick: bool = True  # whether each output brick reads its own channels, or all read the same
 
     @property
@@ -32,13 +49,14 @@ class Sampling:
         return len(self.y.sources) * len(self.x.sources)
 
     @property
-    def origins(self) -> Ints:
-        return np.add.outer(self.y.origins * len(self.x.sources), self.x.origins).ravel()
+    def halo(self) -> int:
+        """Staged pixels from an origin to the last that it reads."""
+        return int(self.y.taps[-1]) * len(self.x.sources) + int(self.x.taps[-1])
 
-    @cached_property
-    def taps(self) -> Ints:
-        """Staged pixels from an origin, by row and column of the kernel."""
-        return np.add.outer(self.y.taps * len(self.x.sources), self.x.taps)
+
+def origins(y: Axis, x: Axis) -> Ints:
+    """For each output pixel, the first staged pixel that it reads."""
+    return np.add.outer(y.origins * len(x.sources), x.origins).ravel()
 
 
 def sample_ifm(kernel: Kernel, shape: Shape4D, box: Box) -> Sampling:
@@ -53,25 +71,20 @@ def sample_ifm(kernel: Kernel, shape: Shape4D, box: Box) -> Sampling:
             _slide(kernel.window.x, kernel.shape.w, *box.w),
         )
     reduces = kernel.function.reduces_depth
-    return Sampling(y, x, np.arange(shape.c) if reduces else np.arange(*box.c), not reduces)
+    return Sampling(y, x, span(0, shape.c) if reduces else span(*box.c), not reduces)
 
 
 def sample_pointwise(shape: Shape4D, box: Box) -> Sampling:
     """An operand that has the result's shape, except along the axes that it broadcasts."""
     y, x = _pointwise(shape.h, *box.h), _pointwise(shape.w, *box.w)
     if shape.c == 1 and box.end.c > 1:
-        return Sampling(y, x, np.zeros(min(box.shape.c, BRICK), np.int64), follows_brick=False)
-    return Sampling(y, x, np.arange(*box.c))
+        return Sampling(y, x, _repeated(min(box.shape.c, BRICK)), follows_brick=False)
+    return Sampling(y, x, span(*box.c))
 
 
 def sample_matrices(shape: Shape4D, box: Box) -> Sampling:
     """A matrix for each row, staged transposed: a pixel for each IFM channel. The whole row reads it."""
-    depth = np.arange(shape.c)
-    return Sampling(
-        _pointwise(shape.h, *box.h),
-        Axis(depth, np.zeros(box.shape.w, np.int64), depth),
-        np.arange(*box.c),
-    )
+    return Sampling(_pointwise(shape.h, *box.h), _whole(shape.c, box.shape.w), span(*box.c))
 
 
 def counted_taps(sampling: Sampling) -> Ints:
@@ -93,17 +106,32 @@ def bilinear_weights(kernel: Kernel, box: Box) -> Ints:
     return weights
 
 
-_ONE_TAP = np.zeros(1, np.int64)
+@lru_cache(maxsize=_AXES)
+def span(start: int, end: int, step: int = 1) -> Axis:
+    """Each output has a coordinate of its own."""
+    sources = np.arange(start, end, step)
+    return Axis(sources, np.arange(len(sources)), _ONE_TAP)
+
+
+@lru_cache(maxsize=_AXES)
+def _whole(size: int, outputs: int) -> Axis:
+    """Each output reads every coordinate."""
+    return Axis(np.arange(size), np.zeros(outputs, np.int64), np.arange(size))
+
+
+@lru_cache(maxsize=BRICK)
+def _repeated(count: int) -> Axis:
+    return Axis(np.zeros(count, np.int64), np.arange(count), _ONE_TAP)
 
 
 def _pointwise(size: int, start: int, end: int) -> Axis:
-    if size == 1:
-        return Axis(_ONE_TAP, np.zeros(end - start, np.int64), _ONE_TAP)
-    return Axis(np.arange(start, end), np.arange(end - start), _ONE_TAP)
+    return _whole(1, end - start) if size == 1 and end > 1 else span(start, end)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=_AXES)
 def _slide(slide: Slide, outputs: int, start: int, end: int) -> Axis:
+    if slide == Slide():
+        return span(start, end)
     covered = np.arange(*slide.covered(start, end))
     stored = (covered >= 0) & (covered < slide.upscaled_size(outputs))
     if slide.upscale is Upscale.ZEROS:

@@ -1,6 +1,6 @@
 """Scales and their rounding, as the kernels take them: for 64-bit values, or if there is room, for 32."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -79,26 +79,37 @@ def narrow(like: Scaler, biases: Ints, multipliers: Ints, shifts: Ints, reach: f
         # Converters give a dead channel a shift whose nudge leaves no room, and which rounds all to zero.
         dead = (shifts > 61) & (products < np.ldexp(0.49, shifts))
         multipliers, products, shifts = multipliers * ~dead, products * ~dead, np.where(dead, 32, shifts)
-    nudge, nudge_negative = nudges(like, shifts)
-    gap = nudge - nudge_negative
-    if gap.min() < 0:
-        return None
-    gain = np.where(gap, 33 - np.frexp(gap)[1], np.maximum(32 - shifts, 0))
+    terms, limits = _by_shift(like.rounding, like.dbl_rnd)
+    nudge, gain, right, by_sign = terms.take(shifts, axis=1, mode="clip")
     left = np.maximum(gain + np.frexp(multipliers)[1] - 32, 0)
-    right = shifts + gain - 32
-    largest = np.ldexp(products + nudge, gain)
-    room = np.where(right, 2.0**63 - 2.0**32, 2.0**62)  # so that a zero point can still be added
-    fits = (gap << gain == (gap != 0) * 2**32) & (right < 32) & (reach < 2**31 >> left) & (-biases < 2**31)
-    if not (fits & (largest < room)).all():
+    most_left, has_room = int(left.max()), (products + nudge < limits.take(shifts, mode="clip")).all()
+    if not (has_room and reach < 2**31 >> most_left and biases.min() > -(2**31)):
         return None
     factor = multipliers << gain - left
-    zero = np.where(gap, np.maximum(-biases, -(2**31)), -(2**31))
+    zero = np.where(by_sign, np.maximum(-biases, -(2**31)), -(2**31))
     addend = ((biases * multipliers + nudge) << gain) - (factor << 31)
     rows = _by_brick(left, factor, zero, right, addend)
     bricks = np.empty(rows.shape[1], NARROW_SCALE)
     for name, row in zip(NARROW_SCALE.names or (), rows, strict=True):
         bricks[name] = row
-    return Narrow(bricks, bool(left.any()), True)
+    return Narrow(bricks, most_left > 0, True)
+
+
+@cache
+def _by_shift(rounding: Rounding, dbl_rnd: int) -> tuple[Ints, NDArray[np.float64]]:
+    """What `narrow` makes of each shift up to 64, which stands for all that are too long.
+
+    There are rows of the nudge, the gain, the shift that remains, and whether the nudge depends on the sign;
+    then the limit on a product with its nudge, which none meets if the shift cannot be narrowed.
+    """
+    shifts = np.arange(65)
+    nudge, nudge_negative = nudges(Scaler(rounding=rounding, dbl_rnd=dbl_rnd), shifts)
+    gap = nudge - nudge_negative
+    gain = np.where(gap, 33 - np.frexp(gap)[1], np.maximum(32 - shifts, 0))
+    right = shifts + gain - 32
+    room = np.where(right, 2.0**63 - 2.0**32, 2.0**62)  # so that a zero point can still be added
+    fits = (gap >= 0) & (gap << gain == (gap != 0) * 2**32) & (right < 32) & (shifts < 64)
+    return np.array([nudge, gain, right, gap != 0]), np.where(fits, np.ldexp(room, -gain), -np.inf)
 
 
 @lru_cache(maxsize=1024)

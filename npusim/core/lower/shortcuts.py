@@ -1,6 +1,9 @@
 """Work that needs less than a whole kernel: copies, and pixels with too few channels to fill a brick."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from npusim.core.binding import Binding
 from npusim.core.launch import ADJOINING, COPY, STORED, TRANSLATED, Copy, Ints, Launch, Output
@@ -75,7 +78,7 @@ def is_copy(kernel: Kernel) -> bool:
     )
 
 
-def lower_copy(ifm: Addresses, ofm: Addresses, tables: Tables) -> Launch | None:
+def lower_copy(tables: Tables, ifm: Addresses, ofm: Addresses) -> Launch | None:
     """A copy by pixels or by elements, unless the kernels' own copy by bricks is quicker."""
     if ifm.dense and ofm.dense:
         return Launch(COPY, copy=_copy(ifm.pixels, ofm.pixels, len(ofm.channels) * ofm.size, tables))
@@ -92,7 +95,7 @@ def passes_bytes(kernel: Kernel, ifm: Addresses, output: Output) -> bool:
     return ifm.size == 1 and ifm.spacing == ADJOINING and (output.form == STORED or has_all)
 
 
-def _copy(sources: Ints, destinations: Ints, length: int, tables: Tables) -> Copy:
+def _copy(sources: NDArray[Any], destinations: NDArray[Any], length: int, tables: Tables) -> Copy:
     return Copy(tables.add(sources), tables.add(destinations), sources.size, length)
 
 
