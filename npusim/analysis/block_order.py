@@ -22,6 +22,15 @@ class Overrun(NamedTuple):
     read: Box  # of the input in that role
 
 
+def writes_apart(uses: list[Use]) -> bool:
+    """Whether an OFM shares no byte with what is read, and none among its own elements."""
+    for ofm in uses:
+        if ofm.role == "OFM":
+            shared = [use for use in uses if not use.writes and use.meets(ofm)]
+            return not (shared or overlaps_itself(ofm.parts))
+    return True
+
+
 def block_order_matters(kernel: Kernel, uses: list[Use]) -> bool:
     """Whether computing block after block could differ from reading everything first."""
     ofm = next((use for use in uses if use.role == "OFM"), None)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npusim.analysis.footprint import Use, footprints, mnemonic
-from npusim.analysis.overlap import select, simplified
+from npusim.analysis.overlap import cover
 from npusim.geometry import Box
-from npusim.operations import INTERNAL, FeatureMap, Kernel, Ranges
+from npusim.operations import INTERNAL, FeatureMap, Kernel
 from npusim.program import Buffer, Layer, Node, Program, Purpose, Stream, Tensor
 
 PARAMETERS = ("weights", "scales", "table")  # roles
@@ -33,29 +33,19 @@ class Touch:
     space: Hashable
     low: int
     high: int
+    role: str | None = None  # this and the next two are those of a use
+    feature_map: FeatureMap | None = field(default=None, repr=False)
+    kernel: Kernel | None = field(default=None, repr=False)
+    siblings: Sequence["Touch"] = field(default=(), repr=False)  # all the touches of its operation
     time: int = 0  # its place among all touches
     # For a read, the writes that it sees, oldest first. For a write, the reads that see it.
     links: list["Touch"] = field(default_factory=list, repr=False)
     unwritten: bool = False  # it reads a byte that nothing wrote
     rows: Sequence["Touch | None"] = field(default=(), repr=False)  # the writer of each, if stripes differ
-    siblings: list["Touch"] = field(default_factory=list, repr=False)  # all the touches of its operation
-
-    @property
-    def role(self) -> str | None:
-        return self.subject.role if isinstance(self.subject, Use) else None
-
-    @property
-    def kernel(self) -> Kernel | None:
-        operation = self.subject.operation if isinstance(self.subject, Use) else None
-        return operation if isinstance(operation, Kernel) else None
 
     @property
     def is_constant(self) -> bool:
         return isinstance(self.space, Buffer) and self.space.purpose is Purpose.CONSTANTS
-
-    @property
-    def feature_map(self) -> FeatureMap | None:
-        return self.subject.feature_map if isinstance(self.subject, Use) else None
 
     @property
     def layer(self) -> Layer | None:
@@ -74,17 +64,14 @@ class Touch:
         operation, layer = self.subject.operation, self.layer
         return layer.name if layer else f"{mnemonic(operation)} at {operation.offset:#x}"
 
-    def views(self, cells: NDArray[Any], origin: int = 0, box: Box | None = None) -> Iterator[NDArray[Any]]:
+    def views(self, cells: NDArray[Any], origin: int = 0, box: Box | None = None) -> list[NDArray[Any]]:
         """Its bytes, or a box of them, in an array with a cell for each byte from `origin` on."""
         use = self.subject
         if isinstance(use, Tensor):
-            yield cells[self.low - origin : self.high - origin]
-            return
-        for ranges in map(simplified, use.feature_map.ranges(box) if box and use.feature_map else use.parts):
-            low, high = ranges.hull
-            if ranges.size > high - low:  # strides so tangled that walking them could take for ever
-                ranges = Ranges(ranges.region, low, high - low)
-            yield select(cells, ranges, origin - use.origin)
+            return [cells[self.low - origin : self.high - origin]]
+        parts = use.feature_map.ranges(box) if box and use.feature_map else use.parts
+        origin -= use.origin
+        return [cover(cells, ranges, origin) for ranges in parts]
 
 
 Touches = Mapping[Use | Tensor, Touch]  # by their subject
@@ -105,12 +92,13 @@ def all_touches(program: Program) -> Iterator[Touch]:
         buffers = {region: extent.buffer for region, extent in node.regions.items()}
         for operation, own in zip(node.operations, footprints(node.decoded, node.origins), strict=True):
             moment = Moment(number, operation.offset)
-            group = [
-                Touch(moment, node, use, use.writes, buffers.get(use.space, use.space), use.low, use.high)
-                for use in own
-            ]
-            for touch in group:
-                touch.siblings = group
+            group: list[Touch] = []
+            kernel = operation if isinstance(operation, Kernel) else None
+            for use in own:
+                where = buffers.get(use.space, use.space), use.low, use.high
+                group.append(
+                    Touch(moment, node, use, use.writes, *where, use.role, use.feature_map, kernel, group)
+                )
             yield from group
 
     for node in program.setup:
@@ -154,7 +142,7 @@ def _link(program: Program, touches: list[Touch]) -> None:
             for view in touch.views(shadow):
                 view[...] = time + 1
             continue
-        for number in sorted({number for view in touch.views(shadow) for number in _distinct(view)}):
+        for number in _distinct(touch.views(shadow)):
             if writer := writers[number]:
                 touch.links.append(writer)
                 writer.links.append(touch)
@@ -175,11 +163,19 @@ def _row_starts(read: Touch, shadow: NDArray[Any]) -> list[int]:
     return cells
 
 
-def _distinct(view: NDArray[Any]) -> list[int]:
-    cells = view.ravel()
-    changes = cells[1:][cells[1:] != cells[:-1]]
-    numbers: list[int] = cells[:1].tolist() + (changes if len(changes) < 256 else np.unique(changes)).tolist()
-    return numbers
+def _distinct(views: list[NDArray[Any]]) -> list[int]:
+    """The values of their cells, in rising order."""
+    found = set()
+    for view in views:
+        if not view.size:
+            continue
+        cells = view.ravel()
+        found.add(cells.item(-1))
+        (changes,) = (cells[1:] != cells[:-1]).nonzero()
+        if changes.size:
+            values = cells.take(changes)
+            found.update((values if changes.size < 256 else np.bincount(values).nonzero()[0]).tolist())
+    return sorted(found)
 
 
 def stripe_numbers(touches: Iterable[Touch]) -> dict[Touch, int]:

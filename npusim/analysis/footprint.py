@@ -1,25 +1,28 @@
 """The bytes that each operation touches, in a form that is quick to compare."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import cache
 
-from npusim.analysis.overlap import hull, overlap
+from msgspec import Struct
+
+from npusim.analysis.overlap import any_overlap, hull
 from npusim.hardware.npu import TABLE_MEMORY, Npu
 from npusim.operations import APART, INTERNAL, CommandStream, Dma, FeatureMap, Kernel, Origins, Ranges, Wait
 
 WORKSPACE = "SHRAM buffers"  # the role of a U55 or U65 kernel's input buffers and accumulators
 
 
-@dataclass(slots=True, eq=False)
-class Use:
+class Use(Struct, eq=False, gc=False):
     """All that one operation reads, or writes, in one role."""
 
     operation: Kernel | Dma
     role: str
     writes: bool
-    parts: list[Ranges]  # in one region
+    parts: Sequence[Ranges]  # in one region
     feature_map: FeatureMap | None
     origins: Origins
     space: int  # which stands for the memory that the region lies in
+    origin: int  # where the region starts in that space
     low: int  # the hull, within that space
     high: int
 
@@ -27,17 +30,12 @@ class Use:
     def region(self) -> int:
         return self.parts[0].region
 
-    @property
-    def origin(self) -> int:
-        """Where the region starts in its space."""
-        return self.origins[self.region].offset
-
     def meets(self, other: "Use") -> bool:
         return (
             self.low < other.high
             and other.low < self.high
             and self.space == other.space
-            and any(overlap(a, b, self.origins) for a in self.parts for b in other.parts)
+            and any_overlap(self.parts, other.parts, self.origins)
         )
 
 
@@ -45,13 +43,11 @@ def footprint(operation: Kernel | Dma, npu: Npu, origins: Origins = APART) -> li
     """An operation's uses, reads first."""
     uses = []
 
-    def add(role: str, writes: bool, parts: list[Ranges], feature_map: FeatureMap | None = None) -> None:
+    def add(role: str, writes: bool, parts: Sequence[Ranges], feature_map: FeatureMap | None = None) -> None:
         if not parts:
             return
-        (low, high), (space, offset) = hull(parts), origins[parts[0].region]
-        uses.append(
-            Use(operation, role, writes, parts, feature_map, origins, space, low + offset, high + offset)
-        )
+        (low, high), (space, at) = hull(parts), origins[parts[0].region]
+        uses.append(Use(operation, role, writes, parts, feature_map, origins, space, at, low + at, high + at))
 
     if isinstance(operation, Dma):
         for access in operation.accesses():
@@ -64,8 +60,13 @@ def footprint(operation: Kernel | Dma, npu: Npu, origins: Origins = APART) -> li
         add(role, role == "OFM", feature_map.ranges(box), feature_map)
     if not npu.is_u85:
         spared = TABLE_MEMORY if has_table or not npu.lends_table_memory else 0
-        add(WORKSPACE, True, [Ranges(INTERNAL, 0, npu.internal_bytes - spared)])
+        add(WORKSPACE, True, _workspace(npu.internal_bytes - spared))
     return uses
+
+
+@cache
+def _workspace(size: int) -> Sequence[Ranges]:
+    return (Ranges(INTERNAL, 0, size),)
 
 
 def footprints(stream: CommandStream, origins: Origins) -> list[list[Use]]:

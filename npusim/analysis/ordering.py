@@ -7,11 +7,12 @@ and writes land in order, each after its own reads; so there, only a read can ov
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, product
+from math import prod
 from typing import NamedTuple
 
 from npusim.analysis.footprint import WORKSPACE, Use, footprint
 from npusim.analysis.overlap import any_overlap
-from npusim.geometry import Box, Shape4D, Slide, Window, ceil_div
+from npusim.geometry import Box, Slide, Window, ceil_div
 from npusim.hardware.npu import Npu
 from npusim.operations import Dma, Function, Kernel, Operation, Queue, Start, Wait, chains
 from npusim.performance import replace
@@ -30,16 +31,33 @@ class Need(NamedTuple):
     boxes: tuple[Box, Box] | None = None  # the parts of their feature maps that come too close
 
 
+class _Queue(NamedTuple):
+    name: Queue
+    depth: int
+    entries: deque[list[Use]]  # the uses of each, oldest first
+
+    def drain(self, outstanding: int) -> None:
+        while len(self.entries) > outstanding:
+            self.entries.popleft()
+
+    def wait_for(self, uses: list[Use], may_race: Callable[[Use, Use], bool]) -> list[Need]:
+        for newer, entry in enumerate(reversed(self.entries)):
+            for earlier, later in product(entry, uses):
+                if earlier.space == later.space and may_race(earlier, later) and earlier.meets(later):
+                    self.drain(newer)
+                    return [Need(self.name, newer, earlier, later)]
+        return []
+
+
 class Scoreboard:
     """The operations that may be unfinished, as the command parser moves along a stream."""
 
     def __init__(self, npu: Npu) -> None:
-        self._depth = {Queue.KERNEL: npu.outstanding_kernels, Queue.DMA: npu.outstanding_dmas}
-        self._queues: dict[Queue, deque[list[Use]]] = {queue: deque() for queue in Queue}
+        self._kernels = _Queue(Queue.KERNEL, npu.outstanding_kernels, deque())
+        self._dmas = _Queue(Queue.DMA, npu.outstanding_dmas, deque())
 
     def wait(self, queue: Queue, outstanding: int) -> None:
-        while len(self._queues[queue]) > outstanding:
-            self._queues[queue].popleft()
+        (self._dmas if queue is Queue.DMA else self._kernels).drain(outstanding)
 
     def issue(
         self, operation: Kernel | Dma, uses: list[Use], blockdep: int, entry: list[Use] | None
@@ -49,26 +67,17 @@ class Scoreboard:
         After them come the lower BLOCKDEPs that its inputs need, the lowest last.
         `entry` has the uses of all that takes a place in the queue with it; it is None inside a chain.
         """
-        own, other = (Queue.DMA, Queue.KERNEL) if isinstance(operation, Dma) else (Queue.KERNEL, Queue.DMA)
-        self.wait(own, self._depth[own] - 1)
-        needs = self._wait_for(other, uses, _either_writes)
-        if isinstance(operation, Dma):
-            needs += self._wait_for(own, uses, _reads_a_write)
-        else:
-            if blockdep and self._queues[own]:
-                lower = _blockdeps(self._queues[own][-1], uses, blockdep)
-                needs += sorted(lower, key=lambda need: -need.limit)
+        is_dma = isinstance(operation, Dma)
+        own, other = (self._dmas, self._kernels) if is_dma else (self._kernels, self._dmas)
+        own.drain(own.depth - 1)
+        needs = other.wait_for(uses, _either_writes)
+        if is_dma:
+            needs += own.wait_for(uses, _reads_a_write)
+        elif blockdep and own.entries:
+            needs += sorted(_blockdeps(own.entries[-1], uses, blockdep), key=lambda need: -need.limit)
         if entry is not None:
-            self._queues[own].append(entry)
+            own.entries.append(entry)
         return needs
-
-    def _wait_for(self, queue: Queue, uses: list[Use], may_race: Callable[[Use, Use], bool]) -> list[Need]:
-        for newer, entry in enumerate(reversed(self._queues[queue])):
-            for earlier, later in product(entry, uses):
-                if may_race(earlier, later) and earlier.meets(later):
-                    self.wait(queue, newer)
-                    return [Need(queue, newer, earlier, later)]
-        return []
 
 
 def needs_of(
@@ -105,15 +114,45 @@ def _blockdeps(previous: list[Use], uses: list[Use], below: int) -> Iterator[Nee
             assert isinstance(later.operation, Kernel)
             if not later.feature_map:  # weights and scales are fetched ahead of the jobs
                 yield Need(None, 0, earlier, later)
-            elif need := closest_jobs(earlier, later, input_jobs(later.operation, later.role), below):
+            elif _ends_meet(earlier, later, below) and (
+                need := closest_jobs(earlier, later, input_jobs(later.operation, later.role), below)
+            ):
                 yield need
+
+
+def _ends_meet(earlier: Use, later: Use, count: int) -> bool:
+    """Whether boxes around so many of one kernel's last blocks, and of the next one's first jobs, meet."""
+    producer, ofm, kernel, source = earlier.operation, earlier.feature_map, later.operation, later.feature_map
+    assert isinstance(producer, Kernel) and producer.output and ofm and isinstance(kernel, Kernel) and source
+    blocks = _block_count(producer)
+    tail = producer.output.ofm_box(_blocks_box(producer, max(blocks - count, 0), blocks - 1))
+    head = _blocks_box(kernel, 0, min(ceil_div(count, len(_slices(kernel))), _block_count(kernel)) - 1)
+    return any_overlap(ofm.ranges(tail), source.ranges(kernel.input_box(later.role, head)), later.origins)
+
+
+def _block_count(kernel: Kernel) -> int:
+    return prod(map(ceil_div, kernel.shape, kernel.block))
+
+
+def _blocks_box(kernel: Kernel, first: int, last: int) -> Box:
+    """The least box that holds a run of blocks, which are numbered in the order of their computing."""
+    (_, height, width, depth), (_, rows, columns, channels) = kernel.shape, kernel.block
+    across, deep = ceil_div(width, columns), ceil_div(depth, channels)
+    (first, first_c), (last, last_c) = divmod(first, deep), divmod(last, deep)
+    (first_y, first_x), (last_y, last_x) = divmod(first, across), divmod(last, across)
+    return Box.spanning(
+        (first_y * rows, min((last_y + 1) * rows, height)),
+        (first_x * columns, min((last_x + 1) * columns, width)) if first_y == last_y else (0, width),
+        (first_c * channels, min((last_c + 1) * channels, depth)) if first == last else (0, depth),
+    )
 
 
 def closest_jobs(earlier: Use, later: Use, jobs: Iterable[Box], below: int) -> Need | None:
     """With BLOCKDEP k, job n may read while the last k - n blocks of the previous kernel are unwritten."""
     producer, ofm, source = earlier.operation, earlier.feature_map, later.feature_map
     assert isinstance(producer, Kernel) and producer.output and ofm and source
-    tail = [producer.output.ofm_box(block) for block in islice(_backwards(producer), below)]
+    blocks = range(_block_count(producer))[::-1]
+    tail = [producer.output.ofm_box(_blocks_box(producer, number, number)) for number in blocks[:below]]
     written = [ofm.ranges(box) for box in tail]
     need = None
     for number, job in enumerate(islice(jobs, below)):
@@ -126,26 +165,27 @@ def closest_jobs(earlier: Use, later: Use, jobs: Iterable[Box], below: int) -> N
     return need
 
 
-def _backwards(kernel: Kernel) -> Iterator[Box]:
-    axes = (range(0, size, step)[::-1] for size, step in zip(kernel.shape, kernel.block, strict=True))
-    for start in product(*axes):
-        yield Box(Shape4D(*start), Shape4D(*map(sum, zip(start, kernel.block, strict=True)))) & kernel.box
+def _slices(kernel: Kernel) -> range:
+    """Where each slice of the IFM's depth starts. A block that reduces depth has a job for each."""
+    depth = kernel.ifm.source.shape.c if kernel.ifm and kernel.function.reduces_depth else 1
+    return range(0, depth, kernel.ifm_block_depth or depth)
 
 
 def input_jobs(kernel: Kernel, role: str) -> Iterator[Box]:
-    """What each job reads of an input. A block that reduces depth has a job for each slice of the IFM's."""
-    depth = kernel.ifm.source.shape.c if kernel.ifm and kernel.function.reduces_depth else 1
-    step = kernel.ifm_block_depth or depth
-    sliced = depth > step and (
+    """What each job reads of an input."""
+    slices = _slices(kernel)
+    sliced = len(slices) > 1 and (
         role == "IFM" or (kernel.function is Function.MATMUL and kernel.start is not Start.IFM2)
     )
     y, x = kernel.window.y, kernel.window.x
     if y.extent > _FIRST_ROWS or x.extent > _FIRST_COLUMNS:
         kernel = replace(kernel, window=Window(_shortened(y, _FIRST_ROWS), _shortened(x, _FIRST_COLUMNS)))
-    for block in kernel.blocks():
-        box = kernel.input_box(role, block)
-        for first in range(0, depth, step):
-            yield Box.spanning(box.h, box.w, (first, min(first + step, depth))) if sliced else box
+    for number in range(_block_count(kernel)):
+        box = kernel.input_box(role, _blocks_box(kernel, number, number))
+        for first in slices:
+            yield (
+                Box.spanning(box.h, box.w, (first, min(first + slices.step, slices.stop))) if sliced else box
+            )
 
 
 def _shortened(slide: Slide, extent: int) -> Slide:

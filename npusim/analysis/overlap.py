@@ -1,6 +1,6 @@
 """Exact overlap between sets of bytes: interleaved slices of one tensor do not meet."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import combinations
 from math import gcd
@@ -55,8 +55,7 @@ def displacement(region: int, other: int, origins: Origins) -> int | None:
     return there.offset - here.offset if here.space == there.space else None
 
 
-def any_overlap(these: Iterable[Ranges], those: Iterable[Ranges], origins: Origins = APART) -> bool:
-    those = list(those)
+def any_overlap(these: Sequence[Ranges], those: Sequence[Ranges], origins: Origins = APART) -> bool:
     return any(overlap(a, b, origins) for a in these for b in those)
 
 
@@ -90,6 +89,27 @@ def select(cells: NDArray[Any], ranges: Ranges, origin: int = 0) -> NDArray[Any]
     return np.ndarray(shape, cells.dtype, cells, start * width, [stride * width for stride in strides])
 
 
+def cover(cells: NDArray[Any], ranges: Ranges, origin: int) -> NDArray[Any]:
+    """As `select`, where the order does not count. Of ranges that pile on each other, it takes the hull."""
+    _, address, length, repeats = ranges
+    if not repeats:
+        return cells[address - origin : address - origin + length]
+    width = cells.itemsize
+    shift, shape, strides = _covering(length, repeats, width)
+    return np.ndarray(shape, cells.dtype, cells, (address - origin + shift) * width, strides)
+
+
+@lru_cache(maxsize=_PATTERNS)
+def _covering(length: int, repeats: Repeats, width: int) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    """The start, shape and strides of a view of a pattern at address 0."""
+    ranges = simplified(Ranges(0, 0, length, repeats))
+    low, high = ranges.hull
+    if ranges.size > high - low:  # strides so tangled that walking them could take for ever
+        return low, (high - low,), (width,)
+    shape, strides = zip(*reversed(ranges.repeats), (ranges.length, 1), strict=True)
+    return low, shape, tuple(stride * width for stride in strides)
+
+
 def hull(parts: Sequence[Ranges]) -> tuple[int, int]:
     low, high = parts[0].hull
     for ranges in parts[1:]:
@@ -100,6 +120,8 @@ def hull(parts: Sequence[Ranges]) -> tuple[int, int]:
 
 def overlaps_itself(parts: Sequence[Ranges]) -> bool:
     """Whether any byte is touched twice."""
+    if len(parts) == 1:
+        return _repeats_collide(parts[0].length, parts[0].repeats)
     return any(_repeats_collide(ranges.length, ranges.repeats) for ranges in parts) or any(
         overlap(a, b) for a, b in combinations(parts, 2)
     )

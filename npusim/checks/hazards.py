@@ -110,7 +110,7 @@ def _on_one_path(program: Program) -> Iterator[Finding]:
     except StreamError:  # the other analyses follow addresses, so all of these must be real
         yield from illegal_accesses(all_touches(program))
         return
-    yield from broken_rules(touches, program.npu)
+    yield from broken_rules(program, touches)
     yield from lost_accumulators(touches)
     yield from coinciding_outputs(touches)
     by_subject = {touch.subject: touch for touch in touches}

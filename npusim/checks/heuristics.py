@@ -119,7 +119,7 @@ def short_rolling_buffers(touches: list[Touch]) -> Iterator[Finding]:
 
 def _overtaken_rows(touches: list[Touch]) -> Iterator[Finding]:
     stripes = [touch for touch in touches if touch.role == "OFM"]
-    inversions = [inversion for read in touches for inversion in _inversions(read)]
+    inversions = [inversion for read in touches if read.rows for inversion in _inversions(read)]
     suspects = {upper for _, upper, _ in inversions}.union(filterfalse(_is_read_whole, stripes))
     if not suspects:
         return
@@ -210,8 +210,11 @@ def _rows(stripe: Touch) -> Iterator[Hull]:
 
 
 def _is_read_whole(stripe: Touch) -> bool:
-    spans = (span for read in stripe.links for span in _spans(read))
-    return any(low <= stripe.low and stripe.high <= high for low, high in spans)
+    for read in stripe.links:
+        for low, high in _spans(read):
+            if low <= stripe.low and stripe.high <= high:
+                return True
+    return False
 
 
 def _fates(stripe: Touch) -> Iterator[tuple[Hull, bool]]:

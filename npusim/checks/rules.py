@@ -3,16 +3,16 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from npusim.analysis.block_order import first_overrun
+from npusim.analysis.block_order import first_overrun, writes_apart
 from npusim.analysis.dataflow import Touch, Touches
-from npusim.analysis.footprint import Use, footprints
+from npusim.analysis.footprint import WORKSPACE, Use, footprints
 from npusim.analysis.ordering import Need, needs_of
 from npusim.analysis.overlap import overlaps_itself
 from npusim.checks.finding import ByteSpan, Finding, Kind, clash, site
 from npusim.checks.vela_races import vela_overlooks
 from npusim.hardware.npu import ALIGNMENT, Family, Npu
 from npusim.isa.buffers import block_fault
-from npusim.operations import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Start
+from npusim.operations import BRICK, INTERNAL, Dma, FeatureMap, Kernel, Operation, Start
 from npusim.performance import replace
 from npusim.program import OUT_OF_BOUNDS_FIX, CpuOperator, Program, Stream
 
@@ -33,8 +33,11 @@ def illegal_accesses(touches: Iterable[Touch]) -> Iterator[Finding]:
                 yield Finding(kind, f"{site(touch)} {fault}", OUT_OF_BOUNDS_FIX, (site(touch),), touched)
 
 
-def broken_rules(touches: list[Touch], npu: Npu) -> Iterator[Finding]:
+def broken_rules(program: Program, touches: list[Touch]) -> Iterator[Finding]:
     """What one operation shows alone: alignment, registers never set, and whether its block fits."""
+    npu = program.npu
+    templates = (template for stream in program.all_streams for template in stream.decoded.templates)
+    all_fit = not any(_misfit(template, npu) for template in templates)  # whatever their addresses
     reported: set[str] = set()  # a register that is unset for one operation is so for many
     for touch in touches:
         if not isinstance(use := touch.subject, Use):
@@ -49,10 +52,14 @@ def broken_rules(touches: list[Touch], npu: Npu) -> Iterator[Finding]:
             where = replace(site(touch), role=None)
             message = f"{where} takes {', '.join(names)} from whatever ran before"
             yield Finding(Kind.REGISTER_UNSET, message, SET_REGISTERS, (where,))
-        elif isinstance(operation, Kernel) and not operation.unset and (fault := block_fault(operation, npu)):
+        elif not all_fit and (fault := _misfit(operation, npu)):
             where = replace(site(touch), role=None)
             fix = "choose a block and a division of the buffer that suit this NPU"
             yield Finding(Kind.BLOCK_FIT, f"in {where}, {fault}", fix, (where,))
+
+
+def _misfit(operation: Operation, npu: Npu) -> str | None:
+    return block_fault(operation, npu) if isinstance(operation, Kernel) and not operation.unset else None
 
 
 def lost_accumulators(touches: list[Touch]) -> Iterator[Finding]:
@@ -88,6 +95,8 @@ def _misalignment(touch: Touch, use: Use, npu: Npu) -> Finding | None:
 def _multiples(use: Use, npu: Npu) -> list[Multiple]:
     if use.feature_map:
         return _feature_map_multiples(use.feature_map)
+    if use.role == WORKSPACE:
+        return []
     address, length = ("address", use.parts[0].address, ALIGNMENT), ("length", use.parts[0].length, ALIGNMENT)
     match use.role:
         case "weights" | "scales":
@@ -146,20 +155,21 @@ def overruns(stream: Stream, touches: Touches) -> Iterator[Finding]:
     for number, (operation, own) in enumerate(zip(operations, uses, strict=True)):
         if isinstance(operation, Dma):
             yield from _copy_overrun(own, touches)
-        elif ofm := next((use for use in own if use.role == "OFM"), None):
-            links = stream.decoded.chains[number]
-            chain = [kernel for link in links if isinstance(kernel := operations[link], Kernel)]
-            reads = [use for link in links for use in uses[link] if not use.writes]
-            yield from _kernel_overrun(chain, reads, ofm, touches)
+        elif links := stream.decoded.chains.get(number):
+            chained = [use for link in links for use in uses[link]]
+            if not writes_apart(chained):
+                chain = [kernel for link in links if isinstance(kernel := operations[link], Kernel)]
+                yield from _kernel_overrun(chain, chained, touches)
 
 
-def _kernel_overrun(chain: list[Kernel], reads: list[Use], ofm: Use, touches: Touches) -> Iterator[Finding]:
+def _kernel_overrun(chain: list[Kernel], uses: list[Use], touches: Touches) -> Iterator[Finding]:
+    ofm = next(use for use in uses if use.role == "OFM")
     if overlaps_itself(ofm.parts):
         where = site(touches[ofm])
         fix = "give it strides and tiles that keep its elements apart"
         yield Finding(Kind.OVERRUN, f"elements of {where} share bytes", fix, (where,))
         return
-    shared = [read for read in reads if read.meets(ofm)]
+    shared = [use for use in uses if not use.writes and use.meets(ofm)]
     message = "{0} is written while {1} has yet to be read"
     for read in shared:
         if not read.feature_map:

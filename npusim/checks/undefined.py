@@ -4,7 +4,7 @@ Merely reading such bytes is common and harmless, as when a DMA rounds its lengt
 element by element, and reported only if they reach the host.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -107,7 +107,7 @@ class _Taint:
         fix = "write them first, or correct the address"
         return Finding(Kind.NEVER_WRITTEN, message, fix, sites, bytes_of(cause, seen, cause.low))
 
-    def operation(self, operation: Kernel | Dma, touches: list[Touch]) -> None:
+    def operation(self, operation: Kernel | Dma, touches: Sequence[Touch]) -> None:
         causes = {read: cause for read in touches if not read.writes and (cause := self.cause(read))}
         if isinstance(operation, Kernel):
             self._kernel(operation, touches, causes)
@@ -129,7 +129,7 @@ class _Taint:
         assert isinstance(side.subject, Use)
         return select(self._bytes[side.space], side.subject.parts[0], -side.subject.origin)
 
-    def _kernel(self, kernel: Kernel, touches: list[Touch], causes: dict[Touch, Touch]) -> None:
+    def _kernel(self, kernel: Kernel, touches: Sequence[Touch], causes: dict[Touch, Touch]) -> None:
         spoiled = [(self._elements(kernel, read), cause) for read, cause in causes.items()]
         for operand in (kernel.ifm, kernel.ifm2):
             if operand and isinstance(operand.source, ChainBuffer) and operand.source.index in self._held:

@@ -261,6 +261,4 @@ class BatchBuilder:
         if apart or not isinstance(ofm, FeatureMap):
             return False
         others = (s for s in sources if isinstance(s, FeatureMap) and not (s == ofm and kernel.is_pointwise))
-        return any_overlap(
-            ofm.ranges(), (r for source in others for r in source.ranges()), self._binding.origins
-        )
+        return any(any_overlap(ofm.ranges(), source.ranges(), self._binding.origins) for source in others)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.analysis.block_order import block_order_matters
+from npusim.analysis.block_order import block_order_matters, writes_apart
 from npusim.analysis.footprint import Use
 from npusim.core.binding import Binding
 from npusim.core.launch import Bytes
@@ -52,7 +52,10 @@ def _parts(binding: Binding, constants: "_Constants") -> Iterator[Batch | Late]:
         if isinstance(operation, Dma):
             builder.add(operation)
             continue
-        boxes = list(islice(merged_blocks(operation, uses), MAX_LONE_BLOCKS + 1))
+        apart = writes_apart(uses)
+        boxes = (
+            [operation.box] if apart else list(islice(merged_blocks(operation, uses), MAX_LONE_BLOCKS + 1))
+        )
         lone_blocks += len(boxes) if len(boxes) > 1 else 0
         if lone_blocks > MAX_LONE_BLOCKS:
             raise StreamError(
@@ -61,9 +64,6 @@ def _parts(binding: Binding, constants: "_Constants") -> Iterator[Batch | Late]:
                 operation.offset,
             )
         if constants.hold_parameters(uses):
-            apart = not any(
-                ofm.meets(use) for ofm in uses if ofm.role == "OFM" for use in uses if not use.writes
-            )
             for box in boxes:
                 builder.add(operation, box, template, apart)
         else:
@@ -79,6 +79,10 @@ class _Copied(NamedTuple):
     content: Bytes
 
 
+_NOTHING = np.empty(0, np.uint8)
+_START, _END = attrgetter("start"), attrgetter("end")
+
+
 class _Constants:
     """Follows constants through DMAs, so that weights are decoded once wherever they are staged."""
 
@@ -88,8 +92,8 @@ class _Constants:
 
     def hold_parameters(self, uses: list[Use]) -> bool:
         """Tables are read as a launch runs, so only weights and scales must be known."""
-        needed = (ranges for use in uses if use.role in ("weights", "scales") for ranges in use.parts)
-        return all(self.read(ranges).size == ranges.length for ranges in needed)
+        needed = [use.parts[0] for use in uses if use.role in ("weights", "scales")]
+        return not needed or all(self.read(ranges).size == ranges.length for ranges in needed)
 
     def read(self, ranges: Ranges) -> Bytes:
         """Those of a range's bytes that are the same on every run."""
@@ -100,13 +104,14 @@ class _Constants:
             c.content[max(span.start - c.start, 0) : span.stop - c.start]
             for c in self._copies[self._under(span)]
         ]
-        return pieces[0] if len(pieces) == 1 else np.concatenate([self._memory[:0], *pieces])
+        return pieces[0] if len(pieces) == 1 else np.concatenate([_NOTHING, *pieces])
 
     def follow(self, operation: Kernel | Dma, uses: list[Use]) -> None:
         is_plain_copy = isinstance(operation, Dma) and not operation.source.repeats
-        content = self.read(uses[0].parts[0]) if is_plain_copy else self._memory[:0]
-        for ranges in (ranges for use in uses if use.writes for ranges in use.parts):
-            self._overwrite(self._binding.hull(ranges), content)
+        content = self.read(uses[0].parts[0]) if is_plain_copy else _NOTHING
+        for use in uses:
+            for ranges in use.parts if use.writes else ():
+                self._overwrite(self._binding.hull(ranges), content)
 
     def _overwrite(self, span: slice, content: Bytes) -> None:
         """With known bytes, if `content` has them all."""
@@ -122,5 +127,5 @@ class _Constants:
 
     def _under(self, span: slice) -> slice:
         """The copies that share a byte with a span of memory."""
-        first = bisect_right(self._copies, span.start, key=attrgetter("end"))
-        return slice(first, bisect_left(self._copies, span.stop, key=attrgetter("start")))
+        first = bisect_right(self._copies, span.start, key=_END)
+        return slice(first, bisect_left(self._copies, span.stop, first, key=_START))
