@@ -1,8 +1,5 @@
 """The bytes that each operation touches, in a form that is quick to compare."""
 
-from collections.abc import Sequence
-from functools import cache
-
 from msgspec import Struct
 
 from npusim.analysis.overlap import any_overlap, hull
@@ -18,7 +15,7 @@ class Use(Struct, eq=False, gc=False):
     operation: Kernel | Dma
     role: str
     writes: bool
-    parts: Sequence[Ranges]  # in one region
+    parts: list[Ranges]  # in one region
     feature_map: FeatureMap | None
     origins: Origins
     space: int  # which stands for the memory that the region lies in
@@ -41,32 +38,56 @@ class Use(Struct, eq=False, gc=False):
 
 def footprint(operation: Kernel | Dma, npu: Npu, origins: Origins = APART) -> list[Use]:
     """An operation's uses, reads first."""
-    uses = []
+    uses = _operands(operation, origins, {})
+    return uses + _workspace(operation, uses, npu, origins)
 
-    def add(role: str, writes: bool, parts: Sequence[Ranges], feature_map: FeatureMap | None = None) -> None:
-        if not parts:
-            return
-        (low, high), (space, at) = hull(parts), origins[parts[0].region]
-        uses.append(Use(operation, role, writes, parts, feature_map, origins, space, at, low + at, high + at))
 
+def _operands(operation: Kernel | Dma, origins: Origins, alike: dict[str, Use]) -> list[Use]:
+    """`alike` keeps, by role, the feature maps that other operations of this template need only move."""
     if isinstance(operation, Dma):
-        for access in operation.accesses():
-            add(access.role, access.writes, [access.ranges])
-        return uses
-    for access in operation.parameters():
-        add(access.role, False, [access.ranges])
-    has_table = bool(uses) and uses[-1].role == "table"
+        return [
+            _use(operation, role, writes, [ranges], origins) for role, ranges, writes in operation.accesses()
+        ]
+    uses = [_use(operation, role, False, [ranges], origins) for role, ranges, _ in operation.parameters()]
     for role, feature_map, box in operation.maps():
-        add(role, role == "OFM", feature_map.ranges(box), feature_map)
-    if not npu.is_u85:
-        spared = TABLE_MEMORY if has_table or not npu.lends_table_memory else 0
-        add(WORKSPACE, True, _workspace(npu.internal_bytes - spared))
+        if role in alike:
+            uses.append(_moved(alike[role], operation, feature_map))
+        elif parts := feature_map.ranges(box):
+            uses.append(_use(operation, role, role == "OFM", parts, origins, feature_map))
+            if len(feature_map.tiles) == 1:
+                alike[role] = uses[-1]
     return uses
 
 
-@cache
-def _workspace(size: int) -> Sequence[Ranges]:
-    return (Ranges(INTERNAL, 0, size),)
+def _workspace(operation: Kernel | Dma, operands: list[Use], npu: Npu, origins: Origins) -> list[Use]:
+    if npu.is_u85 or isinstance(operation, Dma):
+        return []
+    size = _workspace_bytes(npu, has_table=any(use.role == "table" for use in operands))
+    return [_use(operation, WORKSPACE, True, [Ranges(INTERNAL, 0, size)], origins)]
+
+
+def _workspace_bytes(npu: Npu, has_table: bool) -> int:
+    return npu.internal_bytes - (TABLE_MEMORY if has_table or not npu.lends_table_memory else 0)
+
+
+def _use(
+    operation: Kernel | Dma,
+    role: str,
+    writes: bool,
+    parts: list[Ranges],
+    origins: Origins,
+    feature_map: FeatureMap | None = None,
+) -> Use:
+    (low, high), (space, at) = hull(parts), origins[parts[0].region]
+    return Use(operation, role, writes, parts, feature_map, origins, space, at, low + at, high + at)
+
+
+def _moved(use: Use, kernel: Kernel, feature_map: FeatureMap) -> Use:
+    assert use.feature_map
+    by = feature_map.tiles[0].base - use.feature_map.tiles[0].base
+    parts = [Ranges(region, address + by, length, repeats) for region, address, length, repeats in use.parts]
+    where = use.origins, use.space, use.origin, use.low + by, use.high + by
+    return Use(kernel, use.role, use.writes, parts, feature_map, *where)
 
 
 def footprints(stream: CommandStream, origins: Origins) -> list[list[Use]]:
@@ -75,7 +96,21 @@ def footprints(stream: CommandStream, origins: Origins) -> list[list[Use]]:
 
 
 def _footprints(stream: CommandStream, origins: Origins) -> list[list[Use]]:
-    return [[] if isinstance(op, Wait) else footprint(op, stream.npu, origins) for op in stream.operations]
+    """Where no operand lies in the workspace, the first kernel's use of it stands for all."""
+    internal = stream.reach.get(INTERNAL)
+    is_shared = internal is not None and internal.low < _workspace_bytes(stream.npu, has_table=False)
+    alike: list[dict[str, Use]] = [{} for _ in stream.templates]
+    found, is_first = list[list[Use]](), True
+    for operation, template in zip(stream.operations, stream.template_of, strict=True):
+        if isinstance(operation, Wait):
+            found.append([])
+            continue
+        uses = _operands(operation, origins, alike[template])
+        if isinstance(operation, Kernel) and (is_shared or is_first):
+            uses += _workspace(operation, uses, stream.npu, origins)
+            is_first = False
+        found.append(uses)
+    return found
 
 
 def mnemonic(operation: Kernel | Dma) -> str:

@@ -6,13 +6,14 @@ and writes land in order, each after its own reads; so there, only a read can ov
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import islice, product
 from math import prod
 from typing import NamedTuple
 
 from npusim.analysis.footprint import WORKSPACE, Use, footprint
 from npusim.analysis.overlap import any_overlap
-from npusim.geometry import Box, Slide, Window, ceil_div
+from npusim.geometry import Box, Shape4D, Slide, Window, ceil_div
 from npusim.hardware.npu import Npu
 from npusim.operations import Dma, Function, Kernel, Operation, Queue, Start, Wait, chains
 from npusim.performance import replace
@@ -124,19 +125,21 @@ def _ends_meet(earlier: Use, later: Use, count: int) -> bool:
     """Whether boxes around so many of one kernel's last blocks, and of the next one's first jobs, meet."""
     producer, ofm, kernel, source = earlier.operation, earlier.feature_map, later.operation, later.feature_map
     assert isinstance(producer, Kernel) and producer.output and ofm and isinstance(kernel, Kernel) and source
-    blocks = _block_count(producer)
-    tail = producer.output.ofm_box(_blocks_box(producer, max(blocks - count, 0), blocks - 1))
-    head = _blocks_box(kernel, 0, min(ceil_div(count, len(_slices(kernel))), _block_count(kernel)) - 1)
-    return any_overlap(ofm.ranges(tail), source.ranges(kernel.input_box(later.role, head)), later.origins)
+    written, read = _block_count(producer), min(ceil_div(count, len(_slices(kernel))), _block_count(kernel))
+    last = _blocks_box(producer.shape, producer.block, max(written - count, 0), written - 1)
+    first = _blocks_box(kernel.shape, kernel.block, 0, read - 1)
+    tail, head = producer.output.ofm_box(last), kernel.input_box(later.role, first)
+    return any_overlap(ofm.ranges(tail), source.ranges(head), later.origins)
 
 
 def _block_count(kernel: Kernel) -> int:
     return prod(map(ceil_div, kernel.shape, kernel.block))
 
 
-def _blocks_box(kernel: Kernel, first: int, last: int) -> Box:
+@lru_cache(maxsize=1024)
+def _blocks_box(shape: Shape4D, block: Shape4D, first: int, last: int) -> Box:
     """The least box that holds a run of blocks, which are numbered in the order of their computing."""
-    (_, height, width, depth), (_, rows, columns, channels) = kernel.shape, kernel.block
+    (_, height, width, depth), (_, rows, columns, channels) = shape, block
     across, deep = ceil_div(width, columns), ceil_div(depth, channels)
     (first, first_c), (last, last_c) = divmod(first, deep), divmod(last, deep)
     (first_y, first_x), (last_y, last_x) = divmod(first, across), divmod(last, across)
@@ -151,8 +154,8 @@ def closest_jobs(earlier: Use, later: Use, jobs: Iterable[Box], below: int) -> N
     """With BLOCKDEP k, job n may read while the last k - n blocks of the previous kernel are unwritten."""
     producer, ofm, source = earlier.operation, earlier.feature_map, later.feature_map
     assert isinstance(producer, Kernel) and producer.output and ofm and source
-    blocks = range(_block_count(producer))[::-1]
-    tail = [producer.output.ofm_box(_blocks_box(producer, number, number)) for number in blocks[:below]]
+    numbers = range(_block_count(producer))[::-1][:below]
+    tail = [producer.output.ofm_box(_blocks_box(producer.shape, producer.block, n, n)) for n in numbers]
     written = [ofm.ranges(box) for box in tail]
     need = None
     for number, job in enumerate(islice(jobs, below)):
@@ -181,7 +184,7 @@ def input_jobs(kernel: Kernel, role: str) -> Iterator[Box]:
     if y.extent > _FIRST_ROWS or x.extent > _FIRST_COLUMNS:
         kernel = replace(kernel, window=Window(_shortened(y, _FIRST_ROWS), _shortened(x, _FIRST_COLUMNS)))
     for number in range(_block_count(kernel)):
-        box = kernel.input_box(role, _blocks_box(kernel, number, number))
+        box = kernel.input_box(role, _blocks_box(kernel.shape, kernel.block, number, number))
         for first in slices:
             yield (
                 Box.spanning(box.h, box.w, (first, min(first + slices.step, slices.stop))) if sliced else box

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from npusim.analysis.block_order import first_overrun, writes_apart
 from npusim.analysis.dataflow import Touch, Touches
-from npusim.analysis.footprint import WORKSPACE, Use, footprints
+from npusim.analysis.footprint import Use, footprints
 from npusim.analysis.ordering import Need, needs_of
 from npusim.analysis.overlap import overlaps_itself
 from npusim.checks.finding import ByteSpan, Finding, Kind, clash, site
@@ -95,8 +95,6 @@ def _misalignment(touch: Touch, use: Use, npu: Npu) -> Finding | None:
 def _multiples(use: Use, npu: Npu) -> list[Multiple]:
     if use.feature_map:
         return _feature_map_multiples(use.feature_map)
-    if use.role == WORKSPACE:
-        return []
     address, length = ("address", use.parts[0].address, ALIGNMENT), ("length", use.parts[0].length, ALIGNMENT)
     match use.role:
         case "weights" | "scales":

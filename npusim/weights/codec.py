@@ -21,7 +21,7 @@ LARGEST_WEIGHT = 255  # in magnitude, once the zero point is taken off
 def decode_weights(kernel: Kernel, npu: Npu, streams: Sequence[NDArray[np.uint8]]) -> NDArray[np.int16]:
     """The undilated weights, less their zero point, as (OFM depth, height, width, IFM depth or 1)."""
     order = weight_order(kernel, npu)
-    sizes = order.stream_sizes()
+    sizes = order.stream_sizes
 
     def fault(index: int, reason: object) -> ParameterError:
         cause = "the weights are damaged, or were encoded for another operation or NPU"

@@ -5,12 +5,12 @@ microblock of output channels, tap, run of input channels, output channel. Only 
 the taps are walked differ. A loop always runs whole, and zeros fill the places that the weights lack.
 """
 
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import product
+from itertools import accumulate, product
 from typing import TypeVar
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from npusim.geometry import ceil_div, round_up
@@ -21,8 +21,7 @@ Index = NDArray[np.intp]
 Count = TypeVar("Count", int, Index)
 
 
-@dataclass(frozen=True)
-class Taps:
+class Taps(Struct, frozen=True, dict=True):
     """How one kernel's taps are walked. Pairs are (y, x)."""
 
     size: tuple[int, int]
@@ -77,8 +76,7 @@ def _tap_places(taps: Taps) -> Index:
     return places
 
 
-@dataclass(frozen=True, slots=True)
-class WeightOrder:
+class WeightOrder(Struct, frozen=True, dict=True):
     """The sizes of the loops, in channels."""
 
     ofm_depth: int
@@ -100,7 +98,8 @@ class WeightOrder:
 
     def block_size(self, depth: int, stream: int = 0) -> int:
         """The weights, filler included, that a stream holds for an OFM block of `depth` channels."""
-        size = self.microblocks(depth, stream) * self._microblock_size
+        first = 0 if self.lockstep else stream
+        size = _microblocks(depth, first, self.lanes * self.streams) * self._microblock_size
         return size * self.streams if self.merged else size
 
     def stream_size(self, stream: int) -> int:
@@ -108,6 +107,7 @@ class WeightOrder:
         blocks, rest = divmod(self.ofm_depth, self.ofm_block)
         return blocks * self.block_size(self.ofm_block, stream) + self.block_size(rest, stream)
 
+    @cached_property
     def stream_sizes(self) -> list[int]:
         """Of each stream that has any weights."""
         return list(filter(None, map(self.stream_size, range(1 if self.merged else self.streams))))
@@ -119,17 +119,13 @@ class WeightOrder:
 
     def scatter(self, weights: NDArray[np.int64]) -> list[NDArray[np.int16]]:
         """The streams that hold these OHWI weights."""
-        sizes, places = self.stream_sizes(), _places(self)
+        sizes, places = self.stream_sizes, _places(self)
         runs = np.pad(weights, [(0, 0)] * 3 + [(0, -self.ifm_depth % self.run)])
         ordered = np.zeros(sum(sizes), np.int16)
         ordered.reshape(-1, self.run)[places] = runs.reshape(*places.shape, self.run)
         return np.split(ordered, np.cumsum(sizes[:-1], dtype=int))
 
-    def microblocks(self, depth: Count | int, stream: Count) -> Count:
-        """Those in which a stream has a channel, of an OFM block of this depth."""
-        return (depth - 1 - stream * (not self.lockstep)) // (self.lanes * self.streams) + 1
-
-    @property
+    @cached_property
     def _microblock_size(self) -> int:
         return self.lanes * self.taps.total_slots * round_up(self.ifm_depth, self.ifm_slice)
 
@@ -137,40 +133,63 @@ class WeightOrder:
 @lru_cache(maxsize=8)
 def _places(order: WeightOrder) -> Index:
     """Which run of the joined streams holds each (output channel, y, x, run of input channels)."""
-    block, channel = np.divmod(np.arange(order.ofm_depth).reshape(-1, 1, 1, 1), order.ofm_block)
-    turn, dealt = np.divmod(channel, order.deal)
-    turn, stream = np.divmod(turn, order.streams)
-    microblock, lane = np.divmod(turn * order.deal + dealt, order.lanes)
-    depth = np.minimum(order.ofm_block, order.ofm_depth - block * order.ofm_block)
-    microblocks = order.microblocks(depth, stream)
-
-    runs_per_slice, slices_per_block = order.ifm_slice // order.run, order.ifm_block // order.ifm_slice
-    all_slices = ceil_div(order.ifm_depth, order.ifm_slice)
-    ifm_slice, run = np.divmod(np.arange(ceil_div(order.ifm_depth, order.run)), runs_per_slice)
-    earlier_slices = ifm_slice - ifm_slice % slices_per_block
-    slices = np.minimum(slices_per_block, all_slices - earlier_slices)
-    if order.lockstep:  # for even blocks and for odd ones
-        earlier_slices = np.stack([earlier_slices, all_slices - slices - earlier_slices])[:, None, None]
-
-    earlier_slots, slots, slot = _tap_places(order.taps)
-    earlier = (
-        earlier_slices * order.taps.total_slots
-        + slices * earlier_slots
-        + ifm_slice % slices_per_block * slots
+    parity, stream, lane, microblock, microblocks, earlier_microblocks = _channel_places(
+        order.ofm_depth, order.ofm_block, order.lanes, order.streams, order.deal, order.lockstep
     )
+    earlier, run = _run_places(order.ifm_depth, order.ifm_block, order.ifm_slice, order.run, order.taps)
+    _, slots, slot = _tap_places(order.taps)
+    all_slots = ceil_div(order.ifm_depth, order.ifm_slice) * order.taps.total_slots
+
     # Only `tap` has an element for each run, and it is changed in place.
-    tap: Index = (earlier[block.ravel() % 2] if order.lockstep else earlier) * microblocks
-    earlier_blocks = block * order.microblocks(order.ofm_block, stream) * all_slices * order.taps.total_slots
-    tap += earlier_blocks + microblock * slots + slot
+    tap: Index = earlier[parity if order.lockstep else 0] * microblocks
+    tap += earlier_microblocks * all_slots + microblock * slots + slot
     if order.merged:
         tap += (tap // order.taps.group * (order.streams - 1) + stream) * order.taps.group
-        start = 0
-    else:
-        start = (np.cumsum([0, *order.stream_sizes()]) // order.run)[stream]
-    tap *= runs_per_slice * order.lanes
+    elif order.streams > 1:
+        starts = [start // order.run for start in accumulate(order.stream_sizes, initial=0)]
+        lane = lane + np.take(starts, stream)
+    tap *= order.ifm_slice // order.run * order.lanes
     tap += run * order.lanes
-    tap += start + lane
+    tap += lane
     return tap
+
+
+@lru_cache(maxsize=64)
+def _channel_places(
+    depth: int, ofm_block: int, lanes: int, streams: int, deal: int, lockstep: bool
+) -> tuple[Index, ...]:
+    """For each output channel: whether its block is odd, its stream, its lane and its microblock.
+
+    Then how many microblocks its stream has in that block, and in those before.
+    """
+    block, channel = np.divmod(np.arange(depth).reshape(-1, 1, 1, 1), ofm_block)
+    turn, dealt = np.divmod(channel, deal)
+    turn, stream = np.divmod(turn, streams)
+    microblock, lane = np.divmod(turn * deal + dealt, lanes)
+    first, step = stream * (not lockstep), lanes * streams
+    own = _microblocks(np.minimum(ofm_block, depth - block * ofm_block), first, step)
+    return block.ravel() % 2, stream, lane, microblock, own, block * _microblocks(ofm_block, first, step)
+
+
+@lru_cache(maxsize=64)
+def _run_places(depth: int, ifm_block: int, ifm_slice: int, run: int, taps: Taps) -> tuple[Index, Index]:
+    """For each tap and run of input channels: the slots before its sub-kernel, and its place in its slice.
+
+    Those slots are for one microblock, first with the IFM taken forwards and then with it backwards.
+    """
+    slices_per_block, all_slices = ifm_block // ifm_slice, ceil_div(depth, ifm_slice)
+    own_slice, place = np.divmod(np.arange(ceil_div(depth, run)), ifm_slice // run)
+    in_block = own_slice % slices_per_block
+    forwards = own_slice - in_block
+    slices = np.minimum(slices_per_block, all_slices - forwards)
+    earlier_slices = np.array([forwards, all_slices - slices - forwards])[:, None, None]
+    earlier_slots, slots, _ = _tap_places(taps)
+    return earlier_slices * taps.total_slots + (slices * earlier_slots + in_block * slots), place
+
+
+def _microblocks(depth: Count | int, first: Count, step: int) -> Count:
+    """Those of an OFM block this deep in which a stream has a channel, if its own start at `first`."""
+    return (depth - 1 - first) // step + 1
 
 
 def weight_block(kernel: Kernel, npu: Npu) -> tuple[int, int]:

@@ -30,7 +30,15 @@ from npusim.core.lower.addresses import Addresses, Tables, lower_map
 from npusim.core.lower.convolution import ConvolutionLowering
 from npusim.core.lower.operands import Operands, Staged, lay_out
 from npusim.core.lower.output_stage import lower_output, reach_without_weights
-from npusim.core.lower.shortcuts import across_depth, folded, is_copy, lower_copy, lower_dma, passes_bytes
+from npusim.core.lower.shortcuts import (
+    across_depth,
+    folded,
+    is_copy,
+    lower_copy,
+    lower_indexed_dma,
+    lower_plain_dma,
+    passes_bytes,
+)
 from npusim.errors import StreamError
 from npusim.geometry import Box
 from npusim.operations import (
@@ -69,10 +77,19 @@ class _Launcher:
         self.launches: list[Launch] = []
         self.work_bytes = 0
         self._binding = binding
+        self._copies: dict[Hashable, int] = {}
         self._convolutions = ConvolutionLowering(binding.stream.npu, self.tables)
 
     def dma(self, dma: Dma) -> Call:
-        return self._call(lower_dma(dma, self._binding, self.tables))
+        """Plain copies of one shape share a launch."""
+        if dma.indices:
+            return self._call(lower_indexed_dma(dma, self._binding, self.tables))
+        source, destination, bases = dma.source, dma.destination, self._binding.bases
+        shape = source.length, source.repeats, destination.repeats
+        origins = bases[source.region] + source.address, 0, bases[destination.region] + destination.address
+        if shape not in self._copies:
+            self._copies[shape] = self._call(lower_plain_dma(*shape, self.tables)).launch
+        return Call(self._copies[shape], *origins)
 
     def kernel(self, kernel: Kernel, box: Box, in_place: bool, parameters: _Parameters) -> Call:
         reduction = across_depth(kernel)

@@ -54,11 +54,16 @@ def pack(weights: NDArray[np.int16], ifm_bytes: int, adjoining: bool) -> Packed:
     padded[:channels, :, : by_run.shape[2]] = by_run
     words = np.ascontiguousarray(padded.view(np.int32).reshape(bricks, BRICK, -1).transpose(0, 2, 1))
 
-    rows, columns, steps = np.indices((height, runs, groups), np.int64).reshape(3, -1)
-    further, first_channels = np.divmod(steps * group, depth)
-    taps = np.stack([rows, columns + further, first_channels])
+    taps = _taps(height, runs, groups, group, depth)
     sums = weights.reshape(channels, -1).sum(axis=1, dtype=np.int64)
     return Packed(words.view(dtype).reshape(bricks, -1, BRICK, group), taps, sums, max(-low, high, 1))
+
+
+@lru_cache(maxsize=64)
+def _taps(height: int, runs: int, groups: int, group: int, depth: int) -> Ints:
+    rows, columns, steps = np.indices((height, runs, groups), np.int64).reshape(3, -1)
+    further, first_channels = np.divmod(steps * group, depth)
+    return np.array([rows, columns + further, first_channels])
 
 
 class Convolution(NamedTuple):
@@ -108,10 +113,10 @@ class ConvolutionLowering:
         one_plane = kernel.function is Function.DEPTHWISE or kernel.ifm.source.shape.c <= BRICK
         adjoining = one_plane and kernel.window.x.dilation == 1
         key = weight_order(kernel, self._npu), streams, box.c, ifm_bytes, adjoining
-        if key not in self._packed:
+        if (known := self._packed.get(key)) is None:
             packed = pack(_decoded(kernel, self._npu, streams)[slice(*box.c)], ifm_bytes, adjoining)
-            self._packed[key] = packed, self._tables.add(packed.lanes, packed.lanes.dtype)
-        return self._packed[key]
+            known = self._packed[key] = packed, self._tables.add(packed.lanes, packed.lanes.dtype)
+        return known
 
 
 @lru_cache(maxsize=1)  # the blocks of an operation come one after another

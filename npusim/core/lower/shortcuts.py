@@ -21,6 +21,7 @@ from npusim.operations import (
     Operand,
     Place,
     Ranges,
+    Repeats,
     Scalar,
     Start,
     Tile,
@@ -32,23 +33,28 @@ _MOST_LISTED = 2**24  # elements that are worth an address each
 MOST_LANES = 1.125  # for each channel of a merged pixel, counting those left idle in its last brick
 
 
-def lower_dma(dma: Dma, binding: Binding, tables: Tables) -> Launch:
+def lower_plain_dma(length: int, source: Repeats, destination: Repeats, tables: Tables) -> Launch:
+    """From address 0 to address 0, which a call moves."""
+    sources, destinations = (Ranges(0, 0, length, repeats).starts() for repeats in (source, destination))
+    return Launch(COPY, copy=_copy(sources, destinations, length, tables))
+
+
+def lower_indexed_dma(dma: Dma, binding: Binding, tables: Tables) -> Launch:
     def starts(ranges: Ranges) -> Ints:
         return binding.bases[ranges.region] + ranges.starts()
 
+    assert dma.indices
     source, destination, source_step, destination_step = dma.source, dma.destination, 0, 0
-    if dma.indices and dma.indices.scatter:
+    if dma.indices.scatter:
         destination, destination_step = _indexed(destination)
-    elif dma.indices:
+    else:
         source, source_step = _indexed(source)
-    copy = _copy(starts(source), starts(destination), source.length, tables)
-    if dma.indices:
-        copy = copy._replace(
-            indices=tables.add(starts(dma.indices.ranges)),
-            limit=dma.indices.limit,
-            source_step=source_step,
-            destination_step=destination_step,
-        )
+    copy = _copy(starts(source), starts(destination), source.length, tables)._replace(
+        indices=tables.add(starts(dma.indices.ranges)),
+        limit=dma.indices.limit,
+        source_step=source_step,
+        destination_step=destination_step,
+    )
     return Launch(COPY, copy=copy)
 
 
