@@ -1,16 +1,26 @@
 """Lowers an output stage, and works out when 32 bits are enough for the accumulators."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from npusim.core.launch import ADJOINING, GENERAL, STORED, TRANSLATED, Ints, Map, Output
 from npusim.core.lower import scaling
 from npusim.core.lower.addresses import Tables
 from npusim.geometry import Slide, Upscale
-from npusim.operations import BRICK, Function, Kernel, Lookup, Operand, OutputStage, Ranges, Table
+from npusim.operations import BRICK, Function, Kernel, Lookup, Operand, OutputStage, Ranges, Scaler, Table
 
 DIRECT_ENTRIES, INTERPOLATED_ENTRIES = 256, 512
 FRACTION_BITS = {Lookup.DIRECT: 0, Lookup.LINEAR: 7, Lookup.LINEAR_WIDE: 7, Lookup.TANH: 8, Lookup.SIGMOID: 9}
 CURVE_RANGES = {Lookup.TANH: (-32767, 32767), Lookup.SIGMOID: (1, 32767)}
+
+
+class _Scales(NamedTuple):
+    table: int
+    step: int  # bytes from one brick's to the next's
+    narrow: bool
+    shifts: bool
+    multiplies: bool
 
 
 def lower_output(
@@ -27,30 +37,19 @@ def lower_output(
     `records` has rows of bias, multiplier and shift. `correction` is what each channel's sums lack of the
     hardware's, as the IFM's zero point was left in.
     """
-    per_channel, scaler = records is not None or correction is not None, stage.scaler
-    if records is None or (stage.records and stage.records.bias_only):
-        biases = 0 if records is None else records[0]
-        records = scaling.records_for_all(scaler, ofm.depth if per_channel else BRICK)
-        records[0] = biases
-    corrections = np.zeros_like(records[0]) if correction is None else correction
-
-    if not per_channel:
-        narrow = scaling.narrow_for_all(scaler, reach)
-    elif reach + abs(corrections).max() < 2**31:
-        narrow = scaling.narrow(scaler, records[0] + corrections, records[1], records[2], reach)
+    if records is None and correction is None:
+        scales = tables.memo(_shared_scale, stage.scaler, reach)
     else:
-        narrow = None
-    scales = narrow.bricks if narrow else scaling.wide_rows(scaler, records, corrections)
-
-    widest = np.iinfo(np.int32 if narrow else np.int64)
+        scales = _channel_scales(tables, stage, ofm.depth, records, correction, reach)
+    widest = np.iinfo(np.int32 if scales.narrow else np.int64)
     low, high = stage.clamp or (widest.min, widest.max)
     output = Output(
         ofm,
-        scales=tables.add(scales, scales.dtype),
-        scales_step=scales[0].nbytes * per_channel,
-        rounding=scaler.rounding.value,
-        shifts=bool(narrow and narrow.shifts),
-        multiplies=narrow.multiplies if narrow else bool((records[1] != 1).any()),
+        scales=scales.table,
+        scales_step=scales.step,
+        rounding=stage.scaler.rounding.value,
+        shifts=scales.shifts,
+        multiplies=scales.multiplies,
         form=_form(stage.table, ofm),
         accumulator_bits=accumulator_bits,
         zero_point=stage.zero_point,
@@ -58,7 +57,43 @@ def lower_output(
         low=max(low, widest.min),
         high=min(high, widest.max),
     )
-    return _with_table(output, stage.table, tables) if stage.table else output, narrow is not None
+    return _with_table(output, stage.table, tables) if stage.table else output, scales.narrow
+
+
+def _shared_scale(tables: Tables, scaler: Scaler, reach: float) -> _Scales:
+    if narrow := scaling.narrow_for_all(scaler, reach):
+        return _narrow(tables, narrow)._replace(step=0)
+    return _wide(tables, scaler, scaling.records_for_all(scaler, BRICK), None)._replace(step=0)
+
+
+def _channel_scales(
+    tables: Tables,
+    stage: OutputStage,
+    depth: int,
+    records: Ints | None,
+    correction: Ints | None,
+    reach: float,
+) -> _Scales:
+    if records is None or (stage.records and stage.records.bias_only):
+        biases = 0 if records is None else records[0]
+        records = scaling.records_for_all(stage.scaler, depth)
+        records[0] = biases
+    biases, most = records[0], reach
+    if correction is not None:
+        biases, most = biases + correction, reach + abs(correction).max()
+    if most < 2**31 and (narrow := scaling.narrow(stage.scaler, biases, records[1], records[2], reach)):
+        return _narrow(tables, narrow)
+    return _wide(tables, stage.scaler, records, correction)
+
+
+def _narrow(tables: Tables, scale: scaling.Narrow) -> _Scales:
+    bricks = scale.bricks
+    return _Scales(tables.add(bricks, bricks.dtype), bricks.itemsize, True, scale.shifts, scale.multiplies)
+
+
+def _wide(tables: Tables, like: Scaler, records: Ints, correction: Ints | None) -> _Scales:
+    rows = scaling.wide_rows(like, records, np.zeros_like(records[0]) if correction is None else correction)
+    return _Scales(tables.add(rows, np.int64), rows[0].nbytes, False, False, bool((records[1] != 1).any()))
 
 
 def _form(table: Table | None, ofm: Map) -> int:
