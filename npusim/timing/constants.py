@@ -34,9 +34,11 @@ class Fitted:
     drain: int = _fit("cycles", 0, 200, "U55", "U85")  # from a block's last product to the output stage
     scale_store: int = _fit("channels", 16, 48, "U55", "U85")  # whose scales a core's output stage holds
     job: int = _fit("cycles", 0, 16, "U55")  # that the MAC array loses between jobs
+    release: int = _fit("cycles", 0, 100, "U55")  # from a job's last product until its IFM is replaced
     weight_buffer: int = _fit("beats", 80, 144, "U55")  # of each core
     read_buffer: int = _fit("beats", 112, 192, "U55")  # of the IFM's channel, and of the DMA's
     block: int = _fit("cycles", 0, 40, "U85")  # that the output stage loses between blocks
+    fetch: int = _fit("cycles", 0, 32, "U85")  # from the start of a job to its first read
     sram_window: int = _fit("beats", 16, 40, "U85")  # of reads outstanding, for each SRAM port
     fast_prefetch: int = _fit("beats", 0, 40, "U85")  # that the fast decoder holds, beyond its buffer
     decode: int = _fit("bits per cycle", 28, 56, "U85", otherwise=32)  # into a standard decoder
@@ -110,9 +112,11 @@ def configure(npu: Npu, fitted: Fitted, memories: Sequence[Memory], homes: Seque
         issue=fitted.issue,
         delay=fitted.delay,
         job=fitted.job,
+        release=fitted.release,
         operation=fitted.operation,
         drain=fitted.drain,
         block=fitted.block,
+        fetch=fitted.fetch,
         homes=tuple(homes),
         memories=described + [MemoryTiming()] * (MEMORIES - len(described)),
     )

@@ -78,7 +78,7 @@ def test_single_operators():
 
 
 def test_per_layer_windows():
-    assert_within(window_errors(), 0.042, 0.15, 0.45)
+    assert_within(window_errors(), 0.04, 0.15, 0.45)
 
 
 def test_the_package_quotes_the_blind_score():

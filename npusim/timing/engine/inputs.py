@@ -99,6 +99,7 @@ def _begins_job(engine: Engine, channel: ChannelState, bank: Bank) -> bool:
             room = due(engine.buffers[IFM].freed, channel.end + job.space - WHOLE, engine.now)
             channel.is_ahead = room > engine.now
         channel.loads += 1
+        channel.ready = greater(channel.ready, engine.now + config.fetch)
     channel.jobs += job.begins
     channel.is_begun = True
     _note_dispatch(engine, IFM, job.is_last > 0 and is_last_block(job.block, bank.work))

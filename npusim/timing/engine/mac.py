@@ -154,7 +154,8 @@ def run_mac(engine: Engine, tallies: Sequence[Tally]) -> None:
     if job.is_last and closes_group:
         post(engine, engine.accumulators.filled, accumulated, done + config.drain)
     if frees_ifm:
-        post(engine, ifm.freed, mac.ifm_freed + divide(job.space * end_row, block.height), done)
+        freed = mac.ifm_freed + divide(job.space * end_row, block.height)
+        post(engine, ifm.freed, freed, done + config.release)
     mac.row = end_row
     if end_row == block.height:
         done += _next_weight_block(engine, operation, done, accumulated)

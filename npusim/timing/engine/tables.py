@@ -154,8 +154,10 @@ class Config(NamedTuple):
     issue: int
     delay: int
     job: int
+    release: int
     operation: int
     drain: int
     block: int
+    fetch: int
     homes: Annotated[tuple[int, ...], MEMORIES]  # the memory of each region
     memories: Annotated[list[MemoryTiming], MEMORIES]
