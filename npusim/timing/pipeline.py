@@ -161,7 +161,8 @@ class Pipeline:
     def timing(self) -> StreamTiming:
         """Up to now."""
         engine, npu, count = self._engine, self._stream.npu, len(self._memories)
-        beats, bursts = (engine[name].reshape(MEMORIES, -1)[:count].copy() for name in ("beats", "bursts"))
+        adapters = engine["adapters"].reshape(MEMORIES, -1)[:count]
+        beats, bursts = (adapters[name].sum(axis=1) for name in ("beats", "bursts"))
         active = engine["units"]["active"].tolist()
         counters = {
             "NPU_ACTIVE": self._words[_NOW],

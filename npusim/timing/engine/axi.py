@@ -16,10 +16,9 @@ from npusim.timing.engine.state import (
     Adapter,
     ChannelState,
     Engine,
-    Lane,
     Slots,
 )
-from npusim.timing.engine.tables import ONE, SRAM, MemoryTiming
+from npusim.timing.engine.tables import ONE
 
 STRIPE_BITS = 8  # the ports to one memory take turns of 256 bytes
 
@@ -50,43 +49,45 @@ def request(engine: Engine, unit: int, channel: ChannelState) -> bool:
 @inline
 def is_accepted(engine: Engine, unit: int, channel: ChannelState) -> bool:
     """Whether the port takes the request that is first in line. If not, the channel sleeps until it might."""
-    burst, now = channel.burst, engine.now
-    lane, adapter = engine.lanes[burst.lane], engine.adapters[burst.adapter]
-    time, timing = _free_at(engine, channel), engine.config.memories[burst.memory]
-    if time <= now and timing.period:
-        time = lane.refused_until = _open_at(adapter, timing, now)
-    if time > now:
-        sleep(engine, unit, AWAITS_PORT, time)
-    return time <= now
+    lane, adapter = engine.lanes[channel.burst.lane], engine.adapters[channel.burst.adapter]
+    time = _free_at(engine, channel, int(unit >= DMA_WRITE))
+    if time <= engine.now:
+        if not adapter.timing.period or _is_open(adapter, engine.now):
+            return True
+        time = lane.refused_until = adapter.period_end
+    sleep(engine, unit, AWAITS_PORT, time)
+    return False
 
 
 @inline
 def transfer(engine: Engine, unit: int, channel: ChannelState) -> tuple[int, int]:
     """Carry out an accepted request. Gives when its last beat has moved, and when it is answered."""
-    burst, now, side = channel.burst, engine.now, int(unit >= DMA_WRITE)
-    lane, adapter = engine.lanes[burst.lane], engine.adapters[burst.adapter]
-    timing = engine.config.memories[burst.memory]
-    first = greater(now, lane.data_free)
-    moved = lane.data_free = first + burst.beats
+    beats, now, side = channel.burst.beats, engine.now, int(unit >= DMA_WRITE)
+    lane, adapter = engine.lanes[channel.burst.lane], engine.adapters[channel.burst.adapter]
+    timing, first = adapter.timing, greater(now, lane.data_free)
+    moved = lane.data_free = first + beats
     if timing.beat_pace:
-        cycles = burst.beats * timing.beat_pace + adapter.fraction * (adapter.free >= first)
+        cycles = beats * timing.beat_pace + adapter.fraction * (adapter.free >= first)
         adapter.free, adapter.fraction = greater(adapter.free, first) + (cycles >> 16), cycles & ONE - 1
         moved = greater(moved, adapter.free)
     answered = moved + timing.latency[side]
-    adapter.spent += burst.beats * ONE
-    _occupy(lane.slots, answered)
-    _occupy(adapter.slots[side], answered)
-    if _is_windowed(engine, channel):
-        engine.sram_requested += burst.beats
+    adapter.spent += beats * ONE
+    adapter.beats[unit] += beats
+    adapter.bursts[unit] += 1
+    lane.free = greater(_occupy(lane.slots, answered), now + 1)
+    if timing.limits[side]:
+        adapter.slot_free[side] = _occupy(adapter.slots[side], answered)
+    if not side and lane.window:
+        engine.sram_requested += beats
         post(engine, engine.sram_returned, engine.sram_requested, answered)
 
     is_starved = adapter.exhausted or moved - now >= timing.latency[side]
     channel.cause = (BY_SRAM_BANDWIDTH if is_starved else BY_SRAM_LATENCY) + 2 * timing.is_external
-    lane.address_free = channel.ready = now + 1
+    channel.ready = now + 1
     lane.first_in_line = channel.next_in_line
     if lane.first_in_line:
         behind = lane.first_in_line - 1
-        sleep(engine, behind, AWAITS_PORT, _free_at(engine, engine.channels[behind]))
+        sleep(engine, behind, AWAITS_PORT, _free_at(engine, engine.channels[behind], side))
     return moved, answered
 
 
@@ -100,45 +101,41 @@ def delay_cause(engine: Engine, unit: int) -> int:
 
 
 @inline
-def _is_windowed(engine: Engine, channel: ChannelState) -> bool:
-    lane = channel.burst.lane
-    return engine.config.sram_window_beats > 0 and lane & 1 == 0 and lane < (SRAM + 1) * MOST_PORTS * 2
-
-
-@inline
-def _free_at(engine: Engine, channel: ChannelState) -> int:
+def _free_at(engine: Engine, channel: ChannelState, side: int) -> int:
     """When the limits on what is outstanding let a burst go."""
     burst = channel.burst
-    lane: Lane = engine.lanes[burst.lane]
-    ours, theirs = lane.slots, engine.adapters[burst.adapter].slots[burst.lane & 1]
-    time = greater(greater(lane.address_free, channel.ready), ours.free_at[ours.turn])
-    time = greater(time, theirs.free_at[theirs.turn])
-    if _is_windowed(engine, channel):
-        returned = engine.sram_requested + burst.beats - engine.config.sram_window_beats
+    lane, adapter = engine.lanes[burst.lane], engine.adapters[burst.adapter]
+    time = greater(greater(channel.ready, lane.free), adapter.slot_free[side])
+    if not side and lane.window:
+        returned = engine.sram_requested + burst.beats - lane.window
         time = greater(time, due(engine.sram_returned, returned, engine.now))
     return time
 
 
 @inline
-def _open_at(adapter: Adapter, timing: MemoryTiming, now: int) -> int:
+def _is_open(adapter: Adapter, now: int) -> bool:
     """A timing adapter is open for the first part of each period, until its allowance is spent."""
+    timing = adapter.timing
     if now >= adapter.period_end:
         periods = divide(now - adapter.period_end, timing.period) + 1
         adapter.period_end += periods * timing.period
         adapter.exhausted = periods == 1 and adapter.spent >= timing.allowance
         adapter.spent = adapter.spent - timing.allowance if timing.repays and adapter.exhausted else 0
-    is_paused = now >= adapter.period_end - timing.period + timing.pulse_on
-    return adapter.period_end if is_paused or adapter.spent >= timing.allowance else now
+    return now < adapter.period_end - timing.period + timing.pulse_on and adapter.spent < timing.allowance
 
 
 @inline
-def _occupy(slots: Slots, until: int) -> None:
-    if slots.limit:
-        free_at, slot = slots.free_at, slots.turn
-        slots.turn = slot + 1 if slot + 1 < slots.limit else 0
-        while slot != slots.turn:  # a near memory can answer before a far one that was asked first
+def _occupy(slots: Slots, until: int) -> int:
+    """Take the slot that is free first. Gives when the next is free."""
+    free_at, slot = slots.free_at, slots.turn
+    turn = slots.turn = slot + 1 if slot + 1 < slots.limit else 0
+    if until >= slots.latest:
+        slots.latest = until
+    else:  # a near memory answers before a far one that was asked first
+        while slot != turn:
             before = (slot or slots.limit) - 1
             if free_at[before] <= until:
                 break
             free_at[slot], slot = free_at[before], before
-        free_at[slot] = until
+    free_at[slot] = until
+    return free_at[turn]

@@ -12,7 +12,6 @@ from npusim.timing.engine.state import (
     AWAITS_INPUT,
     AWAITS_PORT,
     AWAITS_ROOM,
-    CHANNELS,
     COMMANDS,
     DMA_WRITE,
     OF_SCALES,
@@ -71,8 +70,6 @@ def has_moved(engine: Engine, unit: int, tallies: Sequence[Tally]) -> bool:
             post(engine, channel.returned, channel.requested, answered)
 
         tallies[walk.number].beats[walk.kind] += burst.beats
-        engine.beats[burst.memory * CHANNELS + unit] += burst.beats
-        engine.bursts[burst.memory * CHANNELS + unit] += 1
         if engine.trace_cycles:
             trace(engine, unit, walk.number, burst.memory, moved, burst.beats, engine.trace_cycles)
         burst.length, engine.units[unit].state = 0, WORKING
@@ -89,8 +86,8 @@ def _cut_burst(engine: Engine, unit: int, channel: ChannelState) -> None:
         channel.turn = channel.turn + 1 if channel.turn + 1 < channel.walk_count else 0
 
     timing, address = config.memories[walk.memory], walk.address
-    if timing.kind != config.memories[burst.memory].kind:  # AXI keeps order only within one kind of port
-        channel.ready = greater(channel.ready, channel.answered)
+    if walk.memory != burst.memory and timing.kind != config.memories[burst.memory].kind:
+        channel.ready = greater(channel.ready, channel.answered)  # AXI keeps order only in one kind of port
     boundary = SHORT_BURST_BYTES if unit == COMMANDS or unit == SCALES else timing.burst_bytes  # noqa: SIM109
     burst.length = length = lesser(walk.left, boundary - (address & boundary - 1))
     burst.beats = (address + length - 1 >> config.beat_shift) - (address >> config.beat_shift) + 1

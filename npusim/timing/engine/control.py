@@ -78,7 +78,7 @@ from npusim.timing.engine.state import (
     Tally,
     UnitState,
 )
-from npusim.timing.engine.tables import COMMAND_REGION, MEMORIES, MapRecord, Work
+from npusim.timing.engine.tables import COMMAND_REGION, MEMORIES, SRAM, MapRecord, Work
 from npusim.timing.engine.traversal import WHOLE, bank_of
 
 WORD_BITS = 2  # the parser takes a word of four bytes a cycle
@@ -107,12 +107,13 @@ def advance(
     while engine.events < last_event and engine.logged < LOGGED - 2 * UNITS:
         alarm = lesser(lesser(_earliest(units, 0), _earliest(units, 4)), _earliest(units, 8))
         time, unit = alarm >> UNIT_BITS, alarm & (1 << UNIT_BITS) - 1
-        if time > engine.now:
+        if time > request.until:
             if time == NEVER:
                 return DEADLOCK
-            _pass_time(engine, lesser(time, request.until), tallies)
-            if time > request.until:
-                break
+            _pass_time(engine, request.until, tallies)
+            break
+        if time > engine.now:
+            _pass_time(engine, time, tallies)
         engine.events += 1
         if _take_turn(engine, unit, tallies):
             return GRANTED
@@ -175,12 +176,14 @@ def _reset(engine: Engine) -> None:
     buffers[COMMANDS].capacity, buffers[DMA_READ].capacity = config.command_buffer, config.dma_buffer
     buffers[IFM].capacity, buffers[STREAM].capacity = WHOLE if config.is_u85 else NEVER, WHOLE
     for index in range(len(engine.lanes)):
-        engine.lanes[index].slots.limit = config.limits[(index >> 3) * 2 + (index & 1)]
+        lane, kind = engine.lanes[index], index >> 3
+        lane.slots.limit = config.limits[kind * 2 + (index & 1)]
+        lane.window = config.sram_window_beats * (kind == SRAM)
     for memory in range(MEMORIES):
         timing = config.memories[memory]
         for port in range(timing.ports):
             adapter = engine.adapters[memory * MOST_PORTS + port]
-            adapter.period_end = timing.period - timing.phase
+            adapter.timing, adapter.period_end = timing, timing.period - timing.phase
             adapter.slots[0].limit, adapter.slots[1].limit = timing.limits[0], timing.limits[1]
     begin_transfer(channels[COMMANDS], engine.command_bytes)
     add_run(engine, channels[COMMANDS], COMMAND_REGION, 0, engine.command_bytes, 0, OF_COMMANDS)

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from npusim.hardware.npu import MOST_OUTSTANDING, MOST_PORTS
-from npusim.timing.engine.tables import MEMORIES, Config, MapRecord, Work
+from npusim.timing.engine.tables import MEMORIES, Config, MapRecord, MemoryTiming, Work
 
 # The units. Those up to the OFM are the channels of the DMA controller, and the last two of these write.
 COMMANDS, WEIGHTS, SCALES, IFM, STREAM, DMA_READ, DMA_WRITE, OFM, PARSER, DECODER, MAC, OUTPUT = range(12)
@@ -219,6 +219,7 @@ class Slots:
 
     limit: int
     turn: int
+    latest: int  # when all are free
     free_at: Annotated[list[int], MOST_OUTSTANDING]
 
 
@@ -227,7 +228,8 @@ class Lane:
 
     first_in_line: int  # one more than the channel whose request is the oldest; 0 for none
     last_in_line: int
-    address_free: int  # when it can take another request,
+    window: int  # beats that it and its like together can have outstanding; 0 for no limit
+    free: int  # when it can take another request,
     data_free: int  # and move another beat
     refused_until: int
     slots: Slots
@@ -236,11 +238,15 @@ class Lane:
 class Adapter:
     """Where one AXI port meets one memory."""
 
+    timing: MemoryTiming
     period_end: int
     spent: int  # of this period's allowance
     exhausted: int  # whether the period before had none to spare
     free: int  # when the memory has moved all the beats that it has accepted,
     fraction: int  # and the part of a cycle beyond that
+    slot_free: Annotated[list[int], 2]  # when it can take another read, and another write
+    beats: Annotated[list[int], CHANNELS]
+    bursts: Annotated[list[int], CHANNELS]
     slots: Annotated[list[Slots], 2]
 
 
@@ -316,8 +322,6 @@ class Engine:
     decoder: DecoderState
     mac: MacState
     output: OutputState
-    beats: Annotated[list[int], MEMORIES * CHANNELS]
-    bursts: Annotated[list[int], MEMORIES * CHANNELS]
     spans: Annotated[list[Span], UNITS + 1]
     channels: Annotated[list[ChannelState], CHANNELS]
     buffers: Annotated[list[Fifo], CHANNELS]  # the DMA's writes use that of its reads
