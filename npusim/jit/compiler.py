@@ -48,6 +48,7 @@ def object_code(function: Callable[..., int], parameters: Parameters) -> bytes:
                 symbol.add_function_attribute("noinline")
     machine = target().machine()
     llvm.set_option("", "-unroll-runtime=false")  # loops of unknown length are mostly short
+    llvm.set_option("", "-unroll-threshold=600")  # sums stay in registers only if a strip is unrolled whole
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = False  # the kernels choose their own vectors
     passes = llvm.create_pass_builder(machine, tuning)
