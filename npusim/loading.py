@@ -73,6 +73,7 @@ def load(
             mode = program.memory_mode
         elif is_source(data):
             program = _compile(data, path, target, mode, flags, vela_executable)
+            program = _noting_defaults(program, mode, flags)
             mode = None  # the flags have the last word
         elif (vela_flags or vela_executable) and not intermediates:
             raise UsageError(
@@ -173,8 +174,7 @@ def _compile_for(
         )
         said = f"Vela {program.compilation.version}" + f" with {shown}" * bool(shown)
         said += ", told of this board" * bool(config)
-        others = (text for text in program.assumed if not text.startswith("Vela "))
-        return replace(with_target(program, settings.memory_mode), assumed=(said, *others))
+        return replace(with_target(program, settings.memory_mode), assumed=(said, *program.assumed))
 
     return build_for(board, npu, len(source), compile_with)
 
@@ -208,17 +208,18 @@ def _compile(
     )
     tflite = source if Container.of(source) is Container.TFLITE else None
     program = with_reasons(_read(build.model, build.database, path.stem, npu, tflite), build.log)
-    defaults = build.compilation.flags[: len(build.compilation.flags) - len(flags)]
+    how = replace(build.compilation, source=source, executable=executable, board_config=board_config)
+    return replace(program, compilation=how)
+
+
+def _noting_defaults(program: Program, mode: str | None, flags: Sequence[str]) -> Program:
+    """Say which of the flags that Vela was given the user did not choose. They come before the user's own."""
+    how = program.compilation
+    defaults = how.flags[: len(how.flags) - len(flags)]
     chosen = ("--accelerator-config", "--config", *(("--memory-mode",) if mode else ()))
     pairs = [pair for pair in zip(defaults[::2], defaults[1::2], strict=True) if pair[0] not in chosen]
-    assumed = [f"Vela {build.compilation.version} with {' '.join(chain(*pairs))}"] if pairs else []
-    return replace(
-        program,
-        compilation=replace(
-            build.compilation, source=source, executable=executable, board_config=board_config
-        ),
-        assumed=(*assumed, *program.assumed),
-    )
+    said = [f"Vela {how.version} with {' '.join(chain(*pairs))}"] if pairs else []
+    return replace(program, assumed=(*said, *program.assumed))
 
 
 def _with_header(program: Program, size: int) -> Program:
