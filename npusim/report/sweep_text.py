@@ -89,10 +89,13 @@ def cautions(sweep: Sweep, model: str) -> list[str]:
         found.append("These results are hypothetical: the npu.* keys describe NPUs that do not exist.")
     idle = dict.fromkeys(text for p in sweep.working(model) for text in p.figures.idle_settings)
     found += [f"{text}." for text in list(idle)[:_MOST_IDLE]]
-    if point and 0 <= (margin := _margin(sweep, point)) < OVERALL.worst:
-        found.append(f"Its margin of {percent(margin)} is within the cycle model's worst blind error.")
+    if point and sweep.lacks_only_time(point) and abs(margin := _margin(sweep, point)) < OVERALL.worst:
+        gap = f"{'miss' if margin < 0 else 'margin'} of {percent(abs(margin))}"
+        found.append(f"Its {gap} is within the cycle model's worst blind error.")
     if other := sweep.cheaper_tie(model):
         found.append(f"Within the cycle model's error, it is a tie with the cheaper {_outcome(other)}")
+    elif other := sweep.close_second(model):
+        found.append(f"Within the cycle model's error, it is a tie with {_outcome(other)}")
     if other := sweep.choice_with_less_cpu(model):
         missed = "" if sweep.meets_goals(other) else " None of those meets the goals."
         found.append(f"Other builds leave less to the CPU, and the best is {_outcome(other)}{missed}")

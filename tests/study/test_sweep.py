@@ -181,6 +181,24 @@ def test_a_cheaper_point_within_the_models_error_is_a_tie(example_for):
     assert clocks(f"latency<{cycles / 450:.0f}us") == (490, None)
 
 
+def test_a_dearer_point_that_is_as_fast_is_a_tie(example_for):
+    def said(*clocks):
+        settings = {"cpu.clock_mhz": clocks}  # the model leaves nothing to the CPU
+        return " ".join(cautions(npusim.sweep(example_for(), settings, jobs=1), "example"))
+
+    assert "it is a tie with ethos-u55-128 (cpu.clock_mhz=200)" in said(100, 200)
+    assert "tie" not in said(100)
+
+
+@pytest.mark.parametrize(
+    ("clock", "caution"), [(490, "Its margin of 2"), (510, "Its miss of 2"), (600, None)]
+)
+def test_a_goal_within_the_models_error_is_neither_surely_met_nor_surely_missed(example_for, clock, caution):
+    goal = f"latency<{npusim.Simulator(example_for()).time().cycles / clock:.2f}us"
+    said = cautions(npusim.sweep(example_for(), {"clock_mhz": [500]}, goals=[goal], jobs=1), "example")
+    assert [text[: len(caution or "")] for text in said] == [caution] * bool(caution)
+
+
 def test_advice_stays_within_the_goals(example_for):
     def advised(*goals):
         result = npusim.sweep(example_for(), goals=["latency<1us", *goals], jobs=1)

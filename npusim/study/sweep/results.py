@@ -180,6 +180,17 @@ class Sweep(Displayable):
         cheaper = (point for point in self.working(model) if _cost(point) < _cost(chosen))
         return min(filter(ties, cheaper), key=_cost, default=None)
 
+    def close_second(self, model: str | None = None) -> Point | None:
+        """If `choice` won on speed: the next fastest, unless it loses by more than the model's error."""
+        if not (chosen := self.choice(model)) or chosen in self.cheapest or not self.lacks_only_time(chosen):
+            return None
+        others = (p for p in self.working(model) if p is not chosen and self.lacks_only_time(p))
+        second = min(others, key=lambda point: point.figures.latency_ms, default=None)
+        if second is None:
+            return None
+        gap = abs(second.figures.latency_ms - chosen.figures.latency_ms)
+        return second if gap <= chosen.figures.latency_ms * tie_margin(second.npu, chosen.npu) else None
+
     def cheaper_miss(self, model: str | None = None) -> Point | None:
         """If `choice` meets the goals: of the points that cost less, the one that misses them by least."""
         if not (self.goals and (chosen := self.choice(model)) and self.meets_goals(chosen)):
