@@ -4,6 +4,7 @@ import json
 import random
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import count
 from unittest.mock import patch
 
 import numpy as np
@@ -11,12 +12,14 @@ import numpy as np
 import npusim
 from npusim import isa
 from npusim.cli.files import is_data_set, read_inputs
+from npusim.formats.torch_names import torch_layers
+from npusim.formats.tosa import TosaGraph
 from npusim.formats.vela_tflite import read_vela_tflite
 from npusim.hardware.board import find_board
 from npusim.hardware.npu import Family
 from npusim.hardware.system import resolve_system
 from npusim.isa.limits import LIMITS
-from npusim.program import Stream
+from npusim.program import DelegateSource, Stream
 from npusim.report.compare import comparison_json, show_comparison
 from npusim.report.verify import show_verification, verification_json
 from npusim.study.compare import compare
@@ -24,10 +27,12 @@ from npusim.study.result import Result, read_result
 from npusim.study.sweep import read_study
 from npusim.study.sweep.plan import plan
 from npusim.study.verify import verify
+from npusim.study.verify.tosa import TosaOracle
 from npusim.timing.cpu import cpu_cycles
 from npusim.weights.codec import decode_weights
 from npusim.weights.scales import decode_scales
 from tests.fuzz import firmware, mutations
+from tests.fuzz.seeds import U85
 from tests.fuzz.trial import PRINTED, Trial
 
 AT_FULL_LIMITS = 0.1  # the share of command mutants
@@ -125,6 +130,23 @@ def named_data(trial):
     trial.model(trial.write("model", trial.seed("named pte")), ptd=[weights])
 
 
+def flash_image(trial):
+    """Models behind a header, and perhaps behind one another."""
+    models = [trial.seed(trial.random.choice(("tflite", "pte"))) for _ in range(trial.random.randint(1, 2))]
+    image = b"".join([bytes(32), *models, b"\xff" * trial.random.choice((0, 5000))])
+    path = trial.write("model", mutations.binary(trial.random, image))
+    trial.model(path, array=trial.random.choice(("32", None)))
+
+
+def tosa(trial):
+    """As far as the layers and the excerpts that `verify` would hand to the reference model."""
+    mutant = mutations.binary(trial.random, trial.seed("tosa"))
+    layers = torch_layers(TosaGraph(mutant), b"", count())
+    trial.reached.append("read")
+    TosaOracle([DelegateSource("graph", mutant, layers)], "graph", U85).close()
+    trial.reached.append("decoded")
+
+
 def cpu_costs(trial):
     program = read_vela_tflite(mutations.binary(trial.random, trial.seed("source")), "", None)
     trial.reached.append("read")
@@ -178,6 +200,8 @@ KINDS = {  # each with its share of the cases
     ".pte": (5, lambda trial: container(trial, "pte", mutations.binary)),
     "bundled .pte": (1.5, lambda trial: container(trial, "bundle", mutations.binary)),
     ".ptd": (1, named_data),
+    ".tosa": (3, tosa),
+    "flash image": (2, flash_image),
     "CPU costs": (3, cpu_costs),
     "payload": (3, payload),
     "C array": (2, lambda trial: container(trial, "array", mutations.text)),

@@ -24,6 +24,8 @@ from tests.differential import graphs
 from tests.formats.containers import BOOL, FLOAT, Pte, c_source, delegate_blob, ptd
 from tests.support.operators import Operators
 from tests.support.paths import ROOT
+from tests.tosa import operators as tosa
+from tests.tosa.graph import Graph
 from tests.weights.streams import weighted_kernels
 
 U55, U65, U85 = (find_npu(f"ethos-{name}") for name in ("u55-128", "u65-512", "u85-256"))
@@ -187,6 +189,7 @@ def _containers(folder):
         "bundle": [_bundle(raw)],
         "named pte": [_pte(raw, True, external=["weight_data"])],
         "ptd": [ptd({"other": bytes(5), "weight_data": np.load(io.BytesIO(raw))["weight_data"].tobytes()})],
+        "tosa": [_tosa()],
         "payload": [payload, separate[separate.index(b"COP2") :]],
         "constants": [program.streams[0].regions[0].buffer.content],
         "array": [c_source(builds[0].model).encode(), c_source(payload, spell=str).encode()],
@@ -212,6 +215,13 @@ def _bundle(raw):
 
     case = {0: values((1, 4, 4, 3)), 1: values((1, 4, 4, 4))}
     return flatbuffer({1: [{0: "forward", 1: [case]}], 2: _pte(raw, False)}, b"BP08")
+
+
+def _tosa():
+    g = Graph()
+    x = tosa.table(g, tosa.rescale(g, tosa.conv(g, g.input((1, 4, 4, 3), "int8"), 4, (3, 3)), "int8", 40))
+    g.output(tosa.binary(g, "BITWISE_XOR", x, tosa.negate(g, x)))
+    return bytes(g.serialize())
 
 
 def _cpu_operators():
