@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
 from npusim.geometry import Box
@@ -54,7 +53,8 @@ class Unit(StrEnum):
     OUTPUT = "output stage"
 
 
-class Ports(Struct, Generic[T], frozen=True):
+@dataclass(frozen=True)
+class Ports(Generic[T]):
     """Something for each memory. `sram` is AXI0 and `ext` is AXI1 on U55 and U65."""
 
     sram: T
@@ -67,7 +67,8 @@ class Ports(Struct, Generic[T], frozen=True):
         return ("sram", self.sram), ("ext", self.ext)
 
 
-class Traffic(Struct, frozen=True):
+@dataclass(frozen=True)
+class Traffic:
     """Bus beats to and from one memory, by channel. A channel that moved nothing is left out."""
 
     beat_bytes: int
@@ -91,7 +92,8 @@ class Traffic(Struct, frozen=True):
         return self.write_beats * self.beat_bytes
 
 
-class PortTiming(Traffic, frozen=True):
+@dataclass(frozen=True)
+class PortTiming(Traffic):
     """A whole run's traffic, with the bytes per cycle that all the memory's AXI ports together can move."""
 
     limit: float  # for reads and writes together, with what a timing adapter lets them overdraw

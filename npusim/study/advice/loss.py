@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Self
-
-from msgspec import Struct
 
 from npusim.operations import BRICK, FeatureMap, Kernel, Place
 from npusim.timing.result import Cause, Channel, LayerTiming, Timing
@@ -20,7 +19,8 @@ class LossKind(StrEnum):
     PEAK = "peak"
 
 
-class Loss(Struct, frozen=True):
+@dataclass(frozen=True)
+class Loss:
     """Something in the model that costs time or memory. Its figures are upper bounds on what is saved."""
 
     kind: LossKind
