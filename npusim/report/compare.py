@@ -53,6 +53,7 @@ def show_comparison(comparison: Comparison, names: tuple[str, str], layers: int,
         "assumed": list(dict.fromkeys((*a.assumed, *b.assumed))),
         "no effect": list(dict.fromkeys((*a.idle_settings, *b.idle_settings))),
         "board": list({f"{side.system} was {side.board_check}": None for side in (a, b) if side.board_check}),
+        "accuracy": b.blind_score or a.blind_score or "",
     }
     word, style = _AGREEMENT[comparison.outputs.same]
     show(

@@ -21,6 +21,7 @@ from npusim.program import Program, Tensor
 from npusim.storage import StrPath
 from npusim.study.advice import Advice, Loss, losses
 from npusim.study.conditions import Occupancy, assumptions, board_check_text, idle_settings
+from npusim.timing.accuracy import accuracy_text
 from npusim.timing.result import Timing
 
 VERSION = 2  # In version 1, the latency was the NPU's alone
@@ -177,6 +178,7 @@ class Result(Record, frozen=True):
     layers: tuple[LayerRecord, ...]
     losses: tuple[Loss, ...] = ()
     trials: tuple[TrialRecord, ...] = ()  # only if all advice was asked for
+    blind_score: str | None = None  # None in results from before it was kept
 
     @classmethod
     def of(cls, timing: Timing, run: Run | None = None, advice: Advice | None = None) -> Self:
@@ -194,6 +196,7 @@ class Result(Record, frozen=True):
             "settings": system.settings(),
             "assumed": assumptions(timing),
             "board_check": board_check_text(system),
+            "blind_score": accuracy_text(timing.npu),
             "hypothetical": bool(system.npu_changes),
             "idle_settings": list(idle_settings(system, program.npu)),
             **timing.latency._asdict(),

@@ -1,3 +1,6 @@
+import json
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 
@@ -11,6 +14,16 @@ def test_a_result_survives_saving(example_for, tmp_path):
     assert read_result(tmp_path / "result.json") == result
     assert max(layer.sram_bytes for layer in result.layers) == result.memory["sram"].peak
     assert sum(layer.ports.ext.read_beats for layer in result.layers) == result.ports.ext.read_beats
+
+
+def test_a_result_quotes_the_blind_score(example_for):
+    saved = json.loads(Result.of(npusim.Simulator(example_for()).time()).to_json())
+    assert "blind score" in saved["blind_score"] and "4.1%" in saved["blind_score"]
+
+
+def test_a_layer_is_plain_data(example_for):
+    layer = npusim.Simulator(example_for()).time().layers[0]
+    assert json.loads(json.dumps(asdict(layer)))["ports"]["sram"]["writes"] == layer.ports.sram.writes != {}
 
 
 def test_digests_follow_values_alone(example_for):
