@@ -69,7 +69,9 @@ def groups():
     return found | {
         "Networks that had to be rebuilt": [record for record in long if record.kind == "rebuilt network"],
         "Memory sweeps": [record for record in long if record.kind == "sweep"],
-        f"Any of these under {SHORTEST_RUN:,} cycles": [record for record in others if record not in long],
+        f"Runs of networks under {SHORTEST_RUN:,} cycles": [
+            record for record in others if record not in long
+        ],
         "U85 operators, FVP": [record for record in operators if record["platform"] == "fvp"],
         "U85 operators, FPGA": [record for record in operators if record["platform"] == "fpga"],
     }
